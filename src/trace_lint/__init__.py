@@ -1,0 +1,1 @@
+from trace_lint.version import __version__

@@ -1,0 +1,1 @@
+"""The trace formats: recognition by content, pydantic models and streaming readers."""

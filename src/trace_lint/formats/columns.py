@@ -1,0 +1,35 @@
+"""Growing columns that become NumPy arrays without a copy."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Hashable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+K = TypeVar("K", bound=Hashable)
+
+
+class Column:
+    def __init__(self, code: str = "q") -> None:
+        self._code = code
+        self._data = bytearray()
+
+    def extend(self, values: Sequence[Any]) -> None:
+        self._data += struct.pack(f"={len(values)}{self._code}", *values)
+
+    def extend_array(self, values: Any) -> None:
+        self._data += values.astype(self._code, copy=False).tobytes()
+
+    def array(self) -> Any:
+        """The values; unsigned ones come back as the signed numbers of the same bits."""
+        return np.frombuffer(self._data, dtype=self._code.replace("Q", "q"))
+
+
+class Interner(dict[K, int]):
+    """Numbers each new key in order of appearance."""
+
+    def __missing__(self, key: K) -> int:
+        self[key] = number = len(self)
+        return number

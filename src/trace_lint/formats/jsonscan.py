@@ -1,0 +1,224 @@
+"""Finds where a JSON value ends, and mends the faults that trace writers are known for."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from trace_lint.formats import limits
+
+SPACE = re.compile(rb"[ \t\r\n]*")
+# Repeats are bounded because the regex engine keeps a frame for each one.
+_UP_TO_BRACKET = re.compile(rb'[^"{}\[\]]*(?:"[^"\\]*"[^"{}\[\]]*){0,200}')
+_STRING_BODY = re.compile(rb'[^"\\]*(?:\\.[^"\\]*){0,200}', re.DOTALL)
+_SCALAR = re.compile(rb'[^\s,"{}\[\]:]*')
+_LITERAL = re.compile(rb"true|false|null|-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?")
+_BARE_WORD = re.compile(rb"[+-]?(?:inf(?:inity)?|nan(?:\(\w*\))?)|n/a|none|true|false", re.I)
+_NEXT_KEY = rb'\s*,\s*"[^"\\\n]*"\s*:'
+_CLOSER = rb"\s*(?:,\s*)?%s\s*(?:[,}\]{]|\Z)"
+_AFTER_MEMBER = re.compile(_NEXT_KEY + b"|" + _CLOSER % rb"\}")
+_AFTER_ITEM = re.compile(rb'\s*,\s*(?:["\[{\d-]|true|false|null|inf|nan)|' + _CLOSER % rb"\]")
+_BEFORE_KEY = re.compile(_NEXT_KEY)
+_UNDECIDED = re.compile(rb'\s*(?:,\s*(?:"[^"\\\n]*(?:"\s*)?)?)?\Z')
+_ESCAPE = re.compile(
+    rb'\\(?:["\\/bfnrt]|u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}'
+    rb"|u(?![dD][89a-fA-F])[0-9a-fA-F]{4})"
+)
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F][0-9a-fA-F]{2}")
+_CONTROL = re.compile(rb"[\x00-\x1f]")
+_LOOKS_LIKE_MEMBERS = re.compile(rb'"\s*:.*\n|\n.*"\s*:|\{\s*"(?:ph|id)"\s*:', re.DOTALL)
+_LOOKAHEAD = 256
+
+
+class NeedMore(Exception):
+    """The value goes on past the end of the buffer."""
+
+
+class Unmendable(Exception):
+    def __init__(self, offset: int) -> None:
+        self.offset = offset
+
+
+class Mended(NamedTuple):
+    text: bytes
+    end: int
+    #: The kind of each fault (a key of ``FLAWS``) and its offset in the buffer.
+    flaws: list[tuple[str, int]]
+
+
+FLAWS = {
+    "utf-8": "a string holds bytes that are not UTF-8",
+    "control": "a string holds a raw control character",
+    "escape": "a string holds a backslash that starts no valid escape",
+    "quote": "a string holds a quote that is not escaped",
+    "token": "a value is a bare word such as inf or nan",
+    "comma": "a comma is missing or has no value after it",
+    "garbage": "bytes that are not JSON",
+    "trailing": "data follows the end of the document",
+}
+
+
+def string_end(data: bytes, start: int) -> int:
+    """The offset after the string that opens at ``start``."""
+    position = start + 1
+    while True:
+        reached = _skip(_STRING_BODY, data, position)
+        if data[reached : reached + 1] == b'"':
+            return reached + 1
+        if reached == position:
+            raise NeedMore
+        position = reached
+
+
+def value_end(data: bytes, start: int) -> int:
+    """The offset after the value at ``start``, going by quotes and brackets alone."""
+    if data[start] == 0x22:
+        return string_end(data, start)
+    if data[start] not in b"{[":
+        end = _skip(_SCALAR, data, start)
+        if end == len(data):
+            raise NeedMore
+        return end
+    depth, position = 0, start
+    while True:
+        position = _skip(_UP_TO_BRACKET, data, position)
+        if position == len(data):
+            raise NeedMore
+        if data[position] == 0x22:
+            position = string_end(data, position)
+            continue
+        depth += 1 if data[position] in b"{[" else -1
+        position += 1
+        if depth == 0:
+            return position
+        if depth > limits.MAX_DEPTH:
+            raise limits.too_deep()
+
+
+def _skip(pattern: re.Pattern[bytes], data: bytes, start: int) -> int:
+    match = pattern.match(data, start)
+    return match.end() if match else start
+
+
+def mend(data: bytes, start: int, *, final: bool, member: bool = False) -> Mended:
+    """Read one faulty value and give it back as valid JSON, changing only the faults.
+
+    ``final`` says that no data follows the buffer; ``member`` that the value is in an object.
+    """
+    out: list[bytes] = []
+    flaws: list[tuple[str, int]] = []
+    closers: list[int] = []
+    expect, position, comma = "value", start, (0, 0)
+    while True:
+        token = _skip(SPACE, data, position)
+        if token == len(data):
+            raise NeedMore
+        out.append(data[position:token])
+        byte, position = data[token], token + 1
+        if closers and byte == closers[-1] and expect not in ("colon", "member"):
+            if expect != "comma" and comma[0] == len(out) - 2 > 0:
+                out[comma[0]] = b""
+                flaws.append(("comma", comma[1]))
+            out.append(bytes([closers.pop()]))
+            expect = "comma"
+        elif expect == "comma" and byte == 0x2C:
+            comma = (len(out), token)
+            out.append(b",")
+            expect = "key" if closers[-1] == 0x7D else "value"
+        elif expect == "comma" and byte == 0x22 and closers[-1] == 0x7D:
+            flaws.append(("comma", token))
+            out.append(b",")
+            expect, position = "key", token
+        elif expect in ("key", "value") and byte == 0x2C and closers:
+            flaws.append(("comma", token))
+            if comma[0] == len(out) - 2:
+                out.pop()
+        elif expect == "colon" and byte == 0x3A:
+            out.append(b":")
+            expect = "member"
+        elif expect == "key" and byte == 0x22:
+            position = string_end(data, token)
+            out.append(_mend_string(data, token, position, flaws))
+            expect = "colon"
+        elif expect not in ("value", "member"):
+            raise Unmendable(token)
+        elif byte in b"{[":
+            closers.append(byte + 2)
+            if len(closers) > limits.MAX_DEPTH:
+                raise limits.too_deep()
+            out.append(bytes([byte]))
+            expect = "key" if byte == 0x7B else "value"
+        elif byte == 0x22:
+            in_object = closers[-1] == 0x7D if closers else member
+            position = _lenient_string_end(data, token, in_object, final)
+            out.append(_mend_string(data, token, position, flaws))
+            expect = "comma"
+        else:
+            position = _skip(_SCALAR, data, token)
+            if position == len(data):
+                raise NeedMore
+            out.append(_mend_scalar(data[token:position], token, flaws))
+            expect = "comma"
+        if not closers:
+            return Mended(b"".join(out), position, flaws)
+        if position - start > limits.MAX_MENDED_BYTES:
+            raise Unmendable(flaws[0][1] if flaws else start)
+
+
+def _mend_scalar(word: bytes, offset: int, flaws: list[tuple[str, int]]) -> bytes:
+    if _LITERAL.fullmatch(word):
+        return word
+    if not _BARE_WORD.fullmatch(word):
+        raise Unmendable(offset)
+    flaws.append(("token", offset))
+    return b'"' + word + b'"'
+
+
+def _lenient_string_end(data: bytes, start: int, in_object: bool, final: bool) -> int:
+    """A string ends at the first quote that is followed by what may follow a value."""
+    after = _AFTER_MEMBER if in_object else _AFTER_ITEM
+    position = start + 1
+    while (quote := data.find(b'"', position)) >= 0:
+        if not final and len(data) - quote < _LOOKAHEAD:
+            raise NeedMore
+        run = data[position:quote]
+        escaped = (len(run) - len(run.rstrip(b"\\"))) % 2
+        position = quote + 1
+        if (_BEFORE_KEY if escaped else after).match(data, position):
+            return position
+        if not escaped and final and _UNDECIDED.match(data, position):
+            return position
+        if not escaped and _LOOKS_LIKE_MEMBERS.search(data, max(start, position - 512), position):
+            break
+        if position - start > limits.MAX_MENDED_BYTES:
+            break
+    else:
+        if final or len(data) - start <= limits.MAX_MENDED_BYTES:
+            raise NeedMore
+    raise Unmendable(start)
+
+
+def _mend_string(data: bytes, start: int, end: int, flaws: list[tuple[str, int]]) -> bytes:
+    body = data[start + 1 : end - 1]
+    # Blanking the valid escapes keeps every offset.
+    plain = _ESCAPE.sub(lambda match: b" " * len(match[0]), body)
+    if (quote := plain.find(b'"')) >= 0:
+        flaws.append(("quote", start + 1 + quote))
+    if (slash := plain.find(b"\\")) >= 0:
+        flaws.append(("escape", start + 1 + slash))
+    if control := _CONTROL.search(body):
+        flaws.append(("control", start + 1 + control.start()))
+    try:
+        body.decode()
+    except UnicodeDecodeError as error:
+        flaws.append(("utf-8", start + 1 + error.start))
+    if quote >= 0 or b"\\" in _SURROGATE.sub(b"", plain):
+        # The writer escaped nothing, so the \n of C:\new is two characters as well.
+        body = body.replace(b"\\", b"\\\\").replace(b'"', b'\\"')
+    elif slash >= 0:
+        spelled = bytearray(body)
+        for match in reversed(list(_SURROGATE.finditer(plain))):
+            spelled[match.start() : match.end()] = b"\\ufffd"
+        body = bytes(spelled)
+    body = _CONTROL.sub(lambda match: b"\\u%04x" % match[0][0], body)
+    return b'"' + body.decode(errors="replace").encode() + b'"'

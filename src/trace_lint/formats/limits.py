@@ -1,0 +1,24 @@
+"""The limits past which a file is refused. docs/limits.md lists them for users."""
+
+MAX_DEPTH = 1_000
+MAX_RECORD_BYTES = 32 << 20
+MAX_MENDED_BYTES = 1 << 20
+MAX_HEADER_BYTES = 64 << 20
+MAX_HEADER_MEMBERS = 10_000
+MAX_EXPANSION = 250
+EXPANSION_GRACE_BYTES = 128 << 20
+MAX_WORLD_SIZE = 1 << 20
+
+
+class LimitExceeded(Exception):
+    def __init__(self, key: str, message: str) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+def too_deep() -> LimitExceeded:
+    return LimitExceeded("nesting", f"values nest about {MAX_DEPTH:,} levels deep or more")
+
+
+def too_large() -> LimitExceeded:
+    return LimitExceeded("record-size", f"one record exceeds {MAX_RECORD_BYTES >> 20} MiB")

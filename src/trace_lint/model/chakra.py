@@ -1,0 +1,141 @@
+"""A Chakra graph as columns, with one row for each node."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from trace_lint.model import graph, names
+from trace_lint.model.arrays import Ints, Mask, lookup, np
+from trace_lint.model.collectives import CommNode
+from trace_lint.model.trace import Trace
+
+INVALID, METADATA, MEM_LOAD, MEM_STORE, COMP, SEND, RECV, COLLECTIVE = range(8)
+COMM_TYPES = (SEND, RECV, COLLECTIVE)
+#: An attribute's type, such as ``int64_val``, and its value, by name.
+Attributes = dict[str, tuple[str, Any]]
+
+
+class Dependencies(NamedTuple):
+    """``row[i]`` depends on the node whose id is ``on[i]``."""
+
+    row: Ints
+    on: Ints
+
+
+class Schedule(NamedTuple):
+    """When each node could start and finish, in microseconds, if nothing competed."""
+
+    ready: list[float]
+    finish: list[float]
+
+
+@dataclass(eq=False)
+class ChakraTrace(Trace):
+    """Ids are unsigned 64-bit numbers held in signed columns; ``node_id`` gives them back."""
+
+    id: Ints
+    type: Ints
+    duration: Ints
+    is_cpu: Mask
+    ctrl_deps: Dependencies
+    data_deps: Dependencies
+    #: The name and attributes of every COMM node, by row.
+    comm: dict[int, tuple[str, Attributes]]
+
+    def __len__(self) -> int:
+        return len(self.id)
+
+    def node_id(self, row: Any) -> int:
+        return int(self.id[row]) % 2**64
+
+    def record(self, row: Any) -> str:
+        return f"node {self.node_id(row)}"
+
+    @cached_property
+    def _targets(self) -> tuple[Ints, Ints]:
+        return lookup(self.id, self.ctrl_deps.on), lookup(self.id, self.data_deps.on)
+
+    @cached_property
+    def dangling(self) -> dict[str, Dependencies]:
+        """The ``ctrl_deps`` and ``data_deps`` that name no node."""
+        kinds = {"ctrl_deps": self.ctrl_deps, "data_deps": self.data_deps}
+        return {
+            kind: Dependencies(deps.row[target < 0], deps.on[target < 0])
+            for (kind, deps), target in zip(kinds.items(), self._targets, strict=True)
+            if (target < 0).any()
+        }
+
+    @cached_property
+    def edges(self) -> graph.Edges:
+        node = np.concatenate((self.ctrl_deps.row, self.data_deps.row))
+        needs = np.concatenate(self._targets)
+        order = np.flatnonzero(needs >= 0)
+        order = order[np.argsort(node[order], kind="stable")]
+        return graph.Edges(node[order], needs[order])
+
+    @cached_property
+    def order(self) -> Ints:
+        """The rows that can run, dependencies first."""
+        return graph.topological_order(len(self), self.edges)
+
+    @cached_property
+    def ordered_edges(self) -> tuple[list[int], list[int]]:
+        """The edges of the nodes that can run, each after all those that it waits for."""
+        place = np.full(len(self), -1, dtype=np.int64)
+        place[self.order] = np.arange(len(self.order))
+        keep = np.flatnonzero(place[self.edges.node] >= 0)
+        keep = keep[np.argsort(place[self.edges.node[keep]], kind="stable")]
+        return self.edges.node[keep].tolist(), self.edges.needs[keep].tolist()
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        takes = np.where(self.type == INVALID, 1e-4, np.maximum(self.duration, 1e-3)).tolist()
+        ready = [0.0] * len(self)
+        for node, needs in zip(*self.ordered_edges, strict=True):
+            if (done := ready[needs] + takes[needs]) > ready[node]:
+                ready[node] = done
+        return Schedule(ready, np.add(ready, takes).tolist())
+
+
+def summarize(trace: ChakraTrace) -> None:
+    for row, (name, attributes) in trace.comm.items():
+        trace.summary.comm_nodes.append(_comm_node(trace, row, name, attributes))
+    trace.summary.uses_gpu = True
+
+
+def _comm_node(trace: ChakraTrace, row: int, name: str, attributes: Attributes) -> CommNode:
+    mistyped: dict[str, str] = {}
+
+    def typed(key: str, *endings: str) -> Any:
+        kind, value = attributes.get(key, ("", None))
+        if value is not None and not kind.endswith(endings):
+            mistyped[key] = kind.replace("_val", "").replace("_", " ")
+            return None
+        return value
+
+    def integer(key: str) -> int | None:
+        value = typed(key, "32_val", "64_val", "bool_val")
+        return None if value is None else int(value)
+
+    op = {SEND: "send", RECV: "recv"}.get(int(trace.type[row]))
+    if op is None:
+        number = integer("comm_type")
+        known = number is not None and 0 <= number < len(names.CHAKRA_OPS)
+        op = names.CHAKRA_OPS[number or 0] if known else "unknown"
+    return CommNode(
+        id=trace.node_id(row),
+        name=name,
+        op=op,
+        is_cpu=bool(trace.is_cpu[row]),
+        rf_id=integer("rf_id"),
+        size=integer("comm_size"),
+        group=typed("pg_name", "string_val") or None,
+        source=integer("comm_src"),
+        destination=integer("comm_dst"),
+        tag=integer("comm_tag"),
+        dimensions=typed("involved_dim", "bool_list"),
+        mistyped=mistyped,
+        ready=trace.schedule.ready[row],
+    )

@@ -1,0 +1,56 @@
+"""The damage that readers meet, counted in bounded memory."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+import msgspec
+
+FaultKind = Literal["unreadable", "truncated", "syntax", "schema", "limit"]
+MAX_EXAMPLES = 3
+MAX_KINDS = 30
+
+
+class Place(NamedTuple):
+    """Where in a file. Offsets count bytes of the inflated UTF-8 text."""
+
+    record: str | None = None
+    line: int | None = None
+    offset: int | None = None
+
+
+class Fault(msgspec.Struct):
+    """One kind of damage in one file: its first message, a count and a few places."""
+
+    kind: FaultKind
+    key: str
+    message: str
+    count: int
+    places: list[Place]
+
+
+class FaultLog:
+    def __init__(self) -> None:
+        self._faults: dict[tuple[str, str], Fault] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._faults)
+
+    def has(self, kind: FaultKind, key: str) -> bool:
+        return (kind, self._slot(kind, key)) in self._faults
+
+    def _slot(self, kind: FaultKind, key: str) -> str:
+        crowded = kind == "schema" and len(self._faults) >= MAX_KINDS
+        return "other" if crowded and (kind, key) not in self._faults else key
+
+    def add(
+        self, kind: FaultKind, key: str, message: str, place: Place | None = None, count: int = 1
+    ) -> None:
+        key = self._slot(kind, key)
+        fault = self._faults.setdefault((kind, key), Fault(kind, key, message, 0, []))
+        fault.count += count
+        if place and len(fault.places) < MAX_EXAMPLES:
+            fault.places.append(place)
+
+    def all(self) -> list[Fault]:
+        return list(self._faults.values())

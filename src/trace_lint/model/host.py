@@ -1,0 +1,106 @@
+"""A host Execution Trace, or a linked one, as columns with one row for each node."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from trace_lint.model import graph, names
+from trace_lint.model.arrays import Ints, Mask, lookup, np
+from trace_lint.model.trace import Trace
+
+
+class NodeDetail(NamedTuple):
+    """The whole of a communication node or process-group table."""
+
+    values: list[Any]
+    types: list[Any]
+    attrs: dict[str, Any]
+    ts: float | None
+    pg_name: str | None
+
+
+@dataclass(eq=False)
+class HostTrace(Trace):
+    names: list[str]
+    name: Ints  #: an index into ``names``
+    id: Ints
+    parent_id: Ints
+    rf_id: Ints
+    tid: Ints
+    #: What linking adds: whether a node has a time or a ``cat``, and its ``inter_thread_dep``.
+    timed: Mask
+    has_cat: Mask
+    thread_dep: Ints
+    details: dict[int, NodeDetail]
+    #: Whether the nodes have the flat layout of schema 1.0.1.
+    legacy: bool
+
+    def __len__(self) -> int:
+        return len(self.id)
+
+    @property
+    def is_linked(self) -> bool:
+        return self.summary.kind == "linked"
+
+    def mask(self, test: Callable[[str], Any]) -> Mask:
+        """The rows whose name passes the test."""
+        mask: Mask = np.array([bool(test(name)) for name in self.names], dtype=bool)[self.name]
+        return mask
+
+    def name_of(self, row: Any) -> str:
+        name: str = self.names[self.name[row]]
+        return name
+
+    def record(self, row: Any) -> str:
+        return f"node {self.id[row]}"
+
+    @cached_property
+    def is_root(self) -> Mask:
+        return self.mask(names.is_process_root)
+
+    @cached_property
+    def parents_are_stale(self) -> bool:
+        """The linker renumbers a 1.0.1 trace's ids from 0, but not its ``parent`` fields."""
+        return self.legacy and bool((self.id[self.is_root] == 0).any())
+
+    @cached_property
+    def parent(self) -> Ints:
+        """Each node's parent as a row; -1 for the root and where the parent is absent."""
+        if self.parents_are_stale:
+            return np.full(len(self), -1, dtype=np.int64)
+        return np.where(self.is_root, -1, lookup(self.id, self.parent_id))
+
+    @cached_property
+    def top(self) -> Ints:
+        """Each node's furthest ancestor that is present; -1 in or under a cycle."""
+        return graph.topmost(self.parent)
+
+    @cached_property
+    def orphaned(self) -> Mask:
+        if self.parents_are_stale:
+            return np.zeros(len(self), dtype=bool)
+        orphaned: Mask = (self.top < 0) | ~self.is_root[self.top]
+        return orphaned
+
+    @cached_property
+    def under_thread(self) -> Mask:
+        threads = self.mask(names.is_thread_root)
+        top = graph.topmost(np.where(threads, -1, self.parent))
+        under: Mask = ((top >= 0) & threads[top]) | self.parents_are_stale
+        return under
+
+    @cached_property
+    def group_table(self) -> tuple[int, Any] | None:
+        """The row of the first ``process_group:init`` node and its parsed table, None if cut."""
+        import orjson
+
+        for row, detail in self.details.items():
+            if "process_group:init" in self.name_of(row):
+                try:
+                    return row, orjson.loads(detail.values[0])
+                except (orjson.JSONDecodeError, IndexError):
+                    return row, None
+        return None

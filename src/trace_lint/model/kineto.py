@@ -1,0 +1,203 @@
+"""A Kineto trace as columns, with one row for each slice (``"ph": "X"``)."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from trace_lint.model import names
+from trace_lint.model.arrays import Ints, Mask, lookup, np
+from trace_lint.model.trace import Trace
+
+#: Every known category, by what its events are. Unknown ones have the role ``other``.
+ROLES = {
+    "op": ("cpu_op", "Operator"),
+    "annotation": ("user_annotation",),
+    "python": ("python_function",),
+    "runtime": (
+        "cuda_runtime", "cuda_driver", "Runtime", "mtia_runtime", "xpu_runtime", "xpu_driver",
+        "privateuse1_runtime", "privateuse1_driver",
+    ),
+    "kernel": ("kernel", "Kernel"),
+    "copy": ("gpu_memcpy", "gpu_memset", "Memcpy", "Memset"),
+    "device": ("mtia_ccp_events", "hpu_op"),
+    "counters": ("cuda_profiler_range",),
+    "sync": ("cuda_sync",),
+    "gpu_annotation": ("gpu_user_annotation",),
+    "span": ("Trace",),
+}  # fmt: skip
+ROLE_OF = {category: role for role, categories in ROLES.items() for category in categories}
+HOST_ROLES = ("op", "annotation", "python", "runtime")
+DEVICE_ROLES = ("kernel", "copy", "device")
+
+_SECOND = 10**9
+_UNFINISHED_TAIL = 1024  # the depth of CUDA's launch queue
+
+
+class Label(NamedTuple):
+    """What many events have in common. Rules select events by testing labels, not rows."""
+
+    cat: str
+    name: str
+    pid: int | str
+    tid: int | str
+    stream: int | str | None
+    collective: str | None
+
+    @property
+    def role(self) -> str:
+        return ROLE_OF.get(self.cat, "other")
+
+
+class Launches(NamedTuple):
+    """Kernels and copies (``device``) and, row for row, the call that launched each, or -1."""
+
+    device: Ints
+    launch: Ints
+
+
+@dataclass(eq=False)
+class KinetoTrace(Trace):
+    """Times are integer nanoseconds. An absent id is -1."""
+
+    labels: list[Label]
+    label: Ints
+    index: Ints  #: the position in ``traceEvents``
+    ts: Ints
+    dur: Ints
+    correlation: Ints
+    external_id: Ints
+    rf_id: Ints
+    #: The parsed ``args`` of communication events, by row.
+    comm_args: dict[int, Any]
+    #: The rows that report a positive memory bandwidth.
+    bandwidth_rows: Ints
+    #: For each key that a selected rule or digest names in ``fields``: its values by row.
+    fields: dict[str, dict[int, Any]]
+    _roles: dict[tuple[str, ...], Ints] = field(default_factory=dict, repr=False)
+
+    def __len__(self) -> int:
+        return len(self.label)
+
+    def per_label(self, value: Callable[[Label], Any], dtype: Any = bool) -> Any:
+        """An array to index with ``trace.label``."""
+        return np.array([value(label) for label in self.labels], dtype=dtype)
+
+    def mask(self, test: Callable[[Label], Any]) -> Mask:
+        mask: Mask = self.per_label(lambda label: bool(test(label)))[self.label]
+        return mask
+
+    def rows(self, test: Callable[[Label], Any]) -> Ints:
+        """The rows whose label passes the test."""
+        passing = self.per_label(lambda label: bool(test(label)))
+        return np.flatnonzero(passing[self.label] if passing.any() else passing[:0])
+
+    def with_role(self, *roles: str) -> Ints:
+        if roles not in self._roles:
+            categories = {category for role in roles for category in ROLES[role]}
+            rows = self.rows(lambda label: label.cat in categories)
+            self._roles[roles] = rows.astype(np.int32)
+        return self._roles[roles]
+
+    def label_of(self, row: Any) -> Label:
+        label: Label = self.labels[self.label[row]]
+        return label
+
+    def record(self, row: Any) -> str:
+        return f"event {self.index[row]}"
+
+    def end(self, rows: Any) -> Ints:
+        ends: Ints = self.ts[rows] + self.dur[rows]
+        return ends
+
+    @cached_property
+    def track_of_label(self) -> Ints:
+        """A number for each (pid, tid), by label."""
+        tracks: dict[tuple[str, str], int] = {}
+        numbers: Ints = self.per_label(
+            lambda label: tracks.setdefault((str(label.pid), str(label.tid)), len(tracks)), np.int32
+        )
+        return numbers
+
+    @cached_property
+    def launches(self) -> Launches:
+        device, calls = self.with_role("kernel", "copy"), self.with_role("runtime")
+        calls = calls[self.correlation[calls] >= 0]
+        found = lookup(self.correlation[calls], self.correlation[device])
+        return Launches(device, np.append(calls, -1)[found])
+
+    @cached_property
+    def kernel_launches(self) -> Ints:
+        """The calls that start a kernel or a graph, outside graph capture, in time order."""
+        rows = self.rows(lambda e: e.role == "runtime" and names.is_kernel_launch(e.name))
+        rows = rows[~self.during_capture(self.ts[rows])]
+        return rows[np.argsort(self.ts[rows], kind="stable")]
+
+    @cached_property
+    def _capture_marks(self) -> tuple[Ints, Ints]:
+        begins = self.rows(lambda e: e.role == "runtime" and "StreamBeginCapture" in e.name)
+        ends = self.rows(lambda e: e.role == "runtime" and "StreamEndCapture" in e.name)
+        return np.sort(self.ts[begins]), np.sort(self.ts[ends])
+
+    def during_capture(self, times: Ints) -> Mask:
+        """Launches made while a CUDA graph is being captured run nothing."""
+        begins, ends = self._capture_marks
+        open_at_start = int(len(ends) > 0 and (not len(begins) or ends[0] < begins[0]))
+        depth = np.searchsorted(begins, times) + open_at_start - np.searchsorted(ends, times)
+        return depth > 0
+
+    @cached_property
+    def _answered(self) -> Mask:
+        recorded = self.correlation[self.with_role(*DEVICE_ROLES)]
+        launched = self.correlation[self.kernel_launches]
+        return (launched < 0) | (lookup(recorded, launched) >= 0)
+
+    @cached_property
+    def unfinished_launches(self) -> Ints:
+        """The last few launches, if they were still queued when recording stopped."""
+        rows, answered = self.kernel_launches, np.flatnonzero(self._answered)
+        if not len(answered):
+            return rows[:0]
+        tail = rows[answered[-1] + 1 :]
+        if not len(tail) or len(tail) > min(max(3, len(rows) // 20), _UNFINISHED_TAIL):
+            return rows[:0]
+        waits = self.rows(lambda e: e.role == "runtime" and "DeviceSynchronize" in e.name)
+        return rows[:0] if (self.ts[waits] > self.ts[tail[0]]).any() else tail
+
+    @cached_property
+    def lost_launches(self) -> Ints:
+        """Launches whose kernel should have been recorded and was not, in time order."""
+        if len(self.with_role("counters")):
+            return self.kernel_launches[:0]
+        silent = self.kernel_launches[~self._answered]
+        return silent[: len(silent) - len(self.unfinished_launches)]
+
+    @cached_property
+    def outliers(self) -> Ints:
+        """Rows that start at an impossible time: at or before zero, or far from all the rest."""
+        rows = self.with_role(*HOST_ROLES)
+        times = self.ts[rows] if len(rows) else self.ts
+        times = times[:: max(1, len(times) // 100_000)]
+        times = np.sort(times[times > 0])
+        if not len(times):
+            return np.flatnonzero(self.ts[:0])
+        low, high = int(times[len(times) // 4]), int(times[len(times) * 3 // 4])
+        spans = self.with_role("span")
+        margin = max(3600 * _SECOND, 100 * (high - low), int(self.dur[spans].max(initial=0)))
+        margin = min(margin, 2**62)
+        far = (self.ts < low - margin) | (self.ts > high + margin)
+        positive = (self.ts > 0) & ~far
+        if (self.ts <= 0).any() and positive.any():
+            first = int(self.ts.min(where=positive, initial=2**62))
+            last = int(self.ts.max(where=positive, initial=0))
+            # In a trace rebased to zero, the other events follow closely.
+            if first > max(_SECOND // 2, 100 * (last - first)):
+                far |= (self.ts <= 0) & (self.ts + self.dur < first)
+        far[spans] = False
+        return np.flatnonzero(far)
+
+    def sane(self, rows: Ints) -> Ints:
+        """Those of the rows that are not outliers."""
+        return rows[~np.isin(rows, self.outliers)] if len(self.outliers) else rows

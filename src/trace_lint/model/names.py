@@ -1,0 +1,84 @@
+"""What the names in a trace mean: operations, communication kernels, launches and steps."""
+
+from __future__ import annotations
+
+import functools
+import re
+
+RECORD_PARAM_COMMS = "record_param_comms"
+P2P = ("send", "recv")
+#: The marker of a coalesced batch: its kernel serves the calls made before it.
+BATCH = "coalesced"
+#: Chakra's ``comm_type`` values, in order.
+CHAKRA_OPS = (
+    "all_reduce", "reduce", "all_gather", "gather", "scatter", "broadcast", "all_to_all",
+    "reduce_scatter", "reduce_scatter_block", "barrier",
+)  # fmt: skip
+
+# The first match wins, so compound names come before their parts.
+_OPERATIONS = (
+    ("barrier", "barrier"),
+    ("reducescatter", "reduce_scatter"),
+    ("allreduce", "all_reduce"),
+    ("allgather", "all_gather"),
+    ("alltoall", "all_to_all"),
+    ("broadcast", "broadcast"),
+    ("sendrecv", "send_recv"),
+    ("reduce", "reduce"),
+    ("gather", "gather"),
+    ("scatter", "scatter"),
+    ("send", "send"),
+    ("recv", "recv"),
+    ("coalesc", BATCH),
+)
+_BACKEND = re.compile(r"(nccl|rccl|gloo|xccl|hccl|ucc|mpi):(?!:)")
+_COMM_KERNEL = re.compile(r"(?<![a-z])(?:nccl|rccl|msccl|hccl|oneccl)", re.I)
+_STEP = re.compile(r"ProfilerStep#(\d{1,18})")
+_LAUNCH = re.compile(r"(?:cu|cuda|hip)\w*Launch(?!HostFunc)")
+
+
+@functools.lru_cache(maxsize=4096)
+def operation(name: str) -> str | None:
+    """``all_reduce`` for ``c10d::allreduce_``, ``nccl:all_reduce`` or its kernel's name."""
+    letters = re.sub("[^a-z]", "", name.partition("(")[0].lower())
+    return next((op for word, op in _OPERATIONS if word in letters), None)
+
+
+def backend_of(name: str) -> str | None:
+    """``nccl`` for an annotation such as ``nccl:all_reduce``."""
+    match = _BACKEND.match(name)
+    return None if match is None else "nccl" if match[1] == "rccl" else match[1]
+
+
+def call_role(name: str) -> str | None:
+    """Which part of a collective's call a host-side name is, if any."""
+    if name == RECORD_PARAM_COMMS:
+        return "record"
+    if name.startswith("c10d::"):
+        return "c10d" if operation(name) else None
+    return "annotation" if backend_of(name) and operation(name) else None
+
+
+def is_comm_kernel(name: str) -> bool:
+    return _COMM_KERNEL.search(name) is not None and call_role(name) is None
+
+
+def step_number(name: str) -> int | None:
+    match = _STEP.match(name)
+    return int(match[1]) if match else None
+
+
+def is_kernel_launch(name: str) -> bool:
+    return _LAUNCH.match(name) is not None
+
+
+def is_graph_launch(name: str) -> bool:
+    return "GraphLaunch" in name
+
+
+def is_thread_root(name: str) -> bool:
+    return name.startswith("[pytorch|profiler|execution_") and name.endswith("|thread]")
+
+
+def is_process_root(name: str) -> bool:
+    return name.startswith("[pytorch|profiler|execution_") and name.endswith("|process]")

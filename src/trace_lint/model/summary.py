@@ -1,0 +1,127 @@
+"""The small record of one file that leaves the worker: all that run rules can see of it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import Literal
+
+import msgspec
+
+from trace_lint.model.collectives import Call, CommNode, DeviceNode, Kernel
+from trace_lint.model.faults import Fault, FaultKind
+
+Stage = Literal["host", "kineto", "linked", "chakra"]
+STAGES: tuple[Stage, ...] = ("host", "kineto", "linked", "chakra")
+TRACE_KINDS = (*STAGES, "chakra-json")
+#: The header member, or Chakra attribute, in which a repaired file lists its repairs.
+REPAIRS_KEY = "traceLintRepairs"
+
+
+class Step(msgspec.Struct, gc=False, array_like=True):
+    number: int
+    ts: int = 0
+    dur: int = 0
+
+
+class Group(msgspec.Struct, gc=False, array_like=True):
+    """A process group. ``ranks`` is empty for ranks 0 to ``size`` - 1, as torch writes it."""
+
+    name: str
+    size: int
+    ranks: list[int]
+
+    @property
+    def members(self) -> Sequence[int]:
+        return self.ranks or range(self.size)
+
+
+class Summary(msgspec.Struct, eq=False):
+    """Times are nanoseconds on the file's own clock; add ``base_time`` to compare files."""
+
+    #: A stage, ``chakra-json``, ``comm-groups``, ``foreign`` (another profiler's file or an
+    #: archive), ``unrelated``, ``unparsable``, or ``unknown`` when too damaged to tell.
+    kind: str
+    description: str = ""
+    path: str = ""
+    named: bool = False  #: given on the command line rather than found in a folder
+    size: int = 0
+    gzipped: bool = False
+    encoding: str = "utf-8"
+    faults: list[Fault] = []
+    repairs: list[str] = []
+    records: int = 0
+    refused: int = 0  #: records left unread because they break the format's model
+    spelled_rank: int | None = None
+
+    #: The rank that the file states, and the one that its collectives imply.
+    stated_rank: int | None = None
+    implied_rank: int | None = None
+    #: The rank that run assembly settled on.
+    rank: int | None = None
+    world_size: int | None = None
+    backend: str = ""
+    groups: list[Group] = []
+    pid: int | None = None
+    host_name: str | None = None
+    #: What the host, linked and Chakra files of one recording share.
+    lineage: str | None = None
+    schema: str | None = None
+
+    base_time: int = 0
+    start: int | None = None
+    end: int | None = None
+    first_operator: int | None = None
+    #: The process and thread of the earliest host-side event.
+    main_track: tuple[int | str, int | str] | None = None
+    steps: list[Step] = []
+    #: The busy share of the GPU, 0 to 255, in equal slices from ``start`` to ``end``.
+    gpu_activity: bytes = b""
+    #: When device records cease although launches go on.
+    gpu_stops: int | None = None
+    device_events: int = 0
+    uses_gpu: bool = False
+    bare_array: bool = False
+
+    #: The lowest and highest record function id, and checksums of some operators' names by id.
+    rf_range: tuple[int, int] | None = None
+    rf_sample: dict[int, int] = {}
+    has_root: bool = True
+    orphans: int = 0
+
+    calls: list[Call] = []
+    kernels: list[Kernel] = []
+    device_nodes: list[DeviceNode] = []
+    comm_nodes: list[CommNode] = []
+    digests: dict[str, bytes] = {}
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.path)
+
+    @property
+    def folder(self) -> str:
+        return os.path.dirname(self.path)
+
+    @property
+    def is_trace(self) -> bool:
+        return self.kind in TRACE_KINDS
+
+    def fault(self, *kinds: FaultKind) -> Fault | None:
+        return next((fault for fault in self.faults if fault.kind in kinds), None)
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether its end is missing, now or before a repair closed it."""
+        cut = self.fault("truncated", "unreadable", "limit")
+        return cut is not None or self.was_repaired("truncated-file")
+
+    @property
+    def lost_records(self) -> bool:
+        """Whether records could not be read, so that something's absence proves nothing."""
+        garbage = any(fault.key in ("garbage", "protobuf") for fault in self.faults)
+        refused = self.refused * 10 > self.records
+        return self.is_cut or garbage or refused or self.was_repaired("unreadable-records")
+
+    def was_repaired(self, defect: str) -> bool:
+        return any(note.startswith(defect + ":") for note in self.repairs)

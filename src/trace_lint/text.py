@@ -1,0 +1,64 @@
+"""Wording helpers for messages and hints."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+# Controls, lone surrogates, line separators and the marks that reorder text.
+_UNPRINTABLE = re.compile(
+    "[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+
+
+def printable(text: str) -> str:
+    """Spell out every character that a terminal, XML or UTF-8 would not show as itself."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def plural(count: int, noun: str, many: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else many or noun + 's'}"
+
+
+def shorten(text: str, width: int = 60) -> str:
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def listing(items: Iterable[str], limit: int = 4) -> str:
+    """``a, b and c``, with a count in place of whatever exceeds the limit."""
+    shown = list(items)
+    if len(shown) > limit:
+        shown[limit:] = [f"{len(shown) - limit:,} more"]
+    return " and ".join([", ".join(shown[:-1]), shown[-1]]) if len(shown) > 1 else "".join(shown)
+
+
+def as_ranges(numbers: Iterable[int], limit: int = 6) -> str:
+    """``0-3, 8``."""
+    spans: list[list[int]] = []
+    for number in sorted(set(numbers)):
+        if spans and number == spans[-1][1] + 1:
+            spans[-1][1] = number
+        else:
+            spans.append([number, number])
+    text = ", ".join(str(a) if a == b else f"{a}-{b}" for a, b in spans[:limit])
+    rest = sum(b - a + 1 for a, b in spans[limit:])
+    return f"{text} and {rest:,} more" if rest else text
+
+
+def name_ranks(ranks: Iterable[int | None]) -> str:
+    known = {rank for rank in ranks if rank is not None}
+    if not known:
+        return "an unknown rank"
+    return f"rank{'s' * (len(known) > 1)} {as_ranges(known)}"
+
+
+def duration(nanoseconds: float) -> str:
+    for unit, size in (("s", 1e9), ("ms", 1e6), ("us", 1e3)):
+        if abs(nanoseconds) >= size:
+            return f"{nanoseconds / size:,.1f}".removesuffix(".0") + f" {unit}"
+    return f"{nanoseconds:.0f} ns"
+
+
+def percent(part: float, whole: float) -> str:
+    share = 100 * part / whole if whole else 0.0
+    return "under 1%" if 0 < share < 1 else f"{share:.0f}%"
