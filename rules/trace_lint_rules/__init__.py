@@ -1,1 +1,27 @@
-pack=None
+"""trace-lint's built-in pack. It loads, and uses the API, as anyone else's would."""
+
+from trace_lint import Pack
+from trace_lint_rules.checks import (
+    chakra,
+    files,
+    gpu,
+    host,
+    kineto,
+    losses,
+    pipeline,
+    quality,
+    ranks,
+    sequences,
+    stalls,
+    timing,
+    tools,
+    validators,
+)
+from trace_lint_rules.forecasts import astra_sim, chakra_convert, chakra_link, hta, param
+
+pack = Pack.from_modules(
+    "builtin",
+    *(files, kineto, gpu, timing, stalls, host, losses, pipeline, chakra, ranks, sequences),
+    *(tools, validators, quality),
+    *(hta, chakra_link, chakra_convert, param, astra_sim),
+)

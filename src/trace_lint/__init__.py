@@ -1,1 +1,64 @@
+"""trace-lint says what is wrong with PyTorch profiler traces, why, and what to change.
+
+``check`` and ``on_trace_ready`` are for scripts; the rest is for writing rules and packs.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from trace_lint.errors import TraceLintError
 from trace_lint.version import __version__
+
+if TYPE_CHECKING:
+    from trace_lint.api import CheckFailed, check
+    from trace_lint.model.chakra import ChakraTrace
+    from trace_lint.model.forecast import Forecast
+    from trace_lint.model.host import HostTrace
+    from trace_lint.model.kineto import KinetoTrace, Label
+    from trace_lint.model.ledger import Entry, Loss
+    from trace_lint.model.problem import Problem, Severity, Skip
+    from trace_lint.model.run import Process, Run
+    from trace_lint.model.summary import Summary
+    from trace_lint.model.trace import Trace
+    from trace_lint.plugins import Pack, digest, forecaster, loss_explainer, repair, rule
+    from trace_lint.profiler import on_trace_ready
+    from trace_lint.report.model import Finding, Report
+    from trace_lint.rewrite.plan import Edit, Plan
+
+__all__ = [
+    "ChakraTrace", "CheckFailed", "Edit", "Entry", "Finding", "Forecast", "HostTrace",
+    "KinetoTrace", "Label", "Loss", "Pack", "Plan", "Problem", "Process", "Report", "Run",
+    "Severity", "Skip", "Summary", "Trace", "TraceLintError", "__version__", "check", "digest",
+    "forecaster", "loss_explainer", "on_trace_ready", "repair", "rule",
+]  # fmt: skip
+
+# Imported on first use, which keeps `trace-lint --version` and a training job's start quick.
+_HOMES = {
+    "api": ("CheckFailed", "check"),
+    "model.chakra": ("ChakraTrace",),
+    "model.forecast": ("Forecast",),
+    "model.host": ("HostTrace",),
+    "model.kineto": ("KinetoTrace", "Label"),
+    "model.ledger": ("Entry", "Loss"),
+    "model.problem": ("Problem", "Severity", "Skip"),
+    "model.run": ("Process", "Run"),
+    "model.summary": ("Summary",),
+    "model.trace": ("Trace",),
+    "plugins": ("Pack", "digest", "forecaster", "loss_explainer", "repair", "rule"),
+    "profiler": ("on_trace_ready",),
+    "report.model": ("Finding", "Report"),
+    "rewrite.plan": ("Edit", "Plan"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, exported in _HOMES.items():
+        if name in exported:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

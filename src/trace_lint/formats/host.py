@@ -31,10 +31,6 @@ def node_decoder(legacy: bool) -> Any:
     return msgspec.json.Decoder(list[node]).decode  # type: ignore[valid-type]
 
 
-def schema_version(text: str | None) -> tuple[int, ...]:
-    return tuple(int(part) for part in re.findall(r"\d{1,6}", (text or "").partition("-")[0]))
-
-
 def _is_id(value: Any) -> bool:
     return type(value) is int and -(2**63) <= value < 2**63
 
@@ -184,8 +180,8 @@ def _read_header(summary: Summary, header: dict[str, Any], builder: _Builder) ->
         for key in schema.HEADER_KEYS:
             if header.get(key) is None:
                 faults.add("schema", key, f"`{key}` is missing", Place("header"))
-    if builder.strideless and summary.schema in schema.KNOWN_SCHEMAS:
-        if schema_version(summary.schema) >= (1, 1, 1):
+    if builder.strideless and summary.schema in names.KNOWN_SCHEMAS:
+        if names.schema_version(summary.schema) >= (1, 1, 1):
             message = "`strides` is missing, which schema 1.1.1 requires"
             place = Place(f"node {builder.without_strides[0]}")
             faults.add("schema", "strides", message, place, builder.strideless)

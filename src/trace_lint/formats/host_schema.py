@@ -8,15 +8,6 @@ from trace_lint.formats.structs import Int64, Record
 
 NodeId = Annotated[int, Field(ge=0, le=2**63 - 1)]
 
-KNOWN_SCHEMAS = (
-    "1.0.1",
-    "1.0.2-chakra.0.0.4",
-    "1.0.3-chakra.0.0.4",
-    "1.0.4-chakra.0.0.4",
-    "1.1.0-chakra.0.0.4",
-    "1.1.1-chakra.0.0.4",
-    "1.1.1-chakra.1.0.0",
-)
 #: Every node from schema 1.0.2 on has these among its ``attrs``.
 STANDARD_ATTRS = ("rf_id", "fw_parent", "seq_id", "scope", "tid", "fw_tid", "op_schema")
 HEADER_KEYS = ("schema", "pid", "time", "start_ts", "finish_ts")

@@ -17,7 +17,7 @@ _BARE_WORD = re.compile(rb"[+-]?(?:inf(?:inity)?|nan(?:\(\w*\))?)|n/a|none|true|
 _NEXT_KEY = rb'\s*,\s*"[^"\\\n]*"\s*:'
 _CLOSER = rb"\s*(?:,\s*)?%s\s*(?:[,}\]{]|\Z)"
 _AFTER_MEMBER = re.compile(_NEXT_KEY + b"|" + _CLOSER % rb"\}")
-_AFTER_ITEM = re.compile(rb'\s*,\s*(?:["\[{\d-]|true|false|null|inf|nan)|' + _CLOSER % rb"\]")
+_AFTER_ITEM = re.compile(rb'\s*,\s*(?:["\[{\d-]|true|false|null|[iI]nf|nan|NaN)|' + _CLOSER % rb"\]")
 _BEFORE_KEY = re.compile(_NEXT_KEY)
 _UNDECIDED = re.compile(rb'\s*(?:,\s*(?:"[^"\\\n]*(?:"\s*)?)?)?\Z')
 _ESCAPE = re.compile(
@@ -52,6 +52,8 @@ FLAWS = {
     "escape": "a string holds a backslash that starts no valid escape",
     "quote": "a string holds a quote that is not escaped",
     "token": "a value is a bare word such as inf or nan",
+    "constant": "a value is NaN or Infinity, which only some parsers accept",
+    "surrogate": "a string escapes half of a surrogate pair, which only some parsers accept",
     "comma": "a comma is missing or has no value after it",
     "garbage": "bytes that are not JSON",
     "trailing": "data follows the end of the document",
@@ -170,7 +172,7 @@ def _mend_scalar(word: bytes, offset: int, flaws: list[tuple[str, int]]) -> byte
         return word
     if not _BARE_WORD.fullmatch(word):
         raise Unmendable(offset)
-    flaws.append(("token", offset))
+    flaws.append(("constant" if word in (b"NaN", b"Infinity", b"-Infinity") else "token", offset))
     return b'"' + word + b'"'
 
 
@@ -204,15 +206,16 @@ def _mend_string(data: bytes, start: int, end: int, flaws: list[tuple[str, int]]
     plain = _ESCAPE.sub(lambda match: b" " * len(match[0]), body)
     if (quote := plain.find(b'"')) >= 0:
         flaws.append(("quote", start + 1 + quote))
+    unescaped = b"\\" in _SURROGATE.sub(b"", plain)
     if (slash := plain.find(b"\\")) >= 0:
-        flaws.append(("escape", start + 1 + slash))
+        flaws.append(("escape" if unescaped else "surrogate", start + 1 + slash))
     if control := _CONTROL.search(body):
         flaws.append(("control", start + 1 + control.start()))
     try:
         body.decode()
     except UnicodeDecodeError as error:
         flaws.append(("utf-8", start + 1 + error.start))
-    if quote >= 0 or b"\\" in _SURROGATE.sub(b"", plain):
+    if quote >= 0 or unescaped:
         # The writer escaped nothing, so the \n of C:\new is two characters as well.
         body = body.replace(b"\\", b"\\\\").replace(b'"', b'\\"')
     elif slash >= 0:

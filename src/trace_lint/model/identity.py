@@ -15,6 +15,7 @@ _SAMPLE = 256
 
 def sample_record_ids(summary: Summary, rf_ids: Ints, name_of: Ints, names: Sequence[str]) -> None:
     """Keep the names of a few operators, chosen by id so that two files choose the same ones."""
+    summary.has_rf_ids = bool((rf_ids >= 0).any())
     keep = rf_ids > 0
     rf_ids, name_of = rf_ids[keep], name_of[keep]
     if not len(rf_ids):

@@ -38,6 +38,11 @@ def summarize(trace: KinetoTrace) -> None:
         summary.implied_rank = own.pop()
 
     summary.device_events = len(trace.with_role(*DEVICE_ROLES, "counters"))
+    summary.runtime_events, summary.slices = len(trace.with_role("runtime")), len(trace)
+    summary.has_work = any(
+        label.role not in ("span", "gpu_annotation") and not label.name.startswith("ProfilerStep")
+        for label in trace.labels
+    )
     summary.uses_gpu = bool(
         summary.device_events
         or len(trace.kernel_launches)

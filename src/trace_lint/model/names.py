@@ -14,6 +14,16 @@ CHAKRA_OPS = (
     "all_reduce", "reduce", "all_gather", "gather", "scatter", "broadcast", "all_to_all",
     "reduce_scatter", "reduce_scatter_block", "barrier",
 )  # fmt: skip
+#: The host ET schemas, oldest first.
+KNOWN_SCHEMAS = (
+    "1.0.1",
+    "1.0.2-chakra.0.0.4",
+    "1.0.3-chakra.0.0.4",
+    "1.0.4-chakra.0.0.4",
+    "1.1.0-chakra.0.0.4",
+    "1.1.1-chakra.0.0.4",
+    "1.1.1-chakra.1.0.0",
+)
 
 # The first match wins, so compound names come before their parts.
 _OPERATIONS = (
@@ -82,3 +92,7 @@ def is_thread_root(name: str) -> bool:
 
 def is_process_root(name: str) -> bool:
     return name.startswith("[pytorch|profiler|execution_") and name.endswith("|process]")
+
+
+def schema_version(text: str | None) -> tuple[int, ...]:
+    return tuple(int(part) for part in re.findall(r"\d{1,6}", (text or "").partition("-")[0]))

@@ -43,6 +43,8 @@ class Summary(msgspec.Struct, eq=False):
     #: archive), ``unrelated``, ``unparsable``, or ``unknown`` when too damaged to tell.
     kind: str
     description: str = ""
+    #: For an ``unknown`` file, the kind of the files that are named like it.
+    likely_kind: str | None = None
     path: str = ""
     named: bool = False  #: given on the command line rather than found in a folder
     size: int = 0
@@ -80,12 +82,18 @@ class Summary(msgspec.Struct, eq=False):
     #: When device records cease although launches go on.
     gpu_stops: int | None = None
     device_events: int = 0
+    runtime_events: int = 0
+    slices: int = 0
+    #: Whether any slice is an operator, launch, kernel or the like, and not just a marker.
+    has_work: bool = True
     uses_gpu: bool = False
     bare_array: bool = False
 
     #: The lowest and highest record function id, and checksums of some operators' names by id.
     rf_range: tuple[int, int] | None = None
     rf_sample: dict[int, int] = {}
+    #: Whether operators carry a record function id at all, be it 0.
+    has_rf_ids: bool = False
     has_root: bool = True
     orphans: int = 0
 

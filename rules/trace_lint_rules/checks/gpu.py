@@ -1,0 +1,294 @@
+"""Rules about device records: whether they are there, and can be tied to their launches."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from trace_lint import KinetoTrace, Problem, Run, Severity, Skip, Summary, rule
+from trace_lint.model.arrays import np, tally
+from trace_lint.model.collectives import Call
+from trace_lint.text import duration, listing, percent, plural, shorten
+from trace_lint_rules import hints
+from trace_lint_rules.checks.kineto import DAMAGED, partly, whole_traces
+from trace_lint_rules.forecasts import chakra_facts, hta_facts
+
+_CUPTI = (
+    "rerun with `KINETO_LOG_LEVEL=0` and read stderr. Likely causes, in order: a CUDA toolkit on "
+    "`LD_LIBRARY_PATH` (take it off); nsys or another CUPTI client (run without it); "
+    "`TEARDOWN_CUPTI=1` between sessions (unset it); `CUPTI_ERROR_INSUFFICIENT_PRIVILEGES` "
+    "(give the container `--cap-add=SYS_ADMIN`)"
+)
+
+
+@rule(group="kineto", severity=Severity.ERROR, hint=hints.CUDA_ACTIVITY, standalone=True)
+def no_gpu_activity(run: Run) -> Iterator[Problem | Skip]:
+    """The job used a GPU, and the trace has no device records.
+
+    ## Why it matters
+    HTA loads the files and then fails with "No objects to concatenate", and its overlap is NaN.
+    chakra_trace_link crashes.
+
+    ## When it is harmless
+    You meant to record only the CPU. CPU and gloo jobs are not reported.
+
+    ## Fix
+    Include `ProfilerActivity.CUDA`. If it was included, CUPTI did not start or lost its records,
+    and says why only on stderr, with `KINETO_LOG_LEVEL=0`.
+    """
+    whole = set(whole_traces(run))
+    for process in run.processes:
+        file = process.kineto
+        if file is None or file not in whole or file.device_events or not file.has_work:
+            continue
+        if nccl := sum(call.backend == "nccl" for call in file.calls):
+            evidence = f"made {plural(nccl, 'NCCL call')}"
+        elif file.uses_gpu:
+            evidence = "launched kernels"
+        elif process.host and process.host.uses_gpu:
+            evidence = f"has cuda tensors in {process.host.name}"
+        elif file.backend == "nccl":
+            evidence = "runs on the NCCL backend"
+        else:
+            continue
+        message = f"the job {evidence}, but no GPU event was recorded"
+        if file.runtime_events:
+            cause = "CUDA calls were traced, so CUPTI started and then lost the device's records"
+            yield Problem(message, file, key="lost", cause=cause, hint=_CUPTI)
+        else:
+            cause = "there are no CUDA calls either: CUDA was not requested, or CUPTI never started"
+            hint = f"{hints.CUDA_ACTIVITY}. If you did, {_CUPTI}"
+            yield Problem(message, file, key="not-traced", cause=cause, hint=hint)
+    yield from partly(run)
+
+
+def _operations(calls: list[Call]) -> str:
+    return listing(f"{count:,} {op}" for op, count in Counter(c.op for c in calls).most_common())
+
+
+@rule(group="kineto", severity=Severity.ERROR, hint=hints.BUFFER, standalone=True)
+def missing_nccl_kernels(run: Run) -> Iterator[Problem | Skip]:
+    """NCCL calls have no kernel on the GPU. For groups of one rank this is a note.
+
+    ## Why it matters
+    HTA measures communication by kernels alone, so its overlap is NaN or too low, and Chakra
+    makes no COMM node. The `nccl:*` events on the CPU only mark the calls.
+
+    ## When it is harmless
+    A group of one rank, or an empty message, launches no kernel. Calls that run as a copy, share
+    a coalesced kernel, or are made during graph capture are not reported. A kernel under another
+    name is `unrecognized-comm-kernel`.
+
+    ## Fix
+    If launches were recorded, the device's records were lost: record fewer steps, or enlarge
+    Kineto's buffer. Otherwise check that the group has more than one rank.
+    """
+    traces = [f for f in whole_traces(run) if any(call.backend == "nccl" for call in f.calls)]
+    if not traces:
+        raise Skip("no NCCL collectives")
+    for file in traces:
+        served = {kernel.call for kernel in file.kernels}
+        nccl = [(at, call) for at, call in enumerate(file.calls) if call.backend == "nccl"]
+        bare = [call for at, call in nccl if at not in served and not call.batch]
+        alone = [call for call in bare if call.group_size == 1 or file.world_size == 1]
+        if alone and file.device_events:
+            yield Problem(
+                f"no kernel for {plural(len(alone), 'NCCL call')} in a group of one rank, which launches none",
+                file,
+                f"event {alone[0].record}",
+                key="one-rank",
+                count=len(alone),
+                severity=Severity.NOTE,
+                hint="to measure communication, run with two ranks or more: `torchrun --nproc-per-node=2`",
+            )
+        excuses = (None, "lost") if file.kernels else (None, "lost", "window-end")
+        missing = [call for call in bare if call.excuse in excuses and not call.moves_nothing]
+        if missing and file.world_size != 1:
+            yield _missing(file, missing, len(nccl))
+    yield from partly(run)
+
+
+def _missing(file: Summary, calls: list[Call], total: int) -> Problem:
+    verb = "has" if len(calls) == 1 else "have"
+    problem = Problem(
+        f"{len(calls):,} of {plural(total, 'NCCL call')} {verb} no kernel on the GPU ({_operations(calls)})",
+        file,
+        f"event {calls[0].record}",
+        key="all" if len(calls) == total else "some",
+        count=len(calls),
+        caused_by=("no-gpu-activity",),
+    )
+    if not file.device_events:
+        problem.hint = hints.CUDA_ACTIVITY
+    elif any(call.excuse for call in calls):
+        problem.cause = "the launches were recorded, but no kernel answers them under any name"
+        problem.hint = f"{hints.BUFFER}. If a script filtered the trace, check the original"
+        if file.kernels and file.gpu_stops is not None:
+            problem.caused_by = ("lost-gpu-records",)
+    else:
+        known = all(call.group_size for call in calls)
+        size = "the groups have more than one rank" if known else "group sizes were not recorded"
+        problem.cause = f"no launch was recorded inside these calls, under any name, and {size}"
+        problem.hint = (
+            "" if known else "check `dist.get_world_size(group)`: one rank launches no kernel. Otherwise "
+        ) + (
+            "rerun with `NCCL_DEBUG=INFO KINETO_LOG_LEVEL=0`: either CUPTI does not see NCCL's "
+            "launch call (use a current torch, and take CUDA toolkits off `LD_LIBRARY_PATH`), or "
+            "NCCL moved the data without a kernel"
+        )
+    return problem
+
+
+@rule(
+    group="kineto",
+    severity=Severity.WARNING,
+    hint=f"for HTA, {hints.repair_for('hta')} renames them; in TraceLens, set `custom_collective_patterns`",
+    standalone=True,
+)
+def unrecognized_comm_kernel(run: Run) -> Iterator[Problem]:
+    """A collective's kernel is there, under a name that a tool takes for compute.
+
+    ## Why it matters
+    HTA's overlap becomes NaN and its compute time grows. Chakra writes a COMP node.
+
+    ## When it is harmless
+    You do not use the tools that the message names.
+
+    ## Fix
+    `trace-lint repair --for hta` renames the kernels in a copy, and keeps the original name in
+    `args`.
+    """
+    traces = [file for file in run.stage("kineto") if file.kernels]
+    if not traces:
+        raise Skip("no communication kernels")
+    for file in traces:
+        blind = {name: _blind_tools(name) for name in {kernel.name for kernel in file.kernels}}
+        if odd := [kernel for kernel in file.kernels if blind[kernel.name]]:
+            tools = blind[odd[0].name]
+            yield Problem(
+                f"{len(odd):,} of {plural(len(file.kernels), 'communication kernel')} would be taken "
+                f"for compute by {listing(tools)}, by the name {shorten(odd[0].name)}",
+                file,
+                f"event {odd[0].record}",
+                count=len(odd),
+            )
+
+
+def _blind_tools(name: str) -> list[str]:
+    tools = [f"HTA {v.name}" for v in hta_facts.VERSIONS.values() if not v.comm.match(name)]
+    return tools if chakra_facts.is_comm_name(name) else [*tools, "Chakra"]
+
+
+def _traced_device(trace: KinetoTrace) -> None:
+    if trace.summary.lost_records:
+        raise Skip(DAMAGED)
+    if not len(trace.launches.device):
+        raise Skip("no GPU kernels")
+
+
+@rule(group="kineto", severity=Severity.WARNING, hint=hints.BUFFER)
+def lost_gpu_records(trace: KinetoTrace) -> Iterator[Problem]:
+    """Launches have no kernel, because the profiler lost device records.
+
+    ## Why it matters
+    The GPU looks idle where it was busy, so every breakdown is wrong without a warning.
+
+    ## When it is harmless
+    You switched CUDA tracing off with `toggle_collection_dynamic`. CUPTI counter mode, graph
+    capture, and the last few launches before an unsynchronised stop are not reported.
+
+    ## Fix
+    If records stop part-way, Kineto's buffer filled: record fewer steps or enlarge it. If they
+    are missing at the start, use CUPTI 13.1 or later. On ROCm 7.2.1, use 7.2.2.
+    """
+    _traced_device(trace)
+    lost, launches = trace.lost_launches, trace.kernel_launches
+    if not len(lost):
+        return
+    start = trace.summary.start or 0
+    first, last = (duration(int(trace.ts[row]) - start) for row in (lost[0], lost[-1]))
+    message = f"{len(lost):,} of {plural(len(launches), 'launch', 'launches')} have no kernel"
+    problem = Problem(message, record=trace.record(lost[0]), count=len(lost))
+    between = int(((trace.ts[launches] >= trace.ts[lost[0]]) & (trace.ts[launches] <= trace.ts[lost[-1]])).sum())
+    solid = len(lost) >= 0.8 * between
+    if solid and lost[-1] == launches[-1]:
+        problem.key, problem.message = "stop", f"{message}, from {first} into the trace onwards"
+        problem.cause = "device records stop while launches go on, as when Kineto's buffer is full"
+    elif solid and lost[0] == launches[0]:
+        problem.key, problem.message = "start", f"{message}, up to {last} into the trace"
+        problem.cause = "records are missing from the start, as with a clock bug in CUPTI 12.6 to 13.0"
+        problem.hint = "use CUPTI 13.1 or later, and give the schedule a warm-up step"
+    else:
+        problem.key, problem.message = "scattered", f"{message}, between {first} and {last} into the trace"
+        problem.hint = f"on ROCm 7.2.1, use 7.2.2; otherwise {hints.BUFFER}"
+    yield problem
+
+
+@rule(
+    group="kineto",
+    severity=Severity.WARNING,
+    hint="use the trace as torch wrote it, with its cuda_runtime and cuda_driver events; if it is "
+    "unedited, record with a current torch, whose Kineto knows the newer launch calls",
+)
+def kernel_without_launch(trace: KinetoTrace) -> Iterator[Problem]:
+    """Kernels have no launch call with their correlation id.
+
+    ## Why it matters
+    HTA drops them from any trace of two steps or more, and chakra_trace_link always does.
+
+    ## When it is harmless
+    Kernels launched before the window opened, and those of a CUDA graph, are not reported.
+
+    ## Fix
+    Do not strip runtime events or `args.correlation` from a trace.
+    """
+    _traced_device(trace)
+    device, launch = trace.launches
+    alone = device[launch < 0]
+    if (launch >= 0).any():
+        earliest = trace.correlation[launch[launch >= 0]].min()
+        linked_from = trace.ts[launch[launch >= 0]].min()
+        before = (trace.correlation[alone] >= 0) & (trace.correlation[alone] < earliest)
+        alone = alone[~before & (trace.ts[alone] >= linked_from)]
+    if len(alone):
+        share = percent(int(trace.dur[alone].sum()), int(trace.dur[device].sum()))
+        bare = bool((trace.correlation[alone] < 0).all())
+        what = "have no correlation id" if bare else "have no launch call"
+        yield Problem(
+            f"{len(alone):,} of {plural(len(device), 'GPU event')} ({share} of GPU time) {what}",
+            record=trace.record(alone[0]),
+            key="no-correlation" if bare else "no-launch",
+            count=len(alone),
+        )
+
+
+@rule(
+    group="kineto",
+    severity=Severity.WARNING,
+    hint="keep one call for each correlation id: do not merge traces into one file, and if driver "
+    "calls are nested in runtime calls, remove those cuda_driver events from a copy",
+)
+def duplicate_correlation(trace: KinetoTrace) -> Iterator[Problem]:
+    """Several launch calls share a kernel's correlation id.
+
+    ## Why it matters
+    HTA counts the kernel once for each call, which doubles its time. chakra_trace_link crashes.
+
+    ## When it is harmless
+    Many kernels sharing one graph launch are normal, and not reported.
+
+    ## Fix
+    Keep one process and one recording in each file.
+    """
+    device, launch = trace.launches
+    if not len(device):
+        raise Skip("no GPU kernels")
+    linked = device[launch >= 0]
+    shared = linked[tally(trace.correlation[trace.with_role("runtime")], trace.correlation[linked]) > 1]
+    if len(shared):
+        ids = np.unique(trace.correlation[shared])
+        yield Problem(
+            f"more than one call has the correlation id of {plural(len(shared), 'GPU event')}, such as {ids[0]}",
+            record=trace.record(shared[0]),
+            count=len(shared),
+        )

@@ -1,0 +1,129 @@
+"""Rules about what a Kineto trace holds at all."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from trace_lint import Problem, Run, Severity, Skip, rule
+from trace_lint.model.summary import Summary
+from trace_lint.text import plural
+from trace_lint_rules import hints
+
+DAMAGED = "records are missing from a damaged file"
+
+
+def whole_traces(run: Run) -> list[Summary]:
+    """The Kineto traces in which something's absence means that it was not recorded."""
+    traces = run.stage("kineto")
+    whole = [file for file in traces if not file.lost_records]
+    if not whole:
+        raise Skip(DAMAGED if traces else "no Kineto trace")
+    return whole
+
+
+def partly(run: Run) -> Iterator[Skip]:
+    if any(file.lost_records for file in run.stage("kineto")):
+        yield Skip(DAMAGED)
+
+
+@rule(
+    group="kineto",
+    severity=Severity.ERROR,
+    hint="run the model inside the profiler's window: with a schedule, call `prof.step()` at least "
+    "wait + warmup + active times; and start the profiler on the thread that runs the model",
+    standalone=True,
+)
+def empty_trace(run: Run) -> Iterator[Problem]:
+    """No work was recorded.
+
+    ## Why it matters
+    There is nothing to analyse. HTA 0.5.0 crashes on the whole folder, and 0.6.1 leaves the rank
+    out.
+
+    ## When it is harmless
+    The rank did nothing during the window, on purpose.
+
+    ## Fix
+    Make sure that the schedule reaches its active steps, and that the model runs on the
+    profiled thread.
+    """
+    for file in run.files:
+        if file.lost_records or file.refused or not file.is_trace:
+            continue
+        if file.kind == "kineto" and not file.has_work:
+            what = f"its {plural(file.records, 'event')} are only metadata and markers"
+            yield Problem(f"no work was recorded: {what if file.records else 'it has no events'}", file)
+        elif file.kind in ("host", "linked") and file.records <= 1:
+            hint = f"{hints.DRIVE_OBSERVER}, or call `observer.start()` before the work"
+            yield Problem("no operator was recorded", file, hint=hint)
+        elif not file.records and file.kind != "kineto":
+            yield Problem("the graph has no nodes", file, hint="convert or generate it again")
+
+
+@rule(group="kineto", severity=Severity.WARNING, hint=hints.SCHEDULE, standalone=True)
+def missing_profiler_steps(run: Run) -> Iterator[Problem | Skip]:
+    """A trace has no `ProfilerStep#N` marker. For a single process this is a note.
+
+    ## Why it matters
+    chakra_trace_link crashes, HTA finds no steps or stragglers, and HTA empties a rank that has
+    no markers when the others have some.
+
+    ## When it is harmless
+    You only view the trace in Perfetto, or use TraceLens.
+
+    ## Fix
+    Give the profiler a schedule and call `prof.step()`. `trace-lint repair` adds one marker that
+    spans the window.
+    """
+    for file in whole_traces(run):
+        if not file.steps and file.has_work:
+            repairable = file.main_track is not None
+            yield Problem(
+                "the trace has no ProfilerStep#N marker",
+                file,
+                severity=None if run.is_distributed else Severity.NOTE,
+                hint=hints.SCHEDULE + f". Or add one with {hints.REPAIR}" * repairable,
+                repairable=repairable,
+            )
+    yield from partly(run)
+
+
+@rule(
+    group="kineto",
+    severity=Severity.NOTE,
+    hint="record with a current torch, which writes the group, size and type of each collective, "
+    "and create every process group before profiling starts",
+    standalone=True,
+)
+def missing_collective_metadata(run: Run) -> Iterator[Problem]:
+    """A NCCL collective is recorded without its group, size or type.
+
+    ## Why it matters
+    Collectives cannot be compared across ranks, bandwidth cannot be computed, and Chakra nodes
+    get no group.
+
+    ## When it is harmless
+    You need only the times.
+
+    ## Fix
+    Record with a current torch. gloo never writes this data, and is not reported.
+    """
+    files = [file for p in run.processes for file in (p.kineto, p.host) if file]
+    if not any(call.backend == "nccl" for file in files for call in file.calls):
+        raise Skip("no NCCL collectives")
+    for file in files:
+        bare = []
+        for call in file.calls:
+            facts = {"group": call.group, "size": call.in_elements, "type": call.dtype}
+            # A host ET has the size and the type in its input tensors.
+            absent = [k for k, v in facts.items() if v is None and (k == "group" or file.kind != "host")]
+            if absent and call.backend == "nccl" and not call.moves_nothing:
+                bare.append((call, absent))
+        if bare:
+            call, absent = bare[0]
+            yield Problem(
+                f"no {', '.join(absent)} is recorded for {len(bare):,} of {plural(len(file.calls), 'collective')}",
+                file,
+                f"{'node' if file.kind == 'host' else 'event'} {call.record}",
+                count=len(bare),
+            )

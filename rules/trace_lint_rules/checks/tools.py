@@ -1,0 +1,88 @@
+"""Rules that report the forecasts for main steps, and for those that ``--for`` names."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from trace_lint import Forecast, Problem, Run, Severity, Skip, rule
+from trace_lint.text import listing
+
+_HINT = "`trace-lint -v` shows every forecast, with its reason"
+_VERBS = {"wrong": "be wrong", "empty": "give nothing", "crash": "crash", "stall": "stall", "blocked": "not start"}
+
+
+def _problems(run: Run, *outcomes: str) -> Iterator[Problem]:
+    watched = [step for step in run.forecasts if step.shown and (step.main or step.asked)]
+    if not watched:
+        raise Skip("no tool's main step has its input")
+    failing = {s.tool for s in watched if s.asked and s.outcome not in ("ok", "blocked")}
+    alike: dict[tuple[object, ...], list[Forecast]] = defaultdict(list)
+    for step in watched:
+        # A blocked step is news only if it was asked for and what blocks it was not.
+        told = step.outcome == "blocked" and (not step.asked or step.tool in failing)
+        if step.outcome in outcomes and not told:
+            alike[step.tool, step.version, step.outcome, step.key or step.reason, step.asked].append(step)
+    for steps in alike.values():
+        first = steps[0]
+        errors = [f'"{error}"' for error in dict.fromkeys(step.error for step in steps) if error]
+        quoted = f" with {listing(errors, 2)}" if errors else ""
+        usual = Severity.WARNING if run.uses_gpu or first.key == "rank-discovery" else Severity.NOTE
+        yield Problem(
+            f"{first.tool} {first.version}: {listing(step.step for step in steps)} will {_VERBS[first.outcome]}{quoted}",
+            first.at or run.files[0],
+            key=f"{first.tool} {first.outcome} {first.key}".strip(),
+            cause=first.reason,
+            hint=first.hint or None,
+            severity=Severity.ERROR if first.asked else usual,
+            caused_by=first.caused_by,
+            repairable=first.repairable,
+        )
+
+
+@rule(group="tools", hint=_HINT, gate=True)
+def crashing_step(run: Run) -> Iterator[Problem]:
+    """A tool's main step will crash or stall, or one named by `--for` cannot run.
+
+    ## Why it matters
+    You would learn it after the tool has loaded every file, from a stack trace.
+
+    ## When it is harmless
+    You do not use that tool. On a CPU-only job this is a note; with `--for`, an error.
+
+    ## Fix
+    The finding quotes the error, and gives its cause and the remedy.
+    """
+    return _problems(run, "crash", "stall", "blocked")
+
+
+@rule(group="tools", hint=_HINT, gate=True)
+def empty_analysis(run: Run) -> Iterator[Problem]:
+    """A tool's main step, or one named by `--for`, will give nothing, None or NaN.
+
+    ## Why it matters
+    The tool does not say what it lacked.
+
+    ## When it is harmless
+    You do not use that step. On a CPU-only job this is a note; with `--for`, an error.
+
+    ## Fix
+    The finding says what the step needs, and how to record it.
+    """
+    return _problems(run, "empty")
+
+
+@rule(group="tools", hint=_HINT, gate=True)
+def wrong_analysis(run: Run) -> Iterator[Problem]:
+    """A tool's main step, or one named by `--for`, will finish with a wrong or incomplete result.
+
+    ## Why it matters
+    Nothing else will ever tell you.
+
+    ## When it is harmless
+    The error, which the finding sizes where it can, is too small for your purpose.
+
+    ## Fix
+    The finding says what the tool misreads, and how to avoid it.
+    """
+    return _problems(run, "wrong")

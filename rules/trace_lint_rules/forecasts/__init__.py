@@ -1,0 +1,1 @@
+"""What each downstream tool will do."""

@@ -1,0 +1,27 @@
+"""Remedies that several rules and forecasts give."""
+
+REPAIR = "`trace-lint repair PATH --out DIR`"
+CUDA_ACTIVITY = "record with `profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA])`"
+DRIVE_OBSERVER = "let the profiler drive the observer: `profile(..., execution_trace_observer=observer)`"
+SCHEDULE = (
+    "pass `schedule=torch.profiler.schedule(wait=1, warmup=1, active=3)` and call `prof.step()` "
+    "in every iteration; `step()` without a schedule writes no marker"
+)
+BUFFER = (
+    "record fewer steps, or set `KINETO_CONFIG` to a file that holds "
+    "`ACTIVITIES_MAX_GPU_BUFFER_SIZE_MB=512` (on ROCm, `ROCTRACER_MAX_EVENTS=20000000`)"
+)
+FLIGHT_RECORDER = (
+    "a trace cannot show why a rank did not arrive; PyTorch's flight recorder can: rerun with "
+    "`TORCH_NCCL_TRACE_BUFFER_SIZE=2000 TORCH_NCCL_DUMP_ON_TIMEOUT=true` and read the dumps with "
+    "`torchfrtrace`"
+)
+RECORD_HOST_ET = (
+    "record one: `observer = ExecutionTraceObserver().register_callback(f'rank-{rank}.json')`, "
+    "then `profile(..., execution_trace_observer=observer)`"
+)
+NO_GRAPHS = "record with CUDA graphs off (in vLLM, `--enforce-eager`)"
+
+
+def repair_for(tool: str) -> str:
+    return f"`trace-lint repair PATH --for {tool} --out DIR`"

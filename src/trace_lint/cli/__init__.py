@@ -1,0 +1,41 @@
+"""The command line. One boundary turns errors, interrupts and bugs into exit statuses."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from trace_lint.errors import TraceLintError
+from trace_lint.text import printable
+
+COMMANDS = ("check", "collectives", "repair", "rules", "explain", "schema")
+_OWN_FLAGS = ("--help", "-h", "--version", "-V")
+
+
+def main(argv: list[str] | None = None) -> None:
+    arguments = sys.argv[1:] if argv is None else argv
+    if arguments and arguments[0] not in (*COMMANDS, *_OWN_FLAGS):
+        arguments = ["check", *arguments]
+    # NumPy's BLAS would start a thread for each core, and nothing here multiplies matrices.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        from trace_lint.cli.app import app
+
+        app(args=arguments, prog_name="trace-lint")
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except TraceLintError as error:
+        _fail(str(error))
+    except MemoryError:
+        _fail("out of memory, so the check is incomplete; lower --jobs")
+    except Exception as error:
+        if os.environ.get("TRACE_LINT_DEBUG"):
+            import traceback
+
+            traceback.print_exc()
+        _fail(f"a bug stopped the check: {error!r}. TRACE_LINT_DEBUG=1 shows where")
+
+
+def _fail(message: str) -> None:
+    print(f"trace-lint: error: {printable(message)}", file=sys.stderr)
+    sys.exit(2)

@@ -1,0 +1,276 @@
+"""The commands. Each imports what it needs when it runs, so that starting is quick."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from trace_lint.cli import options, output
+from trace_lint.cli.options import Color
+from trace_lint.errors import TraceLintError
+from trace_lint.version import __version__
+
+if TYPE_CHECKING:
+    from trace_lint.engine.session import Session
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+Selectors = list[str] | None
+
+
+def _session(config: str | None, isolated: bool, files_only: bool = False, **flags: Any) -> Session:
+    from trace_lint.engine import settings
+    from trace_lint.engine.session import Session
+
+    loaded, root = settings.load(config, isolated)
+    return Session(settings.override(loaded, **flags), root, files_only)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        output.emit(f"trace-lint {__version__}\n")
+        raise typer.Exit
+
+
+@app.callback()
+def _main(
+    version: Annotated[
+        bool,
+        typer.Option("--version", "-V", callback=_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Say what is wrong with PyTorch traces, why, and what to change.
+
+    `trace-lint PATH...` is short for `trace-lint check PATH...`.
+    """
+
+
+@app.command()
+def check(
+    paths: options.Paths,
+    targets: Annotated[
+        Selectors,
+        typer.Option("--for", metavar="TOOL[@VERSION][:STEP]", help="Fail unless it will work."),
+    ] = None,
+    select: Annotated[Selectors, typer.Option(metavar="RULE|GROUP", help="Run only these.")] = None,
+    extend_select: Annotated[
+        Selectors, typer.Option(metavar="RULE|GROUP", help="Run these as well.")
+    ] = None,
+    ignore: Annotated[Selectors, typer.Option(metavar="RULE|GROUP", help="Leave these out.")] = None,
+    fail_on: Annotated[
+        str | None,
+        typer.Option(metavar="error|warning|note", help="The least severity that fails (error)."),
+    ] = None,
+    output_format: Annotated[
+        str,
+        typer.Option(
+            metavar="FORMAT", help="text, concise, json, sarif, junit, github, markdown or html."
+        ),
+    ] = "text",
+    output_file: Annotated[
+        str | None, typer.Option("--output-file", "-o", metavar="FILE", help="Write it to FILE.")
+    ] = None,
+    config: options.Config = None,
+    isolated: options.Isolated = False,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Hide the findings that FILE accepts.")
+    ] = None,
+    write_baseline: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Accept today's findings in FILE.")
+    ] = None,
+    comm_groups: Annotated[
+        str | None, typer.Option(metavar="FILE", help="ASTRA-sim's communicator-group file.")
+    ] = None,
+    files_only: Annotated[
+        bool,
+        typer.Option("--files-only", help="Check each file alone, and pass over other JSON."),
+    ] = False,
+    jobs: options.Jobs = None,
+    no_cache: options.NoCache = False,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Read the files on a Dask cluster.")
+    ] = None,
+    exit_zero: Annotated[
+        bool, typer.Option("--exit-zero", help="Exit with 0 even if there are findings.")
+    ] = False,
+    quiet: Annotated[
+        bool, typer.Option("--quiet", "-q", help="Print no text when the check passes.")
+    ] = False,
+    verbose: options.Verbose = False,
+    color: options.ColorOption = Color.AUTO,
+) -> None:
+    """Check traces. Exits with 0 if they pass, 1 if not, and 2 if they could not be checked."""
+    from trace_lint.engine import baseline as baselines
+    from trace_lint.engine.pipeline import run_check
+    from trace_lint.engine.settings import unknown
+    from trace_lint.report import formats
+
+    if output_format not in formats.FORMATS:
+        raise unknown("output format", output_format, formats.FORMATS)
+    if files_only and targets:
+        raise TraceLintError("--for needs whole runs, so it cannot be used with --files-only")
+    output.protect_traces(output_file)
+    session = _session(
+        config,
+        isolated,
+        files_only,
+        targets=targets,
+        select=select,
+        extend_select=extend_select,
+        ignore=ignore,
+        fail_on=fail_on,
+        baseline="" if write_baseline else baseline,
+        comm_groups=comm_groups,
+        jobs=jobs,
+        cache=False if no_cache else None,
+    )
+    with output.progress_bar() as progress:
+        result = run_check(paths, session, scheduler=scheduler, progress=progress)
+    report = result.report
+    for_people = output_format in ("text", "concise")
+    if not (quiet and report.passed and for_people and output_file is None):
+        terminal = output.terminal(color, to_file=output_file is not None)
+        text = formats.render(report, output_format, terminal, verbose)
+        output.emit(text, output_file, utf8=not for_people)
+    for crash in report.crashes:
+        print(f"trace-lint: error: {crash.rule} crashed: {crash.error}", file=sys.stderr)
+    if write_baseline and not report.crashes:
+        baselines.write(write_baseline, result.seen)
+        print(f"trace-lint: these findings are now accepted in {write_baseline}", file=sys.stderr)
+    forgiven = report.exit_status == 1 and (exit_zero or write_baseline)
+    raise typer.Exit(0 if forgiven else report.exit_status)
+
+
+@app.command()
+def collectives(
+    paths: options.Paths,
+    each: Annotated[
+        bool, typer.Option("--each", help="List single collectives, with their ids at each stage.")
+    ] = False,
+    rank: Annotated[list[int] | None, typer.Option(metavar="N", help="Only this rank.")] = None,
+    group: Annotated[Selectors, typer.Option(metavar="NAME", help="Only this group.")] = None,
+    op: Annotated[Selectors, typer.Option(metavar="NAME", help="Only this operation.")] = None,
+    lost: Annotated[bool, typer.Option("--lost", help="Only what was lost.")] = False,
+    output_format: Annotated[str, typer.Option(metavar="FORMAT", help="text or json.")] = "text",
+    config: options.Config = None,
+    isolated: options.Isolated = False,
+    jobs: options.Jobs = None,
+    no_cache: options.NoCache = False,
+    color: options.ColorOption = Color.AUTO,
+) -> None:
+    """Print the ledger: where each collective went, by rank, group and operation."""
+    from trace_lint.engine.pipeline import run_check
+    from trace_lint.engine.settings import unknown
+    from trace_lint.model.names import CHAKRA_OPS, P2P
+    from trace_lint.report import ledger
+
+    if output_format not in ("text", "json"):
+        raise unknown("output format", output_format, ("text", "json"))
+    for name in set(op or []) - (known := {*CHAKRA_OPS, *P2P, "send_recv", "unknown"}):
+        raise unknown("operation", name, known)
+    session = _session(config, isolated, jobs=jobs, cache=False if no_cache else None)
+    with output.progress_bar() as progress:
+        result = run_check(paths, session, progress=progress)
+    if not result.runs:
+        raise TraceLintError("no readable trace; `trace-lint check` says why")
+    chosen = ledger.Filter(rank or [], group or [], op or [], lost)
+    if output_format == "json":
+        output.emit(ledger.render_json(result.report, result.runs, chosen, each), utf8=True)
+    else:
+        output.emit(ledger.render_text(result.report, result.runs, chosen, each, output.terminal(color)))
+    for crash in result.report.crashes:
+        raise TraceLintError(f"{crash.rule} crashed: {crash.error}")
+
+
+@app.command()
+def repair(
+    path: Annotated[str, typer.Argument(metavar="PATH", help="A trace file or folder.")],
+    out: Annotated[
+        str | None, typer.Option(metavar="DIR", help="A new or empty folder for the copy.")
+    ] = None,
+    target: Annotated[
+        str | None,
+        typer.Option("--for", metavar="TOOL[:STEP]", help="Also prepare the copy for this tool."),
+    ] = None,
+    rank: Annotated[
+        Selectors, typer.Option(metavar="FILE=N", help="The rank of a trace that states none.")
+    ] = None,
+    ranks_from_names: Annotated[
+        bool, typer.Option("--ranks-from-names", help="Trust names like rank-3.json for that.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only print the plan.")] = False,
+    config: options.Config = None,
+    isolated: options.Isolated = False,
+    jobs: options.Jobs = None,
+    no_cache: options.NoCache = False,
+    verbose: options.Verbose = False,
+    color: options.ColorOption = Color.AUTO,
+) -> None:
+    """Write a repaired copy of a capture, and check it. Exits with 0 once it is written."""
+    from trace_lint.report import repairs
+    from trace_lint.rewrite.command import Request, run_repair
+
+    if out is None and not dry_run:
+        raise TraceLintError("give --out DIR for the copy, or --dry-run")
+    session = _session(config, isolated, targets=target, jobs=jobs, cache=False if no_cache else None)
+    request = Request(path, out, target is not None, rank or [], ranks_from_names, dry_run)
+    outcome = run_repair(request, session)
+    output.emit(repairs.render(outcome, output.terminal(color), verbose))
+    if outcome.after is not None and outcome.after.crashes:
+        raise typer.Exit(2)
+
+
+@app.command()
+def rules(
+    output_format: Annotated[str, typer.Option(metavar="FORMAT", help="text or json.")] = "text",
+    config: options.Config = None,
+    isolated: options.Isolated = False,
+) -> None:
+    """List the rules of every pack."""
+    from trace_lint.engine.settings import unknown
+    from trace_lint.report import catalogue
+
+    if output_format not in ("text", "json"):
+        raise unknown("output format", output_format, ("text", "json"))
+    session = _session(config, isolated)
+    as_json = output_format == "json"
+    output.emit(catalogue.as_json(session) if as_json else catalogue.as_text(session, output.terminal()))
+
+
+@app.command()
+def explain(
+    rule: Annotated[str, typer.Argument(metavar="RULE")],
+    config: options.Config = None,
+    isolated: options.Isolated = False,
+) -> None:
+    """Say what a rule finds, why it matters, when it is harmless, and the fix."""
+    from trace_lint.report import catalogue
+
+    output.emit(catalogue.page(_session(config, isolated).rule(rule)))
+
+
+@app.command()
+def schema(
+    kind: Annotated[
+        str, typer.Argument(metavar="KIND", help="kineto, host, linked, chakra, report or settings.")
+    ],
+) -> None:
+    """Print the JSON Schema of a format."""
+    import orjson
+
+    from trace_lint.engine.settings import Settings, unknown
+    from trace_lint.formats import export
+    from trace_lint.report.model import Report
+
+    models = {**export.MODELS, "report": Report, "settings": Settings}
+    if kind not in models:
+        raise unknown("kind", kind, models)
+    document = export.json_schema(models[kind])
+    output.emit(orjson.dumps(document, option=orjson.OPT_INDENT_2).decode() + "\n", utf8=True)

@@ -1,0 +1,1 @@
+"""Discovery, settings, packs, execution and the cache. The engine knows no rule."""

@@ -1,0 +1,196 @@
+"""Groups processes into runs: one job, in one profiling window."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+
+from trace_lint.engine import filenames
+from trace_lint.engine.processes import anchor, find_processes
+from trace_lint.model.run import Process, Run
+from trace_lint.model.summary import Summary
+
+#: Windows in different folders this far apart can still be one job's, on skewed clocks.
+_SKEW = 60 * 10**9
+
+
+@dataclass(eq=False)
+class _Cluster:
+    folder: str
+    processes: list[Process] = field(default_factory=list)
+    ranks: set[int | None] = field(default_factory=set)
+    steps: set[int] = field(default_factory=set)
+    start: float = float("inf")
+    end: float = float("-inf")
+
+    def add(self, process: Process) -> None:
+        self.processes.append(process)
+        self.ranks.add(process.rank)
+        file = anchor(process)
+        self.steps.update(step.number for step in file.steps)
+        if file.start is not None and file.end is not None:
+            self.start = min(self.start, file.base_time + file.start)
+            self.end = max(self.end, file.base_time + file.end)
+
+    def absorb(self, other: _Cluster) -> None:
+        for process in other.processes:
+            self.add(process)
+
+    def shares_rank(self, other: _Cluster) -> bool:
+        return any(rank in self.ranks for rank in other.ranks if rank is not None)
+
+    def gap(self, other: _Cluster) -> float:
+        if self.start > self.end or other.start > other.end:
+            return 0
+        return max(0, self.start - other.end, other.start - self.end)
+
+
+def assemble(files: Sequence[Summary]) -> list[Run]:
+    processes = find_processes(file for file in files if file.is_trace)
+    clusters = _profiled([process for process in processes if process.kineto])
+    clusters += _unprofiled([process for process in processes if not process.kineto], clusters)
+    runs = []
+    for cluster in clusters:
+        cluster.processes.sort(key=lambda p: (p.rank is None, p.rank, -len(p.files), anchor(p).path))
+        for process in cluster.processes:
+            for file in process.files:
+                file.rank = process.rank
+        runs.append(Run(cluster.processes))
+    runs.sort(key=lambda run: anchor(run.processes[0]).path)
+    _place_damaged([file for file in files if file.kind == "unknown"], runs)
+    by_folder = defaultdict(list)
+    for file in files:
+        by_folder[file.folder].append(file)
+    for run in runs:
+        run.folders = {file.folder: by_folder[file.folder] for file in run.files}
+    return runs
+
+
+def _is_solitary(process: Process) -> bool:
+    """A trace with no sign of belonging to a distributed job."""
+    file = anchor(process)
+    return file.stated_rank is None and not (file.calls or file.kernels or file.is_cut)
+
+
+def _profiled(processes: list[Process]) -> list[_Cluster]:
+    clusters: list[_Cluster] = []
+    folders: dict[str, list[Process]] = defaultdict(list)
+    for process in processes:
+        folders[anchor(process).folder].append(process)
+    worlds: dict[int | None, list[_Cluster]] = defaultdict(list)
+    for folder, found in sorted(folders.items()):
+        sizes = {anchor(process).world_size for process in found} - {None}
+        ranked = {process.rank for process in found if process.rank_source == "header"}
+        jobs: dict[int | None, list[Process]] = defaultdict(list)
+        for process in found:
+            fills_gap = len(sizes) == 1 and process.rank not in {None, *ranked}
+            if _is_solitary(process) and not fills_gap:
+                if process.rank_source == "name":
+                    process.rank, process.rank_source = None, ""
+                clusters.append(_cluster(folder, [process]))
+            else:
+                only = min(sizes, key=str) if len(sizes) == 1 else None
+                jobs[anchor(process).world_size or only].append(process)
+        for world, members in jobs.items():
+            for cluster in _windows(folder, members):
+                _merge(cluster, worlds[world], _SKEW if world != 1 else -1)
+    return clusters + [cluster for same in worlds.values() for cluster in same]
+
+
+def _cluster(folder: str, processes: list[Process]) -> _Cluster:
+    cluster = _Cluster(folder)
+    for process in processes:
+        cluster.add(process)
+    return cluster
+
+
+def _windows(folder: str, processes: list[Process]) -> list[_Cluster]:
+    """One job's processes in one folder, split by time if a rank occurs more than once."""
+    ranks = [process.rank for process in processes]
+    if len(set(ranks)) == len(ranks):
+        return [_cluster(folder, processes)]
+    overlapping: list[_Cluster] = []
+    for single in sorted((_cluster(folder, [p]) for p in processes), key=lambda c: c.start):
+        timed = single.start <= single.end
+        if timed and overlapping and single.start < overlapping[-1].end:
+            overlapping[-1].absorb(single)
+        else:
+            overlapping.append(single)
+    windows: list[_Cluster] = []
+    for cluster in overlapping:
+        # On skewed clocks, one window falls apart; its pieces have other ranks and the same steps.
+        alike = [
+            window
+            for window in windows
+            if not window.shares_rank(cluster)
+            and None not in cluster.ranks
+            and (window.steps == cluster.steps or not cluster.steps)
+        ]
+        if alike:
+            min(alike, key=cluster.gap).absorb(cluster)
+        else:
+            windows.append(cluster)
+    return windows
+
+
+def _merge(cluster: _Cluster, others: list[_Cluster], skew: int) -> None:
+    """Join the ranks that one job wrote into different folders."""
+    fitting = [
+        other
+        for other in others
+        if other.folder != cluster.folder
+        and None not in cluster.ranks
+        and not other.shares_rank(cluster)
+        and other.gap(cluster) <= skew
+    ]
+    if not fitting:
+        others.append(cluster)
+        return
+    depth = filenames.shared_depth
+    min(fitting, key=lambda o: (-depth(o.folder, cluster.folder), o.gap(cluster))).absorb(cluster)
+
+
+def _unprofiled(processes: list[Process], profiled: list[_Cluster]) -> list[_Cluster]:
+    """Without a time window, a process goes with the files that are named like its own."""
+
+    def key(file: Summary) -> Hashable:
+        return filenames.folder_pattern(file), filenames.pattern(file)
+
+    by_name: dict[Hashable, dict[_Cluster, None]] = defaultdict(dict)
+    for cluster in profiled:
+        for process in cluster.processes:
+            for file in process.files:
+                by_name[key(file)][cluster] = None
+    clusters = []
+    for process in sorted(processes, key=lambda p: (-len(p.files), anchor(p).path)):
+        first = anchor(process)
+        alike = [cluster for file in process.files for cluster in by_name[key(file)]]
+        home = next((c for c in alike if process.rank is None or process.rank not in c.ranks), None)
+        home = home or next((c for c in alike if _holds_copy(c, first)), None)
+        if home is None or (process.rank is None and not first.calls and not first.comm_nodes):
+            clusters.append(home := _Cluster(first.folder))
+        home.add(process)
+        for file in process.files:
+            by_name[key(file)][home] = None
+    return clusters
+
+
+def _holds_copy(cluster: _Cluster, file: Summary) -> bool:
+    same = (file.kind, file.folder, file.lineage)
+    files = (other for process in cluster.processes for other in process.files)
+    return file.lineage is not None and any((f.kind, f.folder, f.lineage) == same for f in files)
+
+
+def _place_damaged(files: list[Summary], runs: list[Run]) -> None:
+    homes = {
+        (filenames.folder_pattern(file), filenames.pattern(file)): (run, file.kind)
+        for run in (runs if files else [])
+        for process in run.processes
+        for file in process.files
+    }
+    for file in files:
+        file.rank = filenames.rank_in_name(file)
+        if home := homes.get((filenames.folder_pattern(file), filenames.pattern(file))):
+            home[0].damaged.append(file)
+            file.likely_kind = home[1]

@@ -1,0 +1,99 @@
+"""Finds the files under the paths given. What they are is decided later, by content."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from trace_lint.errors import TraceLintError
+from trace_lint.formats.source import is_url
+
+_NEVER_TRACES = ("node_modules", "__pycache__")
+
+
+class Found(NamedTuple):
+    path: str
+    named: bool
+    size: int = 0
+    #: Changes when the content does. Empty if that cannot be told.
+    stamp: str = ""
+    modified: float = 0.0
+    #: Why it cannot be read, if that is known without opening it.
+    obstacle: str | None = None
+    is_folder: bool = False
+
+
+def stamp_of(status: os.stat_result) -> str:
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
+
+
+def discover(paths: Sequence[str], excluded: Callable[[str], bool]) -> list[Found]:
+    found: dict[str, Found] = {}
+    visited: set[tuple[int, int]] = set()
+    for path in paths:
+        for file in _remote(path) if is_url(path) else _local(os.path.normpath(path), visited):
+            if excluded(file.path):
+                continue
+            # A file reached twice, by a link or by overlapping paths, is read once.
+            identity = file.path if is_url(file.path) else os.path.realpath(file.path)
+            earlier = found.setdefault(identity, file)
+            if file.named or (os.path.islink(earlier.path) and not os.path.islink(file.path)):
+                found[identity] = file
+    return sorted(found.values())
+
+
+def _local(path: str, visited: set[tuple[int, int]]) -> Iterator[Found]:
+    if not os.path.lexists(path):
+        raise TraceLintError(f"{path}: no such file or folder")
+    pending = [(path, True)]
+    while pending:
+        path, named = pending.pop()
+        try:
+            status = os.stat(path)
+        except OSError as error:
+            yield Found(path, named, obstacle=error.strerror)
+            continue
+        if stat.S_ISREG(status.st_mode):
+            yield Found(path, named, status.st_size, stamp_of(status), status.st_mtime)
+        elif not stat.S_ISDIR(status.st_mode):
+            yield Found(path, named, obstacle="it is a pipe, socket or device, not a regular file")
+        elif (status.st_dev, status.st_ino) not in visited:
+            visited.add((status.st_dev, status.st_ino))
+            try:
+                entries = sorted(os.listdir(path), reverse=True)
+            except OSError as error:
+                yield Found(path, named, obstacle=error.strerror, is_folder=True)
+                continue
+            if named or "pyvenv.cfg" not in entries:
+                inside = (os.path.normpath(os.path.join(path, name)) for name in entries)
+                pending += [(child, False) for child in inside if not _is_hidden(child)]
+
+
+def _is_hidden(path: str) -> bool:
+    """Tool folders, and the ._ twins that macOS leaves beside each file."""
+    name = os.path.basename(path)
+    return name in _NEVER_TRACES or name.startswith("._") or (name[0] == "." and os.path.isdir(path))
+
+
+def _remote(url: str) -> Iterator[Found]:
+    try:
+        import fsspec
+
+        system, inner = fsspec.core.url_to_fs(url)
+        system.invalidate_cache()
+        single = system.isfile(inner)
+        listed = {inner: system.info(inner)} if single else system.find(inner, detail=True)
+    except ImportError as error:
+        raise TraceLintError(f"{url}: URLs need the `fsspec` or `s3` extra ({error})") from error
+    except Exception as error:  # Each back end has errors of its own.
+        raise TraceLintError(f"{url}: {error!r}") from error
+    if not listed:
+        raise TraceLintError(f"{url}: no such file or folder")
+    for name, info in listed.items():
+        if info.get("type") == "file":
+            version = info.get("ETag") or info.get("etag") or info.get("generation")
+            size = info.get("size") or 0
+            stamp = f"{size} {version}" if version else ""
+            yield Found(url if single else system.unstrip_protocol(name), single, size, stamp)

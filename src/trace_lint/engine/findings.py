@@ -1,0 +1,163 @@
+"""Turns rules' problems into findings: filtered, grouped, and ordered with causes first."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from trace_lint.engine.baseline import Accepted
+from trace_lint.engine.session import Session
+from trace_lint.engine.worker import Outcome
+from trace_lint.model.problem import Problem, Severity
+from trace_lint.model.summary import Summary
+from trace_lint.report.model import Crash, Finding, Location, Skipped
+from trace_lint.text import printable
+
+MAX_LOCATIONS = 20
+
+
+@dataclass(eq=False)
+class Group:
+    """The problems that become one finding."""
+
+    rule: str
+    severity: Severity
+    run: int | None
+    problems: list[Problem] = field(default_factory=list)
+    cause: Group | None = None
+    ranks: set[int | None] = field(default_factory=set)
+    finding: Finding | None = None
+
+    @property
+    def root(self) -> Group:
+        group = self
+        while group.cause:
+            group = group.cause
+        return group
+
+
+class Collector:
+    def __init__(self, session: Session, baseline: set[Accepted]) -> None:
+        self.session = session
+        self.baseline = baseline
+        self.groups: dict[tuple[object, ...], Group] = {}
+        self.checked: set[str] = set()
+        self.skips: dict[tuple[str, str], None] = {}
+        self.crashes: dict[str, Crash] = {}
+        #: Everything that was found, as a baseline would list it.
+        self.seen: set[Accepted] = set()
+        self.suppressed = self.ignored = 0
+
+    def add(self, outcome: Outcome, run: int | None, file: Summary | None = None) -> None:
+        name = outcome.rule
+        if outcome.crash:
+            path = printable(file.path) if file else None
+            self.crashes.setdefault(name, Crash(rule=name, error=outcome.crash, path=path))
+            return
+        if outcome.ran:
+            self.checked.add(name)
+        self.skips.update(((name, printable(why)), None) for why in outcome.skips if why)
+        for problem in outcome.problems:
+            problem.at = problem.at or file
+            self._add_problem(name, problem, run)
+
+    def _add_problem(self, name: str, problem: Problem, run: int | None) -> None:
+        at = problem.at
+        if at and self.session.ignores(at.path, name):
+            self.ignored += 1
+            return
+        chosen = self.session.settings.severity.get(name)
+        severity = Severity(chosen or problem.severity or self.session.rule(name).severity)
+        if self.session.rule(name).gate and problem.severity == Severity.ERROR:
+            severity = Severity.ERROR
+        stage = (at.likely_kind or at.kind) if at else None
+        key = printable(problem.key)
+        accepted = Accepted(name, stage, at.rank if at else None, key, severity.value)
+        self.seen.add(accepted)
+        if accepted in self.baseline:
+            self.suppressed += 1
+            return
+        group = self.groups.setdefault((run, name, key, severity, stage), Group(name, severity, run))
+        group.problems.append(problem)
+        group.ranks.update(file.rank for file in (at, *problem.related) if file)
+
+    def skipped(self) -> list[Skipped]:
+        explained = {name for name, _ in self.skips} | self.checked | self.crashes.keys()
+        for rule in self.session.rules:
+            if rule.name not in explained:
+                self.skips[rule.name, _absent_input(rule.scopes)] = None
+        order = {rule.name: at for at, rule in enumerate(self.session.rules)}
+        return [
+            Skipped(rule=name, reason=reason, partly=name in self.checked)
+            for name, reason in sorted(self.skips, key=lambda skip: order[skip[0]])
+        ]
+
+    def findings(self) -> list[Finding]:
+        groups = list(self.groups.values())
+        by_rule: dict[tuple[int | None, str], list[Group]] = defaultdict(list)
+        for group in groups:
+            by_rule[group.run, group.rule].append(group)
+        for group in groups:
+            candidates = (c for r in group.problems[0].caused_by for c in by_rule[group.run, r])
+            group.cause = next((c for c in candidates if _explains(c, group)), None)
+        order = {rule.name: at for at, rule in enumerate(self.session.rules)}
+        weight: dict[Group, int] = defaultdict(int)
+        for group in groups:
+            weight[group.root] = max(weight[group.root], group.severity.weight)
+        place = {group: at for at, group in enumerate(groups)}
+
+        def position(group: Group) -> tuple[int, ...]:
+            root = group.root
+            family = -1 if root.run is None else root.run, -weight[root], order[root.rule]
+            return *family, place[root], group is not root, order[group.rule]
+
+        groups.sort(key=position)
+        ids = {group: number for number, group in enumerate(groups, start=1)}
+        for group in groups:
+            group.finding = self._finding(group, ids)
+        return [group.finding for group in groups if group.finding]
+
+    def _finding(self, group: Group, ids: dict[Group, int]) -> Finding:
+        rule = self.session.rule(group.rule)
+        problems = sorted(group.problems, key=lambda p: (p.at and p.at.rank) or 0)
+        first = problems[0]
+        places = [(p.at, p.record, p.line, p.offset) for p in problems if p.at]
+        places += [(file, None, None, None) for p in problems for file in p.related]
+        locations = [
+            Location(path=printable(at.path), rank=at.rank, record=record and printable(record), line=line, offset=offset)
+            for at, record, line, offset in list(dict.fromkeys(places))[:MAX_LOCATIONS]
+        ]
+        return Finding(
+            id=ids[group],
+            rule=rule.name,
+            group=rule.group,
+            severity=group.severity,
+            message=printable(first.message),
+            cause=first.cause and printable(first.cause),
+            hint=printable(first.hint or rule.hint),
+            count=sum(problem.count for problem in problems),
+            locations=locations,
+            file_count=len({problem.at for problem in problems if problem.at}),
+            ranks=sorted({p.at.rank for p in problems if p.at and p.at.rank is not None}),
+            stage=first.at and (first.at.likely_kind or first.at.kind),
+            key=printable(first.key),
+            run=group.run,
+            caused_by=ids[group.root] if group.cause else None,
+            table=[[printable(cell) for cell in row] for row in first.table],
+            repairable=all(problem.repairable for problem in problems),
+        )
+
+
+def _explains(cause: Group, effect: Group) -> bool:
+    if cause.root is effect or cause.severity == Severity.NOTE != effect.severity:
+        return False
+    return bool(cause.ranks & effect.ranks) or not effect.ranks or None in cause.ranks
+
+
+def _absent_input(scopes: tuple[type, ...]) -> str:
+    kinds = {
+        "KinetoTrace": "Kineto trace",
+        "HostTrace": "host ET or linked trace",
+        "ChakraTrace": "Chakra graph",
+    }
+    return "no " + " or ".join(kinds.get(scope.__name__, "file for it") for scope in scopes)

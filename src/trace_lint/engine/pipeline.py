@@ -1,0 +1,127 @@
+"""The whole check: discover, read, assemble, run the rules and forecasts, and report."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from trace_lint.engine import baseline, worker
+from trace_lint.engine.assemble import assemble
+from trace_lint.engine.discover import discover
+from trace_lint.engine.execute import Progress, inspect_all
+from trace_lint.engine.findings import Collector
+from trace_lint.engine.forecasting import forecast
+from trace_lint.engine.session import Session
+from trace_lint.errors import TraceLintError
+from trace_lint.model.faults import Fault
+from trace_lint.model.run import Run
+from trace_lint.model.summary import Summary
+from trace_lint.report.build import build_report
+from trace_lint.report.model import Report
+from trace_lint.text import listing, plural
+
+
+@dataclass
+class Result:
+    report: Report
+    runs: list[Run]
+    files: list[Summary]
+    #: Every finding, as a baseline would list it.
+    seen: set[baseline.Accepted]
+
+
+def run_check(
+    paths: Sequence[str],
+    session: Session,
+    *,
+    scheduler: str | None = None,
+    progress: Progress | None = None,
+) -> Result:
+    settings = session.settings
+    accepted = baseline.read(settings.baseline) if settings.baseline else set()
+    comm_groups = _read_comm_groups(settings.comm_groups)
+    found = discover(paths, lambda path: any(session.matches(path, g) for g in settings.exclude))
+    with worker.paused_gc():
+        inspections = inspect_all(found, session, scheduler, progress)
+        files = [inspection.summary for inspection in inspections]
+        _admit(files, paths, session)
+        runs = assemble(files)
+        collector = Collector(session, accepted)
+        run_of = {file: at for at, run in reversed(list(enumerate(runs))) for file in run.files}
+        for inspection in inspections:
+            file = inspection.summary
+            for outcome in inspection.outcomes:
+                collector.add(outcome, run_of.get(file), file)
+            for rule in session.rules:
+                if Summary in rule.scopes:
+                    outcome = worker.apply(rule, file, session.options(rule))
+                    collector.add(outcome, run_of.get(file), file)
+        _check_runs(runs, session, collector, comm_groups)
+        report = build_report(runs, files, session, collector)
+    return Result(report, runs, files, collector.seen)
+
+
+def _admit(files: list[Summary], paths: Sequence[str], session: Session) -> None:
+    """Decide what counts as input, and refuse to pass when there is none."""
+    for file in files:
+        if file.kind == "unparsable" and file.named:
+            file.kind = "unknown"
+            message = "the file is not valid JSON, and too little of it parses to tell what it is"
+            file.faults.append(Fault("syntax", "unrecognised", message, 1, []))
+        file.named = file.named and not session.files_only
+    if session.files_only or any(f.is_trace or f.faults or f.named for f in files):
+        return
+    others = [f"{file.name} is {file.description}" for file in files if file.kind == "foreign"]
+    detail = listing(others, 2) if others else f"looked at {plural(len(files), 'file')}"
+    where = listing(paths, 3)
+    raise TraceLintError(f"no Kineto, host ET, linked or Chakra trace in {where} ({detail})")
+
+
+def _read_comm_groups(path: str | None) -> Summary | None:
+    if path is None:
+        return None
+    from trace_lint.formats.reader import read_path
+
+    summary = read_path(path)[0]
+    if summary.kind != "comm-groups":
+        why = summary.faults[0].message if summary.faults else 'it is not like {"1": [0, 1]}'
+        raise TraceLintError(f"cannot use the communicator-group file {path}: {why}")
+    summary.path = path
+    return summary
+
+
+def _check_runs(
+    runs: list[Run], session: Session, collector: Collector, comm_groups: Summary | None
+) -> None:
+    rules = [rule for rule in session.rules if Run in rule.scopes]
+    if session.files_only:
+        whole = [rule for rule in rules if not rule.standalone]
+        collector.skips.update(((rule.name, "only single files were checked"), None) for rule in whole)
+        rules = [rule for rule in rules if rule.standalone]
+    else:
+        _prepare(runs, session, collector, comm_groups)
+    for at, run in enumerate(runs):
+        for rule in rules:
+            collector.add(worker.apply(rule, run, session.options(rule), fold=False), at)
+
+
+def _prepare(
+    runs: list[Run], session: Session, collector: Collector, comm_groups: Summary | None
+) -> None:
+    for run in runs:
+        run.expected_ranks = session.expected_ranks
+        beside = (f for graph in run.stage("chakra")[:1] for f in run.folders[graph.folder])
+        run.comm_groups = comm_groups or next((f for f in beside if f.kind == "comm-groups"), None)
+        _explain_losses(run, session, collector)
+    for outcome in forecast(runs, session):
+        collector.add(outcome, None)
+
+
+def _explain_losses(run: Run, session: Session, collector: Collector) -> None:
+    lost = [(entry, p) for p in run.processes for entry in p.ledger if entry.lost_at]
+    for explainer in session.registry.explainers:
+        try:
+            for entry, process in lost:
+                entry.loss = entry.loss or explainer.explain(entry, process)
+        except Exception as error:
+            collector.add(worker.Outcome(explainer.name, crash=worker.describe_crash(error)), None)

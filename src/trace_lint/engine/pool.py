@@ -1,0 +1,84 @@
+"""The per-file step in worker processes, which stop with their parent however it stops."""
+
+from __future__ import annotations
+
+import multiprocessing
+import signal
+from collections.abc import Callable, Generator
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+from typing import Any
+
+from trace_lint.engine import worker
+from trace_lint.engine.discover import Found
+from trace_lint.engine.session import Session
+from trace_lint.engine.settings import Settings
+from trace_lint.errors import TraceLintError
+
+# Not concurrent.futures: it can neither stop a busy worker nor say which file killed one.
+
+
+def _serve(
+    pipe: Connection, session: Session | tuple[Settings, Path, bool], inherited: list[Connection]
+) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for other in inherited:
+        other.close()
+    ready = session if isinstance(session, Session) else Session(*session)
+    try:
+        while True:
+            file = pipe.recv()
+            try:
+                result: bytes | str = worker.inspect(file, ready)
+            except Exception as error:
+                result = worker.describe_crash(error)
+            pipe.send(result)
+    except (EOFError, OSError):
+        return
+
+
+def run_in_pool(
+    files: list[Found], session: Session, jobs: int, fork: bool, started: Callable[[], object]
+) -> Generator[tuple[Found, bytes], None, None]:
+    context: Any = multiprocessing.get_context("fork" if fork else "spawn")
+    recipe = session if fork else (session.settings, session.root, session.files_only)
+    if fork:
+        import trace_lint.formats.kineto  # noqa: F401  (imported once, for all the workers)
+    pending = files[::-1]
+    processes: dict[Any, Any] = {}
+    busy: dict[Any, Found] = {}
+    try:
+        for _ in range(jobs):
+            ours, theirs = context.Pipe()
+            inherited = [*processes, ours] if fork else []
+            process = context.Process(target=_serve, args=(theirs, recipe, inherited), daemon=True)
+            process.start()
+            theirs.close()
+            processes[ours] = process
+            busy[ours] = pending.pop()
+            ours.send(busy[ours])
+        started()
+        while busy:
+            pipe: Any = wait(list(busy))[0]
+            file = busy.pop(pipe)
+            try:
+                result = pipe.recv()
+                if pending:
+                    busy[pipe] = pending.pop()
+                    pipe.send(busy[pipe])
+            except (EOFError, OSError):
+                processes[pipe].join(5)
+                raise TraceLintError(
+                    f"a worker died (exit status {processes[pipe].exitcode}) while reading "
+                    f"{file.path}, so the check is incomplete; if it ran out of memory, "
+                    "lower --jobs"
+                ) from None
+            if isinstance(result, str):
+                raise TraceLintError(f"reading {file.path} failed: {result}")
+            yield file, result
+    finally:
+        for process in processes.values():
+            process.kill()
+        for pipe, process in processes.items():
+            process.join()
+            pipe.close()

@@ -1,0 +1,125 @@
+"""Settings resolved against the packs: which rules run, with what thresholds, for which tools."""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from trace_lint.engine import packs
+from trace_lint.engine.settings import Settings, unknown
+from trace_lint.errors import TraceLintError
+from trace_lint.formats.source import is_url
+from trace_lint.plugins import Pack, Rule
+
+
+class Target(NamedTuple):
+    """One ``--for TOOL[@VERSION][:STEP]``."""
+
+    tool: str
+    version: str | None
+    step: str | None
+
+
+@dataclass
+class Session:
+    settings: Settings
+    #: The folder that the settings' globs are relative to.
+    root: Path
+    #: For a batch of changed files: file rules only, and nothing inferred from absent files.
+    files_only: bool = False
+
+    def __post_init__(self) -> None:
+        settings = self.settings
+        self.registry = packs.load(settings.plugins)
+        if settings.declared_rules:
+            from trace_lint.engine.declared import make_rule
+
+            self.registry.add(Pack("settings", tuple(map(make_rule, settings.declared_rules))))
+        self.targets = [self._target(text) for text in settings.targets]
+        self.expected_ranks = settings.ranks()
+        self.rules = self._select()
+        for name in settings.severity:
+            self.rule(name)
+        for name, options in settings.rules.items():
+            self._check_options(self.rule(name), options)
+        self._file_ignores = {
+            glob: {name for selector in selectors for name in self.expand(selector)}
+            for glob, selectors in settings.per_file_ignores.items()
+        }
+
+    def rule(self, name: str) -> Rule:
+        if name not in self.registry.rules:
+            raise unknown("rule", name, self.registry.rules)
+        return self.registry.rules[name]
+
+    def expand(self, selector: str, *, opt_in: bool = True) -> set[str]:
+        """The rules that a name, a group or ``ALL`` stands for."""
+        rules = self.registry.rules
+        if selector == "ALL" or selector in rules:
+            return set(rules) if selector == "ALL" else {selector}
+        members = [rule for rule in rules.values() if rule.group == selector]
+        if not members:
+            raise unknown("rule or group", selector, {*rules, *(r.group for r in rules.values())})
+        usual = {rule.name for rule in members if rule.default or opt_in}
+        return usual or {rule.name for rule in members}
+
+    def _select(self) -> list[Rule]:
+        settings, rules = self.settings, self.registry.rules
+        chosen = {name for name, rule in rules.items() if rule.default and settings.select is None}
+        selectors = [(s, True) for s in [*(settings.select or []), *settings.extend_select]]
+        selectors += [(selector, False) for selector in settings.ignore]
+        # The more specific selector wins, and among equals the ignore.
+        for selector, wanted in sorted(selectors, key=lambda s: (s[0] != "ALL") + (s[0] in rules)):
+            names = self.expand(selector, opt_in=not wanted)
+            chosen = chosen | names if wanted else chosen - names
+        if self.targets:
+            chosen |= {name for name, rule in rules.items() if rule.gate}
+        if not chosen:
+            raise TraceLintError("no rule is selected, so nothing would be checked")
+        return [rule for name, rule in rules.items() if name in chosen]
+
+    def _target(self, text: str) -> Target:
+        named, _, step = text.partition(":")
+        tool, _, version = named.partition("@")
+        if tool not in self.registry.forecasters:
+            raise unknown("tool", tool, self.registry.forecasters)
+        known = self.registry.forecasters[tool]
+        if step and step not in known.steps:
+            raise unknown(f"{tool} step", step, known.steps)
+        if version and version not in known.versions():
+            raise unknown(f"{tool} version", version, known.versions())
+        return Target(tool, version or None, step or None)
+
+    @staticmethod
+    def _check_options(rule: Rule, options: dict[str, Any]) -> None:
+        for key, value in options.items():
+            if key.replace("-", "_") not in rule.options:
+                known = (name.replace("_", "-") for name in rule.options)
+                raise unknown(f"{rule.name} setting", key, known)
+            default = rule.options[key.replace("-", "_")]
+            fits = (int, float) if type(default) in (int, float) else (type(default),)
+            if default is not None and type(value) not in fits:
+                raise TraceLintError(f"rules.{rule.name}.{key} must be a value like {default!r}")
+
+    def options(self, rule: Rule) -> dict[str, Any]:
+        return {k.replace("-", "_"): v for k, v in self.settings.rules.get(rule.name, {}).items()}
+
+    @cached_property
+    def fields(self) -> list[str]:
+        wanted = {field for rule in self.rules for field in rule.fields}
+        return sorted(wanted.union(*(digest.fields for digest in self.registry.digests.values())))
+
+    def matches(self, path: str, glob: str) -> bool:
+        """Whether a glob covers the file: by its name, its path from the root, or a folder."""
+        relative = path if is_url(path) else Path(os.path.relpath(path, self.root)).as_posix()
+        glob = glob.removeprefix("./").rstrip("/")
+        candidates = (relative, os.path.basename(path), os.path.abspath(path))
+        patterns = (glob, glob.replace("**/", ""), glob + "/*")
+        return any(fnmatch.fnmatch(c, pattern) for c in candidates for pattern in patterns)
+
+    def ignores(self, path: str, rule: str) -> bool:
+        return any(rule in names and self.matches(path, g) for g, names in self._file_ignores.items())

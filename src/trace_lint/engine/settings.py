@@ -1,0 +1,162 @@
+"""Settings, from ``trace-lint.toml`` or ``[tool.trace-lint]``, and the flags that override them."""
+
+from __future__ import annotations
+
+import difflib
+import os
+import re
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from trace_lint.errors import TraceLintError
+from trace_lint.formats.limits import MAX_WORLD_SIZE
+from trace_lint.model.problem import Severity
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        alias_generator=lambda name: name.replace("_", "-"),
+        defer_build=True,
+    )
+
+
+class DeclaredRule(_Table):
+    """A rule without Python: a JSON Schema that each file's header and summary must satisfy."""
+
+    name: str
+    message: str = Field(min_length=1)
+    hint: str = Field(min_length=1)
+    require: dict[str, Any]
+    severity: Severity = Severity.WARNING
+    kinds: list[str] = ["kineto"]
+
+
+class Settings(_Table):
+    select: list[str] | None = None
+    extend_select: list[str] = []
+    ignore: list[str] = []
+    fail_on: Severity = Severity.ERROR
+    targets: list[str] = Field([], alias="for")
+    severity: dict[str, Severity] = {}
+    per_file_ignores: dict[str, list[str]] = {}
+    #: Thresholds, by rule.
+    rules: dict[str, dict[str, Any]] = {}
+    expected_ranks: list[int] | str | int | None = None
+    exclude: list[str] = []
+    baseline: str | None = None
+    comm_groups: str | None = None
+    plugins: list[str] = []
+    declared_rules: list[DeclaredRule] = []
+    jobs: int | None = Field(None, ge=1)
+    cache: bool = True
+    cache_size_mb: int = Field(512, ge=0)
+
+    def ranks(self) -> frozenset[int] | None:
+        """``expected-ranks``: a list, ranges such as ``"0-3,8"``, or a number of ranks."""
+        value = self.expected_ranks
+        if value is None or isinstance(value, list):
+            return None if value is None else frozenset(value)
+        ranks: set[int] = set()
+        for part in [f"0-{value - 1}"] if isinstance(value, int) else value.split(","):
+            match = re.fullmatch(r"\s*(\d+)\s*(?:-\s*(\d+)\s*)?", part)
+            if not match or not int(match[1]) <= int(match[2] or match[1]) <= MAX_WORLD_SIZE:
+                raise TraceLintError(f'expected-ranks: {value!r} is not like 8, [0, 1] or "0-3,8"')
+            ranks.update(range(int(match[1]), int(match[2] or match[1]) + 1))
+        return frozenset(ranks)
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> TraceLintError:
+    """The error for a name that does not exist, with the nearest that does."""
+    choices = sorted(known)
+    nearest = difflib.get_close_matches(name, choices, n=1, cutoff=0.5)
+    advice = f"did you mean `{nearest[0]}`?" if nearest else f"choose from {', '.join(choices)}"
+    return TraceLintError(f"unknown {what} `{name}`; {advice if choices else 'there are none'}")
+
+
+def load(config: str | os.PathLike[str] | None = None, isolated: bool = False) -> tuple[Settings, Path]:
+    """The settings, and the folder that their paths and globs are relative to."""
+    if config is not None and isolated:
+        raise TraceLintError("--config and --isolated cannot be used together")
+    here = Path.cwd()
+    if config is not None:
+        path = Path(config).absolute()
+        table = _table(path)
+        if table is None:
+            raise TraceLintError(f"{config} has no [tool.trace-lint] table")
+        return _validate(table, path), path.parent
+    for folder in () if isolated else (here, *here.parents):
+        for path in (folder / "trace-lint.toml", folder / "pyproject.toml"):
+            if os.path.isfile(path) and (table := _table(path)) is not None:
+                return _validate(table, path), folder
+    return Settings.model_construct(), here
+
+
+def _table(path: Path) -> Any:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeDecodeError) as error:
+        raise TraceLintError(f"cannot read the settings in {path}: {error}") from error
+    shared = path.name == "pyproject.toml"
+    if shared and not re.search(r"^\s*(\[+\s*)?(tool\.)?\"?trace[-_]lint\"?\s*[.\]=]", text, re.M):
+        return None
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+    try:
+        document = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise TraceLintError(f"{path} is not valid TOML: {error}") from error
+    tools = document.get("tool")
+    if isinstance(tools, dict) and "trace_lint" in tools:
+        raise TraceLintError(f"{path}: unknown table `tool.trace_lint`; did you mean `tool.trace-lint`?")
+    if isinstance(tools, dict) and "trace-lint" in tools:
+        return tools["trace-lint"]
+    return None if shared else document
+
+
+def _validate(table: Any, path: Path) -> Settings:
+    if isinstance(table, dict) and isinstance(table.get("for"), str):
+        table = {**table, "for": [table["for"]]}
+    try:
+        settings = Settings.model_validate(table)
+    except ValidationError as invalid:
+        errors = invalid.errors()
+        error = next((e for e in errors if e["type"] == "extra_forbidden"), errors[0])
+        if error["type"] == "extra_forbidden":
+            model = Settings if len(error["loc"]) == 1 else DeclaredRule
+            keys = (info.alias or name for name, info in model.model_fields.items())
+            raise TraceLintError(f"{path}: {unknown('key', str(error['loc'][-1]), keys)}") from None
+        where = ".".join(map(str, error["loc"]))
+        raise TraceLintError(f"{path}: `{where}`: {error['msg']}") from None
+    for name in ("baseline", "comm_groups"):
+        if value := getattr(settings, name):
+            setattr(settings, name, str(path.parent / value))
+    settings.plugins = [str(path.parent / plugin) for plugin in settings.plugins]
+    return settings
+
+
+def override(settings: Settings, **flags: Any) -> Settings:
+    """Flags win. ``select`` replaces the configured selection whole, its ignores too."""
+    given = {name: value for name, value in flags.items() if value is not None and value != []}
+    for name in ("select", "extend_select", "ignore", "targets"):
+        if name in given:
+            values = [given[name]] if isinstance(given[name], str) else given[name]
+            given[name] = [part.strip() for v in values for part in v.split(",") if part.strip()]
+    if "select" in given:
+        given = {"extend_select": [], "ignore": [], **given}
+    else:
+        asked = given.get("extend_select", [])
+        given["extend_select"] = settings.extend_select + asked
+        kept = [selector for selector in settings.ignore if selector not in asked]
+        given["ignore"] = kept + given.get("ignore", [])
+    if "fail_on" in given:
+        if given["fail_on"] not in list(Severity):
+            raise unknown("severity", str(given["fail_on"]), (level.value for level in Severity))
+        given["fail_on"] = Severity(given["fail_on"])
+    return settings.model_copy(update=given)

@@ -1,0 +1,134 @@
+"""The per-file step: read a file once, run its rules and digests, and keep only the summary."""
+
+from __future__ import annotations
+
+import gc
+import os
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import msgspec
+
+from trace_lint.engine.discover import Found, stamp_of
+from trace_lint.engine.session import Session
+from trace_lint.formats.source import is_url
+from trace_lint.model.problem import Problem, Skip
+from trace_lint.model.summary import Summary
+from trace_lint.plugins import Rule
+
+#: A rule's problems in one place beyond these are only counted.
+MAX_PER_KEY = 3
+MAX_KEYS = 100
+
+
+class Outcome(msgspec.Struct):
+    """What one rule said about one file or run."""
+
+    rule: str
+    problems: list[Problem] = []
+    #: False if the rule gave up before it had checked anything.
+    ran: bool = True
+    skips: list[str] = []
+    crash: str | None = None
+
+
+class Inspection(msgspec.Struct):
+    summary: Summary
+    outcomes: list[Outcome] = []
+    #: Whether the file changed while it was being read.
+    moving: bool = False
+
+
+def describe_crash(error: BaseException) -> str:
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    where = f"{os.path.basename(frame.filename)}:{frame.lineno}"
+    return ascii(f"{type(error).__name__}: {error} ({where})")[1:-1]
+
+
+def apply(
+    rule: Rule, subject: Any, options: dict[str, Any], fold: bool = True
+) -> Outcome:
+    """Run a rule, containing its errors and, with ``fold``, the number of its problems."""
+    outcome = Outcome(rule.name)
+    kept: dict[str, list[Problem]] = {}
+    try:
+        for item in rule.check(subject, **options) or ():
+            if isinstance(item, Skip):
+                outcome.skips.append(str(item))
+                continue
+            if not isinstance(item, Problem):
+                raise TypeError(f"a rule yields Problem or Skip, not {type(item).__name__}")
+            item.count = int(item.count)
+            if fold:
+                item.at, item.related = None, []
+            key = item.key if item.key in kept or len(kept) < MAX_KEYS else next(reversed(kept))
+            same = kept.setdefault(key, [])
+            if fold and len(same) >= MAX_PER_KEY:
+                same[-1].count += item.count
+            else:
+                same.append(item)
+    except Skip as skip:
+        outcome.skips.append(str(skip))
+        outcome.ran = False
+    except (Exception, SystemExit) as error:
+        outcome.crash = describe_crash(error)
+    outcome.problems = [problem for same in kept.values() for problem in same]
+    return outcome
+
+
+@contextmanager
+def paused_gc() -> Iterator[None]:
+    """Nothing here makes cycles, and collecting among millions of records is slow."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+def _plain(value: Any) -> Any:
+    """Rules and digests may hand over NumPy's numbers and arrays."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise NotImplementedError(f"cannot store a {type(value).__name__}")
+
+
+encode: Callable[[Any], bytes] = msgspec.msgpack.Encoder(enc_hook=_plain).encode
+decode: Callable[[bytes], Inspection] = msgspec.msgpack.Decoder(Inspection).decode
+
+
+def inspect(file: Found, session: Session) -> bytes:
+    """The encoded ``Inspection`` of a file, the same in-process, in a pool or on a cluster."""
+    from trace_lint.formats.reader import read_path, unreadable
+
+    if file.obstacle:
+        always = file.named or file.is_folder
+        return encode(Inspection(unreadable(file.path, file.obstacle, always=always)))
+    with paused_gc():
+        summary, trace = read_path(file.path, session.fields)
+        inspection = Inspection(summary)
+        if trace is not None:
+            inspection.outcomes += _examine(trace, session)
+    if not is_url(file.path):
+        try:
+            now = stamp_of(os.stat(file.path))
+            inspection.moving = now.split()[:2] != file.stamp.split()[:2]
+        except OSError:
+            inspection.moving = True
+    return encode(inspection)
+
+
+def _examine(trace: Any, session: Session) -> Iterable[Outcome]:
+    for rule in session.rules:
+        if rule.in_worker and isinstance(trace, rule.scopes):
+            yield apply(rule, trace, session.options(rule))
+    for digest in () if session.files_only else session.registry.digests.values():
+        if isinstance(trace, digest.scopes):
+            try:
+                trace.summary.digests[digest.name] = encode(digest.compute(trace))
+            except Exception as error:
+                yield Outcome(digest.name, crash=describe_crash(error))

@@ -1,0 +1,72 @@
+"""The ledger as counts, for the report and for rules that want to show a table."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from trace_lint.model.ledger import Entry
+from trace_lint.model.run import Process
+from trace_lint.model.summary import STAGES
+from trace_lint.text import printable
+
+LOST_WHERE = {"kineto": "without a kernel", "linked": "lost while linking"}
+_EXCUSES = {
+    "copy": "run as a device copy",
+    "capture": "not run (graph capture or counter mode)",
+    "window-end": "still queued when recording stopped",
+}
+
+
+def remark(entry: Entry, process: Process) -> str:
+    """What became of a collective that did not simply pass through."""
+    call = entry.call
+    if entry.lost_at:
+        converting = "lost while converting" if process.linked else "lost before the .et"
+        where = LOST_WHERE.get(entry.lost_at, converting)
+        return f"{where} ({entry.loss.mechanism})" if entry.loss else where
+    if entry.outside_window:
+        return "outside the window that both recorders share"
+    if max(len(entry.device_nodes), len(entry.comm_nodes)) > 1:
+        return "doubled"
+    if call is None or entry.kernels or entry.device_nodes or entry.comm_nodes:
+        return ""
+    if call.backend == "gloo":
+        return "on gloo, which runs no kernels"
+    if call.moves_nothing or (process.kineto and process.kineto.world_size == 1):
+        return "with one rank or no data, which runs no kernel"
+    return "sharing a kernel" if call.batch else _EXCUSES.get(call.excuse or "", "")
+
+
+def count_rows(process: Process) -> list[dict[str, Any]]:
+    """The fields of a ``CollectiveRow`` for each group and operation of a process."""
+    alike: dict[tuple[str | None, str], list[Entry]] = defaultdict(list)
+    for entry in process.ledger:
+        alike[entry.group, entry.op].append(entry)
+    rows = []
+    for group, op in sorted(alike, key=lambda key: (len(key[0] or ""), key[0] or "", key[1])):
+        entries = alike[group, op]
+        remarks = Counter(filter(None, (remark(entry, process) for entry in entries)))
+        rows.append({
+            "rank": process.rank,
+            "op": op,
+            "group": group and printable(group),
+            "calls": len(entries),
+            **{s: sum(e.count(s) for e in entries) if process.at(s) else None for s in STAGES},
+            "lost": dict(Counter(entry.lost_at for entry in entries if entry.lost_at)),
+            "note": printable("; ".join(f"{count} {text}" for text, count in remarks.items())),
+        })  # fmt: skip
+    return rows
+
+
+def as_table(rows: Sequence[dict[str, Any]], limit: int | None = None) -> list[list[str]]:
+    """Rows of one rank, under a heading. Over the limit, those with a loss are kept."""
+    stages = [stage for stage in STAGES if any(row[stage] is not None for row in rows)]
+    columns = stages if "host" in stages else ["calls", *stages]
+    shown = rows if limit is None or len(rows) <= limit else [r for r in rows if r["lost"]][:limit]
+    table = [["operation", "group", *columns, ""]]
+    for row in shown:
+        counts = ["-" if row[column] is None else str(row[column]) for column in columns]
+        table.append([row["op"], row["group"] or "?", *counts, row["note"]])
+    return table

@@ -1,0 +1,55 @@
+"""What a rule yields."""
+
+from __future__ import annotations
+
+from enum import Enum
+
+import msgspec
+
+from trace_lint.model.summary import Summary
+
+
+class Severity(str, Enum):
+    NOTE = "note"
+    WARNING = "warning"
+    ERROR = "error"
+
+    @property
+    def weight(self) -> int:
+        return list(Severity).index(self)
+
+    def __str__(self) -> str:
+        return self.value
+
+
+class Problem(msgspec.Struct):
+    """One defect in one place. Problems with the same rule and key become one finding."""
+
+    message: str
+    #: The file. File rules leave it out.
+    at: Summary | None = None
+    record: str | None = None
+    line: int | None = None
+    offset: int | None = None
+    #: Says which kind of this rule's problems it is. Baselines match on it, so it must not hold
+    #: names of files, ids or times.
+    key: str = ""
+    count: int = 1
+    #: These override the rule's own.
+    hint: str | None = None
+    severity: Severity | None = None
+    cause: str | None = None
+    #: The rules whose findings, if present for this rank, are what led to this one.
+    caused_by: tuple[str, ...] = ()
+    #: Other files that the problem is about.
+    related: list[Summary] = []
+    #: Rows to print under the message; the first is the heading.
+    table: list[list[str]] = []
+    #: A wait to mark on the file's time strip: its start and end on the file's clock.
+    interval: tuple[int, int] | None = None
+    #: Whether ``trace-lint repair`` removes it.
+    repairable: bool = False
+
+
+class Skip(Exception):
+    """Raised or yielded by a rule that lacks its input, with the reason. It is never a pass."""

@@ -1,0 +1,122 @@
+"""A run: the files of one job, by rank."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from trace_lint.model import pairing
+from trace_lint.model.ledger import Entry, build_ledger
+from trace_lint.model.summary import STAGES, Group, Stage, Summary
+
+if TYPE_CHECKING:
+    from trace_lint.model.forecast import Forecast
+
+
+@dataclass(eq=False)
+class Process:
+    """The files of one rank, with at most one of each kind."""
+
+    rank: int | None = None
+    #: Where the rank comes from: ``header``, ``collectives``, ``name``, or empty.
+    rank_source: str = ""
+    by_kind: dict[str, Summary] = field(default_factory=dict)
+
+    @property
+    def files(self) -> list[Summary]:
+        return list(self.by_kind.values())
+
+    @property
+    def host(self) -> Summary | None:
+        return self.by_kind.get("host")
+
+    @property
+    def kineto(self) -> Summary | None:
+        return self.by_kind.get("kineto")
+
+    @property
+    def linked(self) -> Summary | None:
+        return self.by_kind.get("linked")
+
+    @property
+    def chakra(self) -> Summary | None:
+        """The protobuf file or, without one, its dump."""
+        return self.by_kind.get("chakra") or self.by_kind.get("chakra-json")
+
+    def at(self, stage: Stage) -> Summary | None:
+        return self.chakra if stage == "chakra" else self.by_kind.get(stage)
+
+    @cached_property
+    def mismatches(self) -> list[pairing.Mismatch]:
+        chain = [file for file in (self.host, self.linked, self.chakra) if file and file.lineage]
+        found = [
+            pairing.Mismatch("recording", chain[0], file)
+            for file in chain[1:]
+            if file.lineage != chain[0].lineage
+        ]
+        if chain and self.kineto and (mismatch := pairing.compare(chain[0], self.kineto)):
+            found.insert(0, mismatch)
+        return found
+
+    @cached_property
+    def ledger(self) -> list[Entry]:
+        """Each collective of this rank, followed through the stages at hand."""
+        return build_ledger(self)
+
+
+@dataclass(eq=False)
+class Run:
+    processes: list[Process]
+    #: Files too damaged to be recognised whose names and folder place them in this run.
+    damaged: list[Summary] = field(default_factory=list)
+    #: For each folder of the run, every file that was looked at in it, traces or not.
+    folders: dict[str, list[Summary]] = field(default_factory=dict)
+    #: The ``expected-ranks`` setting.
+    expected_ranks: frozenset[int] | None = None
+    #: ASTRA-sim's communicator-group file, named in the settings or found beside the graphs.
+    comm_groups: Summary | None = None
+    forecasts: list[Forecast] = field(default_factory=list)
+
+    @cached_property
+    def files(self) -> list[Summary]:
+        found = [file for process in self.processes for file in process.files]
+        return [*dict.fromkeys(found), *self.damaged]
+
+    def stage(self, stage: Stage) -> list[Summary]:
+        return [file for process in self.processes if (file := process.at(stage))]
+
+    @cached_property
+    def stages(self) -> list[Stage]:
+        return [stage for stage in STAGES if self.stage(stage)]
+
+    @cached_property
+    def ranks(self) -> dict[int, Process]:
+        """The first process of each known rank, in rank order."""
+        ranks: dict[int, Process] = {}
+        for process in self.processes:
+            if process.rank is not None:
+                ranks.setdefault(process.rank, process)
+        return dict(sorted(ranks.items()))
+
+    @cached_property
+    def distinct(self) -> list[Process]:
+        """The processes, less those that repeat a rank."""
+        return [*self.ranks.values(), *(p for p in self.processes if p.rank is None)]
+
+    @cached_property
+    def world_size(self) -> int | None:
+        return max((file.world_size for file in self.files if file.world_size), default=None)
+
+    @cached_property
+    def groups(self) -> dict[str, Group]:
+        """The process groups that any file lists, by name."""
+        return {group.name: group for file in self.files for group in file.groups if group.size}
+
+    @cached_property
+    def uses_gpu(self) -> bool:
+        return any(file.uses_gpu for file in self.files)
+
+    @cached_property
+    def is_distributed(self) -> bool:
+        return (self.world_size or 1) > 1 or len(self.processes) > 1

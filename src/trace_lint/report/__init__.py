@@ -1,0 +1,1 @@
+"""The report model, and a module for each output format."""

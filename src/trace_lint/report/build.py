@@ -1,0 +1,127 @@
+"""Puts the report together from the runs and the collected findings."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import TYPE_CHECKING
+
+from trace_lint.model.ledger_rows import count_rows
+from trace_lint.model.run import Run
+from trace_lint.model.summary import Summary
+from trace_lint.report import model
+from trace_lint.text import printable
+
+if TYPE_CHECKING:
+    from trace_lint.engine.findings import Collector
+    from trace_lint.engine.session import Session
+
+_MARKS = 200
+_DIGITS = bytes(ord("0") + -(-level * 9 // 255) for level in range(256))
+
+
+def build_report(
+    runs: list[Run], files: list[Summary], session: Session, collector: Collector
+) -> model.Report:
+    findings = collector.findings()
+    by_run = defaultdict(list)
+    for finding in findings:
+        by_run[finding.run].append(finding)
+    stalls = {
+        problem.at: problem.interval
+        for group in collector.groups.values()
+        for problem in group.problems
+        if problem.at and problem.interval
+    }
+    fail_on = session.settings.fail_on
+    failed = any(finding.severity.weight >= fail_on.weight for finding in findings)
+    placed = {file for run in runs for file in run.files}
+    skipped = collector.skipped()
+    return model.Report(
+        fail_on=fail_on,
+        exit_status=2 if collector.crashes else int(failed),
+        findings=findings,
+        skipped=skipped,
+        checked=[rule.name for rule in session.rules if rule.name in collector.checked],
+        crashes=list(collector.crashes.values()),
+        runs=[
+            model.RunReport(
+                world_size=run.world_size,
+                files=[_file(file) for file in run.files],
+                collectives=_collectives(run),
+                forecasts=_forecasts(run, by_run[at]),
+                timelines=_timelines(run, stalls),
+            )
+            for at, run in enumerate(runs)
+        ],
+        other_files=[_file(f) for f in files if f not in placed and (f.kind != "unrelated" or f.name.endswith(".json"))],
+        suppressed=collector.suppressed,
+        stale=sum(each.rule in collector.checked for each in collector.baseline - collector.seen),
+        ignored=collector.ignored,
+        rules=[
+            model.RuleInfo(name=r.name, severity=r.severity, headline=r.headline, doc=r.doc, hint=r.hint)
+            for r in map(session.rule, dict.fromkeys(finding.rule for finding in findings))
+        ],
+    )
+
+
+def _file(file: Summary) -> model.File:
+    path = printable(file.path)
+    return model.File(path=path, kind=file.kind, rank=file.rank, records=file.records, bytes=file.size)
+
+
+def _collectives(run: Run) -> list[model.CollectiveRow]:
+    return [model.CollectiveRow(**row) for p in run.distinct for row in count_rows(p)]
+
+
+def _forecasts(run: Run, findings: list[model.Finding]) -> list[model.ForecastRow]:
+    return [
+        model.ForecastRow(
+            tool=each.tool,
+            version=each.version,
+            step=each.step,
+            outcome=each.outcome,
+            reason=printable(each.reason),
+            hint=printable(each.hint),
+            error=printable(each.error),
+            main=each.main,
+            asked=each.asked,
+            shown=each.shown,
+            findings=[finding.id for finding in findings if finding.rule in each.caused_by],
+        )
+        for each in run.forecasts
+    ]
+
+
+def _timelines(run: Run, stalls: dict[Summary, tuple[int, int]]) -> list[model.Timeline]:
+    timed = [(f, f.start, f.end) for f in run.stage("kineto") if f.start is not None and f.end is not None]
+    origin = min((file.base_time + start for file, start, _ in timed), default=0)
+    return [_timeline(file, start, end, origin, stalls.get(file)) for file, start, end in timed]
+
+
+def _timeline(
+    file: Summary, start: int, end: int, origin: int, stall: tuple[int, int] | None
+) -> model.Timeline:
+    def seconds(ts: int) -> float:
+        return round((file.base_time + ts - origin) / 1e9, 6)
+
+    spans = [(kernel.ts, kernel.ts + kernel.dur) for kernel in file.kernels]
+    spans = spans or [(c.ts, c.ts + c.dur) for c in file.calls if c.ts and c.backend != "nccl"]
+    merged: list[list[int]] = []
+    for begin, finish in spans:
+        if merged and begin - merged[-1][1] <= (end - start) / _MARKS:
+            merged[-1][1] = max(merged[-1][1], finish)
+        elif start <= begin <= end:
+            merged.append([begin, finish])
+    steps = file.steps[:: 1 + len(file.steps) // _MARKS]
+    return model.Timeline(
+        rank=file.rank,
+        path=printable(file.path),
+        start=seconds(start),
+        end=seconds(end),
+        steps=[(step.number, seconds(step.ts), seconds(step.ts + step.dur)) for step in steps],
+        gpu=file.gpu_activity.translate(_DIGITS).decode(),
+        collectives=[(seconds(begin), seconds(finish)) for begin, finish in merged],
+        gpu_stops=None if file.gpu_stops is None else seconds(file.gpu_stops),
+        cut=file.is_cut,
+        stall=stall and (seconds(stall[0]), seconds(stall[1])),
+    )

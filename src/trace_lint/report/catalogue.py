@@ -1,0 +1,62 @@
+"""The rules' own documentation: the list, and the page of one rule."""
+
+from __future__ import annotations
+
+from itertools import groupby
+
+import orjson
+
+from trace_lint.engine.session import Session
+from trace_lint.plugins import Rule
+from trace_lint.report.terminal import Terminal
+
+
+def by_group(rules: list[Rule]) -> list[tuple[str, list[Rule]]]:
+    order = list(dict.fromkeys(rule.group for rule in rules))
+    ordered = sorted(rules, key=lambda rule: order.index(rule.group))
+    return [(group, list(members)) for group, members in groupby(ordered, lambda rule: rule.group)]
+
+
+def as_text(session: Session, terminal: Terminal) -> str:
+    rules = list(session.registry.rules.values())
+    selected = {rule.name for rule in session.rules}
+    width = max(len(rule.name) for rule in rules)
+    lines = []
+    for group, members in by_group(rules):
+        lines.append(terminal.paint(group, "bold"))
+        for rule in members:
+            level = session.settings.severity.get(rule.name, rule.severity).value
+            lead = f"  {rule.name:<{width}}  {level if rule.name in selected else 'off':<7}  "
+            lines += terminal.wrap(lead, rule.headline, level if rule.name in selected else "dim")
+    lines += ["", "`trace-lint explain RULE` says more. `--extend-select RULE` turns one on."]
+    return "\n".join(lines) + "\n"
+
+
+def as_json(session: Session) -> str:
+    selected = {rule.name for rule in session.rules}
+    listed = [
+        {
+            "name": rule.name,
+            "group": rule.group,
+            "severity": rule.severity.value,
+            "default": rule.default,
+            "selected": rule.name in selected,
+            "headline": rule.headline,
+            "hint": rule.hint,
+            "settings": {key.replace("_", "-"): value for key, value in rule.options.items()},
+        }
+        for rule in session.registry.rules.values()
+    ]
+    return orjson.dumps(listed, default=str, option=orjson.OPT_INDENT_2).decode() + "\n"
+
+
+def page(rule: Rule) -> str:
+    """A rule's page in Markdown, for ``explain`` and for docs/rules."""
+    state = "on by default" if rule.default else f"off until `--extend-select {rule.name}`"
+    parts = [f"# {rule.name}", f"Group `{rule.group}`, severity {rule.severity}, {state}.", rule.doc]
+    if "## Fix" not in rule.doc:
+        parts += ["## Fix", "\n".join(Terminal(width=92).wrap("", rule.hint))]
+    if rule.options:
+        values = (f"{k.replace('_', '-')} = {orjson.dumps(v, default=str).decode()}" for k, v in rule.options.items())
+        parts += ["## Settings", "\n".join([f"```toml\n[rules.{rule.name}]", *values, "```"])]
+    return "\n\n".join(parts) + "\n"

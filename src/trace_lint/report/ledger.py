@@ -1,0 +1,114 @@
+"""The output of ``trace-lint collectives``."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import orjson
+
+from trace_lint.model.ledger import Entry
+from trace_lint.model.ledger_rows import remark
+from trace_lint.model.run import Process, Run
+from trace_lint.model.summary import STAGES
+from trace_lint.report import wording
+from trace_lint.report.model import Report, RunReport
+from trace_lint.report.terminal import Terminal
+from trace_lint.text import name_ranks, plural, printable
+
+_TABLES = 16
+
+
+@dataclass(frozen=True)
+class Filter:
+    ranks: list[int] = field(default_factory=list)
+    groups: list[str] = field(default_factory=list)
+    ops: list[str] = field(default_factory=list)
+    lost: bool = False
+
+    def admits(self, rank: int | None, group: str | None, op: str, lost: object) -> bool:
+        wanted = ((self.ranks, rank), (self.groups, group), (self.ops, op))
+        return all(not w or value in w for w, value in wanted) and bool(lost or not self.lost)
+
+
+def _single(entry: Entry, process: Process) -> dict[str, Any]:
+    call = entry.call
+    return {
+        "rank": process.rank,
+        "op": entry.op,
+        "group": entry.group and printable(entry.group),
+        "step": call and call.step,
+        "elements": call and call.in_elements,
+        "host": [entry.host.record] if entry.host else [],
+        "kineto": [kernel.record for kernel in entry.kernels],
+        "linked": [node.id for node in entry.device_nodes],
+        "chakra": [node.id for node in entry.comm_nodes],
+        "lost_at": entry.lost_at,
+        "mechanism": entry.loss and entry.loss.mechanism,
+        "note": printable(remark(entry, process)),
+    } | {stage: None for stage in STAGES if not process.at(stage)}
+
+
+def _singles(run: Run, chosen: Filter) -> list[dict[str, Any]]:
+    return [
+        _single(entry, process)
+        for process in run.distinct
+        for entry in process.ledger
+        if chosen.admits(process.rank, entry.group, entry.op, entry.lost_at)
+    ]
+
+
+def _narrowed(run: RunReport, chosen: Filter) -> RunReport:
+    rows = [row for row in run.collectives if chosen.admits(row.rank, row.group, row.op, row.lost)]
+    return run.model_copy(update={"collectives": rows})
+
+
+def render_json(report: Report, runs: list[Run], chosen: Filter, each: bool) -> str:
+    listed = []
+    for run, reported in zip(runs, report.runs, strict=True):
+        listed.append(_narrowed(reported, chosen).model_dump(include={"files", "collectives"}))
+        if each:
+            listed[-1]["entries"] = _singles(run, chosen)
+    document = {"schema_version": report.schema_version, "runs": listed}
+    return orjson.dumps(document, option=orjson.OPT_INDENT_2).decode() + "\n"
+
+
+def render_text(
+    report: Report, runs: list[Run], chosen: Filter, each: bool, terminal: Terminal
+) -> str:
+    lines: list[str] = []
+    for run, reported in zip(runs, report.runs, strict=True):
+        lines += [*terminal.wrap("Run: ", wording.describe_run(reported), "bold"), ""]
+        narrowed = _narrowed(reported, chosen)
+        if not narrowed.collectives:
+            lines += ["No collectives match." if reported.collectives else "No collectives.", ""]
+        elif each:
+            lines += _single_lines(run, chosen, terminal)
+        else:
+            lines += _count_lines(narrowed, terminal)
+        if cut := [printable(file.name) for file in run.files if file.lost_records]:
+            lines += [f"Counts are incomplete: {plural(len(cut), 'file')} damaged, such as {cut[0]}.", ""]
+    if any(row.lost for run in report.runs for row in run.collectives):
+        lines.append("`trace-lint check` gives the cause and the fix of each loss.")
+    return "\n".join(lines).rstrip() + "\n"
+
+
+def _count_lines(run: RunReport, terminal: Terminal) -> Iterator[str]:
+    tables = wording.ledger_tables(run)
+    for ranks, rows in tables[:_TABLES]:
+        yield terminal.paint(name_ranks(ranks) + (", each" if len(ranks) > 1 else ""), "bold")
+        yield from [*terminal.table(wording.ledger_table(rows)), ""]
+    if rest := [rank for ranks, _ in tables[_TABLES:] for rank in ranks]:
+        yield from [f"Not shown: {name_ranks(rest)}. Choose some with --rank.", ""]
+
+
+def _single_lines(run: Run, chosen: Filter, terminal: Terminal) -> Iterator[str]:
+    titles = {"host": "host node", "kineto": "kernel event", "linked": "linked node"}
+    facts = ("rank", "step", "op", "group", "elements")
+    table = [[*facts, *(titles.get(stage, ".et node") for stage in run.stages), ""]]
+    for single in _singles(run, chosen):
+        cells = ["?" if single[fact] is None else str(single[fact]) for fact in facts]
+        cells += [",".join(map(str, single[stage] or [])) or "-" for stage in run.stages]
+        table.append([*cells, single["note"]])
+    yield from [*terminal.table(table), ""]

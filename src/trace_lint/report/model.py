@@ -1,0 +1,182 @@
+"""The report. Its JSON form is the ``json`` output format; ``trace-lint schema report`` prints it.
+
+Text that comes from a trace has been made printable before it gets here.
+"""
+
+from __future__ import annotations
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from trace_lint.errors import TraceLintError
+from trace_lint.model.forecast import Outcome
+from trace_lint.model.problem import Severity
+from trace_lint.version import __version__
+
+
+class _Model(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+
+class Location(_Model):
+    path: str
+    rank: int | None = None
+    record: str | None = None
+    line: int | None = None
+    offset: int | None = Field(None, description="In bytes of the inflated text.")
+
+
+class Finding(_Model):
+    id: int
+    rule: str
+    group: str
+    severity: Severity
+    message: str = Field(description="About the first location; the others are alike.")
+    cause: str | None = None
+    hint: str
+    count: int = Field(description="Occurrences, over all files.")
+    locations: list[Location] = Field(description="The first twenty.")
+    file_count: int
+    ranks: list[int]
+    stage: str | None
+    key: str
+    run: int | None = Field(description="An index into `runs`.")
+    caused_by: int | None = Field(description="The id of the finding that this one follows from.")
+    table: list[list[str]]
+    repairable: bool = Field(description="Whether `trace-lint repair` removes it.")
+
+
+class Skipped(_Model):
+    rule: str
+    reason: str
+    partly: bool = Field(False, description="Whether it still ran on other files or runs.")
+
+
+class Crash(_Model):
+    rule: str
+    error: str
+    path: str | None = None
+
+
+class File(_Model):
+    path: str
+    kind: str
+    rank: int | None
+    records: int
+    bytes: int = Field(description="After inflating.")
+
+
+class CollectiveRow(_Model):
+    """Counts for one rank, group and operation. A stage without a file is null."""
+
+    rank: int | None
+    op: str
+    group: str | None
+    calls: int = Field(description="Distinct collectives, at whichever stage they were seen.")
+    host: int | None
+    kineto: int | None
+    linked: int | None
+    chakra: int | None
+    lost: dict[str, int] = Field(description="How many each stage lost.")
+    note: str
+
+
+class ForecastRow(_Model):
+    tool: str
+    version: str
+    step: str
+    outcome: Outcome
+    reason: str
+    hint: str
+    error: str = Field(description="What the tool would print.")
+    main: bool
+    asked: bool
+    shown: bool = Field(description="Whether this is the version that the terminal shows.")
+    findings: list[int] = Field(description="The ids of the findings that cause it.")
+
+
+class Timeline(_Model):
+    """One Kineto trace over time, in seconds from the start of the run."""
+
+    rank: int | None
+    path: str
+    start: float
+    end: float
+    steps: list[tuple[int, float, float]]
+    gpu: str = Field(description="The GPU's busy share in equal slices, one digit 0 to 9 each.")
+    collectives: list[tuple[float, float]] = Field(description="Neighbours are merged.")
+    gpu_stops: float | None
+    cut: bool
+    stall: tuple[float, float] | None
+
+
+class RunReport(_Model):
+    world_size: int | None
+    files: list[File]
+    collectives: list[CollectiveRow]
+    forecasts: list[ForecastRow]
+    timelines: list[Timeline]
+
+
+class RuleInfo(_Model):
+    name: str
+    severity: Severity
+    headline: str
+    doc: str
+    hint: str
+
+
+class CheckFailed(TraceLintError):
+    """The traces have findings at or above ``fail_on``."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__("\n" + report.render())
+        self.report = report
+
+
+class Report(_Model):
+    schema_version: int = 1
+    version: str = __version__
+    fail_on: Severity
+    exit_status: int
+    findings: list[Finding]
+    skipped: list[Skipped]
+    checked: list[str] = Field(description="The rules that ran.")
+    crashes: list[Crash]
+    runs: list[RunReport]
+    other_files: list[File] = Field(description="What was looked at and belongs to no run.")
+    suppressed: int = Field(description="Problems that the baseline accepts.")
+    stale: int = Field(description="Baseline entries that matched nothing.")
+    ignored: int = Field(description="Problems that per-file-ignores hides.")
+    rules: list[RuleInfo] = Field(description="The rules that have findings.")
+
+    @property
+    def passed(self) -> bool:
+        return self.exit_status == 0
+
+    def fails(self, finding: Finding) -> bool:
+        return finding.severity.weight >= self.fail_on.weight
+
+    def raise_for_failure(self) -> Report:
+        """Raise ``CheckFailed`` unless the check passed."""
+        if not self.passed:
+            raise CheckFailed(self)
+        return self
+
+    def render(self, output_format: str = "text") -> str:
+        from trace_lint.report.formats import render
+
+        return render(self, output_format)
+
+    def __bool__(self) -> bool:
+        """So that ``assert check(path)`` cannot pass a broken trace."""
+        return self.passed
+
+    def __str__(self) -> str:
+        return self.render()
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        from trace_lint.report.html import fragment
+
+        return fragment(self)

@@ -1,0 +1,49 @@
+"""Colour, wrapping and tables for a terminal. Plain ANSI, so that no text is read as markup."""
+
+from __future__ import annotations
+
+import textwrap
+from dataclasses import dataclass
+
+_CODES = {
+    "bold": "1", "dim": "2", "error": "1;31", "warning": "1;33", "note": "1;36",
+    "ok": "32", "wrong": "33", "empty": "33", "crash": "31", "stall": "31", "blocked": "2",
+    "Passed": "1;32", "Failed": "1;31", "Incomplete": "1;31",
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Terminal:
+    color: bool = False
+    width: int = 100
+
+    def paint(self, text: str, style: str) -> str:
+        return f"\x1b[{_CODES[style]}m{text}\x1b[0m" if self.color and text else text
+
+    def wrap(self, lead: str, text: str, style: str = "dim", hang: int | None = None) -> list[str]:
+        """Text that follows a painted lead, wrapped beneath itself."""
+        indent = " " * (len(lead) if hang is None else hang)
+        lines = textwrap.wrap(
+            text,
+            max(self.width, len(lead) + 30),
+            initial_indent=" " * len(lead),
+            subsequent_indent=indent,
+            break_long_words=False,
+            break_on_hyphens=False,
+        ) or [""]
+        return [self.paint(lead, style) + lines[0][len(lead) :], *lines[1:]]
+
+    def table(self, rows: list[list[str]], indent: str = "  ") -> list[str]:
+        """The first row is the heading. Columns of numbers are set to the right."""
+        columns = list(zip(*rows, strict=False))
+        widths = [max(map(len, column)) for column in columns]
+        numeric = [all(c.isdigit() or c in "-?" for c in column[1:]) for column in columns]
+        lines = [
+            indent
+            + "  ".join(
+                cell.rjust(width) if right else cell.ljust(width)
+                for cell, width, right in zip(row, widths, numeric, strict=False)
+            ).rstrip()
+            for row in rows
+        ]
+        return [self.paint(lines[0], "dim"), *lines[1:]]

@@ -1,0 +1,146 @@
+"""The ``text`` and ``concise`` formats."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+
+from trace_lint.model.problem import Severity
+from trace_lint.report import wording
+from trace_lint.report.model import Finding, Report, RunReport
+from trace_lint.report.terminal import Terminal
+from trace_lint.text import listing, plural
+
+_QUIET_RUNS = 5
+_FAMILIES = 12
+
+
+def render(report: Report, terminal: Terminal, verbose: bool = False) -> str:
+    by_run: dict[int | None, list[Finding]] = defaultdict(list)
+    for finding in report.findings:
+        by_run[finding.run].append(finding)
+    lines: list[str] = []
+    quiet = [at for at in range(len(report.runs)) if at not in by_run]
+    hidden = set() if verbose else set(quiet[_QUIET_RUNS:])
+    for at, run in enumerate(report.runs):
+        if at not in hidden:
+            lines += _heading(run, at, len(report.runs), terminal)
+            lines += _findings(by_run[at], terminal, verbose)
+            lines += _readiness(run, terminal, verbose)
+    if hidden:
+        lines += [f"{plural(len(hidden), 'more run')} without findings; -v shows them.", ""]
+    lines += _findings(by_run[None], terminal, verbose)
+    if verbose and report.skipped:
+        for skip in report.skipped:
+            lead = "skipped in part " if skip.partly else "skipped "
+            lines += terminal.wrap(lead, f"{skip.rule}: {skip.reason}", hang=8)
+        lines.append("")
+    return "\n".join([*lines, *_closing(report, terminal, verbose)]) + "\n"
+
+
+def _heading(run: RunReport, at: int, runs: int, terminal: Terminal) -> Iterator[str]:
+    text = wording.describe_run(run)
+    if runs > 1:
+        first, folder = run.files[0].path, os.path.commonprefix([f.path for f in run.files])
+        text = f"{first if len(run.files) == 1 else folder + '*'}, {text}"
+    yield from terminal.wrap(f"Run {at + 1}: " if runs > 1 else "Run: ", text, "bold")
+    if collectives := wording.describe_collectives(run):
+        yield from terminal.wrap("Collectives: ", collectives, "bold")
+    yield ""
+
+
+def _findings(findings: list[Finding], terminal: Terminal, verbose: bool) -> Iterator[str]:
+    families = list(wording.families(findings))
+    for finding, consequences in families if verbose else families[:_FAMILIES]:
+        yield from _finding(finding, "", terminal, verbose, set())
+        said = {finding.hint}
+        for consequence in consequences:
+            yield from _finding(consequence, "  => ", terminal, verbose, said)
+        yield ""
+    if not verbose and (rest := families[_FAMILIES:]):
+        rules = listing(dict.fromkeys(finding.rule for finding, _ in rest))
+        yield from terminal.wrap("", f"{plural(len(rest), 'more finding')} ({rules}); -v shows them.")
+        yield ""
+
+
+def _finding(
+    finding: Finding, arrow: str, terminal: Terminal, verbose: bool, said: set[str]
+) -> Iterator[str]:
+    indent = " " * (len(arrow) or 2)
+    label = f"{arrow}{finding.severity.value}[{finding.rule}] "
+    yield from terminal.wrap(label, finding.message, finding.severity.value, len(indent))
+    if finding.severity == Severity.NOTE and not verbose:
+        return
+    if finding.locations and (verbose or not arrow):
+        yield from terminal.wrap(f"{indent}at     ", wording.where(finding))
+    if finding.table:
+        yield from ["", *terminal.table(finding.table, indent + "  "), ""]
+    if finding.cause:
+        yield from terminal.wrap(f"{indent}cause  ", finding.cause)
+    # A tool's trouble ends with its cause, so its own hint would only distract.
+    if verbose or (finding.hint not in said and not (arrow and finding.group == "tools")):
+        yield from terminal.wrap(f"{indent}fix    ", finding.hint, "ok")
+        said.add(finding.hint)
+
+
+def _readiness(run: RunReport, terminal: Terminal, verbose: bool) -> Iterator[str]:
+    by_tool: dict[str, list[wording.Readiness]] = defaultdict(list)
+    for row in wording.readiness(run):
+        by_tool[row.tool].append(row)
+    if not by_tool:
+        return
+    yield terminal.paint("Readiness", "bold")
+    width = max(map(len, by_tool))
+    for tool, rows in by_tool.items():
+        for outcome, text in _in_full(rows) if verbose else _in_brief(rows):
+            lines = terminal.wrap(" " * (width + 13), text)
+            lead = f"  {tool:<{width}}  {terminal.paint(f'{outcome:<7}', outcome)}  "
+            yield from [lead + lines[0].strip(), *lines[1:]]
+            tool = ""
+    yield ""
+
+
+def _in_full(rows: list[wording.Readiness]) -> Iterator[tuple[str, str]]:
+    for _, steps, forecast in rows:
+        text = ", ".join(steps) + (f": {forecast.reason}" if forecast.reason else "")
+        text += f" [{forecast.error}]" if forecast.error else ""
+        yield forecast.outcome, text + (f". Fix: {forecast.hint}" if forecast.hint else "")
+
+
+def _in_brief(rows: list[wording.Readiness]) -> Iterator[tuple[str, str]]:
+    by_outcome: dict[str, list[wording.Readiness]] = defaultdict(list)
+    for row in sorted(rows, key=lambda row: row.forecast.outcome != "ok"):
+        by_outcome[row.forecast.outcome].append(row)
+    total = sum(len(row.steps) for row in rows)
+    for outcome, alike in by_outcome.items():
+        steps = [step for row in alike for step in row.steps]
+        text = listing(steps, 3)
+        # A finding gives the reason for a main step; for a tool's only step, nothing else does.
+        forecast = alike[0].forecast
+        if total == 1 and outcome != "ok" and not (forecast.main or forecast.asked):
+            text += f": {forecast.reason}"
+        yield outcome, text
+
+
+def _closing(report: Report, terminal: Terminal, verbose: bool) -> Iterator[str]:
+    for crash in report.crashes:
+        on = f" on {crash.path}" if crash.path else ""
+        yield from terminal.wrap("crashed ", f"{crash.rule}{on}: {crash.error}", "error")
+    verdict = wording.verdict(report)
+    text = f"{wording.tally(report)}. {wording.coverage(report)}."
+    more = report.skipped or any(run.forecasts for run in report.runs)
+    text += " -v gives the reasons." if more and not verbose else ""
+    yield from terminal.wrap(f"{verdict}: ", text, verdict, hang=2)
+
+
+def render_concise(report: Report, terminal: Terminal) -> str:
+    lines = []
+    for finding in report.findings:
+        first = finding.locations[0] if finding.locations else None
+        where = f"{first.path}:{first.line or 1}: " if first else ""
+        label = terminal.paint(f"{finding.severity.value}[{finding.rule}]", finding.severity.value)
+        more = f" (+{plural(finding.file_count - 1, 'file')})" if finding.file_count > 1 else ""
+        lines.append(f"{where}{label} {finding.message}{more}")
+    wide = Terminal(terminal.color, 10_000)
+    return "\n".join([*lines, *_closing(report, wide, verbose=True)]) + "\n"

@@ -1,0 +1,145 @@
+"""The sentences and tables that several output formats share."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from trace_lint.model.ledger_rows import as_table
+from trace_lint.model.problem import Severity
+from trace_lint.report.model import CollectiveRow, Finding, ForecastRow, Location, Report, RunReport
+from trace_lint.text import listing, name_ranks, plural
+
+KIND_NAMES = {
+    "host": "host ET",
+    "kineto": "Kineto",
+    "linked": "linked",
+    "chakra": "Chakra",
+    "chakra-json": "Chakra dump",
+    "unknown": "unreadable",
+}
+
+
+def verdict(report: Report) -> str:
+    if report.crashes:
+        return "Incomplete"
+    return "Passed" if report.passed else "Failed"
+
+
+def tally(report: Report) -> str:
+    counts = Counter(finding.severity for finding in report.findings)
+    parts = [plural(counts[level], level.value) for level in reversed(Severity) if counts[level]]
+    text = ", ".join(parts) or "no findings"
+    if report.suppressed or report.stale:
+        text += f"; baseline: {report.suppressed:,} suppressed, {report.stale:,} stale"
+    return text + (f"; {report.ignored:,} ignored by file" if report.ignored else "")
+
+
+def coverage(report: Report) -> str:
+    skipped = {skip.rule for skip in report.skipped if not skip.partly}
+    files = sum(len(run.files) for run in report.runs)
+    passed_over = sum(file.kind != "unknown" for file in report.other_files)
+    text = f"{plural(len(report.checked), 'rule')} checked on {plural(files, 'trace file')}"
+    text += f", {len(skipped)} skipped for lack of input" if skipped else ""
+    return text + (f"; {plural(passed_over, 'other file')} passed over" if passed_over else "")
+
+
+def describe_run(run: RunReport) -> str:
+    ranks = {file.rank for file in run.files} - {None}
+    kinds = Counter(file.kind for file in run.files)
+    who = name_ranks(ranks) if ranks else "one process" if max(kinds.values()) == 1 else "no ranks"
+    if ranks and run.world_size and run.world_size != len(ranks):
+        who += f" of {run.world_size:,}"
+    files = ", ".join(f"{kinds[kind]:,} {name}" for kind, name in KIND_NAMES.items() if kinds[kind])
+    return f"{who}: {files}; {plural(sum(file.records for file in run.files), 'record')}"
+
+
+def describe_collectives(run: RunReport) -> str | None:
+    rows = run.collectives
+    if not rows:
+        return None
+    counts = {
+        stage: sum(values)
+        for stage in ("host", "kineto", "linked", "chakra")
+        if (values := [v for row in rows if (v := getattr(row, stage)) is not None])
+    }
+    if not any(counts.get(stage) for stage in ("kineto", "linked", "chakra")):
+        on_gloo = all("gloo" in row.note for row in rows)
+        calls = plural(sum(row.calls for row in rows), "call")
+        return calls + (" on gloo, which runs no kernels" if on_gloo else ", no kernels" if counts.keys() - {"host"} else "")
+    lost = sum(sum(row.lost.values()) for row in rows)
+    stages = " > ".join(f"{stage} {count:,}" for stage, count in counts.items())
+    if "host" not in counts and "kineto" in counts:
+        stages = f"calls {sum(row.calls for row in rows):,} > {stages}"
+    return stages + (f" ({lost:,} lost)" if lost else "")
+
+
+def place(location: Location) -> str:
+    details = [location.record] if location.record else []
+    details += [f"line {location.line:,}"] if location.line else []
+    details += [f"byte {location.offset:,}"] if location.offset is not None else []
+    return location.path + (f" ({', '.join(details)})" if details else "")
+
+
+def where(finding: Finding) -> str:
+    """The first place, and how far the finding spreads."""
+    if not finding.locations:
+        return ""
+    paths = list(dict.fromkeys(location.path for location in finding.locations))
+    text = place(finding.locations[0])
+    if finding.file_count > 1:
+        spread = f" ({name_ranks(finding.ranks)})" if len(finding.ranks) > 1 else ""
+        text += f", and likewise in {plural(finding.file_count - 1, 'more file')}{spread}"
+    elif len(paths) > 1:
+        text += f", with {listing(paths[1:], 2)}"
+    return text + (f"; {finding.count:,} in all" if finding.count > max(1, finding.file_count) else "")
+
+
+def one_paragraph(finding: Finding) -> str:
+    """The whole finding, for formats that have a single text field."""
+    parts = [finding.message, finding.cause and f"Cause: {finding.cause}"]
+    parts += [finding.locations and f"At: {where(finding)}", f"Fix: {finding.hint}"]  # type: ignore[list-item]
+    return "\n".join(part for part in parts if part)
+
+
+def families(findings: list[Finding]) -> Iterator[tuple[Finding, list[Finding]]]:
+    """Each cause, with its consequences."""
+    following = defaultdict(list)
+    for finding in findings:
+        following[finding.caused_by].append(finding)
+    return ((finding, following[finding.id]) for finding in following[None])
+
+
+class Readiness(NamedTuple):
+    """Steps of one tool with the same outcome for the same reason."""
+
+    tool: str
+    steps: list[str]
+    forecast: ForecastRow
+
+
+def readiness(run: RunReport) -> list[Readiness]:
+    rows: dict[tuple[str, ...], Readiness] = {}
+    for each in run.forecasts:
+        if each.shown:
+            tool = f"{each.tool} {each.version}"
+            key = tool, each.outcome, each.reason, str(each.main or each.asked)
+            rows.setdefault(key, Readiness(tool, [], each)).steps.append(each.step)
+    return list(rows.values())
+
+
+def ledger_tables(run: RunReport) -> list[tuple[list[int | None], list[CollectiveRow]]]:
+    """The ledger once for each set of ranks whose counts are the same; sets with a loss first."""
+    by_rank: dict[int | None, list[CollectiveRow]] = defaultdict(list)
+    for row in run.collectives:
+        by_rank[row.rank].append(row)
+    alike: dict[object, tuple[list[int | None], list[CollectiveRow]]] = {}
+    for rank, rows in by_rank.items():
+        key = tuple((r.op, r.group, r.host, r.kineto, r.linked, r.chakra, r.note) for r in rows)
+        alike.setdefault(key, ([], rows))[0].append(rank)
+    return sorted(alike.values(), key=lambda pair: not any(row.lost for row in pair[1]))
+
+
+def ledger_table(rows: list[CollectiveRow]) -> list[list[str]]:
+    return as_table([vars(row) for row in rows])
