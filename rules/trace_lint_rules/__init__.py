@@ -18,10 +18,16 @@ from trace_lint_rules.checks import (
     validators,
 )
 from trace_lint_rules.forecasts import astra_sim, chakra_convert, chakra_link, hta, param
+from trace_lint_rules.repairs import astra_sim as astra_sim_repairs
+from trace_lint_rules.repairs import files as file_repairs
+from trace_lint_rules.repairs import host as host_repairs
+from trace_lint_rules.repairs import kineto as kineto_repairs
+from trace_lint_rules.repairs import tools as tool_repairs
 
 pack = Pack.from_modules(
     "builtin",
     *(files, kineto, gpu, timing, stalls, host, losses, pipeline, chakra, ranks, sequences),
     *(tools, validators, quality),
     *(hta, chakra_link, chakra_convert, param, astra_sim),
+    *(file_repairs, kineto_repairs, host_repairs, tool_repairs, astra_sim_repairs),
 )

@@ -2,7 +2,9 @@
 
 REPAIR = "`trace-lint repair PATH --out DIR`"
 CUDA_ACTIVITY = "record with `profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA])`"
-DRIVE_OBSERVER = "let the profiler drive the observer: `profile(..., execution_trace_observer=observer)`"
+DRIVE_OBSERVER = (
+    "let the profiler drive the observer: `profile(..., execution_trace_observer=observer)`"
+)
 SCHEDULE = (
     "pass `schedule=torch.profiler.schedule(wait=1, warmup=1, active=3)` and call `prof.step()` "
     "in every iteration; `step()` without a schedule writes no marker"

@@ -27,8 +27,10 @@ def deleted_root(trace: ChakraTrace) -> int | None:
 @rule(
     group="chakra",
     severity=Severity.ERROR,
-    hint="convert or generate the graph again; a script that removes nodes must remove them from "
-    "the other nodes' dependencies too",
+    hint=(
+        "convert or generate the graph again; a script that removes nodes must remove them from "
+        "the other nodes' dependencies too"
+    ),
 )
 def dangling_dependency(trace: ChakraTrace) -> Iterator[Problem]:
     """A node depends on an id that no node has. For the converter's deleted root, a warning.
@@ -90,7 +92,10 @@ def dependency_cycle(trace: ChakraTrace) -> Iterator[Problem]:
         ids = [str(trace.node_id(row)) for row in cycle[:6]]
         path = " -> ".join([*ids, ids[0] if len(cycle) <= 6 else "..."])
         stuck = plural(len(trace) - len(trace.order), "node")
-        yield Problem(f"dependencies form a cycle ({path}), so {stuck} can never run", record=trace.record(cycle[0]))
+        yield Problem(
+            f"dependencies form a cycle ({path}), so {stuck} can never run",
+            record=trace.record(cycle[0]),
+        )
 
 
 def _defects(node: CommNode, converted: bool) -> Iterator[tuple[str, str, str]]:
@@ -105,7 +110,9 @@ def _defects(node: CommNode, converted: bool) -> Iterator[tuple[str, str, str]]:
     if node.op not in P2P:
         required["comm_type"] = None if node.op == "unknown" else 0
     elif not converted:
-        required["comm_dst" if node.op == "send" else "comm_src"] = node.destination if node.op == "send" else node.source
+        required["comm_dst" if node.op == "send" else "comm_src"] = (
+            node.destination if node.op == "send" else node.source
+        )
     for name, value in required.items():
         if (value is None or value < 0) and name not in node.mistyped:
             yield name, f"has no valid `{name}`", f"give the node `{name}`, as an `int64_val`"
@@ -137,5 +144,8 @@ def invalid_comm_node(trace: ChakraTrace) -> Iterator[Problem]:
                 record=record,
                 key="peer",
                 severity=Severity.WARNING,
-                hint=f"with the host ET or linked trace beside it, {hints.repair_for('astra-sim')} fills it in",
+                hint=(
+                    f"with the host ET or linked trace beside it, {hints.repair_for('astra-sim')}"
+                    " fills it in"
+                ),
             )

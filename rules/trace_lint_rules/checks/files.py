@@ -20,11 +20,16 @@ def _faults(file: Summary, kind: FaultKind) -> Iterator[tuple[Fault, Problem]]:
                 yield fault, Problem(fault.message, None, record, line, offset, fault.key, count)
 
 
-def can_close(file: Summary) -> bool:
-    """Whether a repair can make a whole file of what is left."""
-    return file.kind in JSON_KINDS and file.slices + len(file.rf_sample) > 0 and file.has_work and not (
-        file.fault("limit") or any(fault.key in ("moving", "access") for fault in file.faults)
-    )
+def can_rewrite(file: Summary) -> bool:
+    """Whether a repair can make a whole JSON file of what is there."""
+    hopeless = file.fault("limit", "unreadable") or any(f.key == "moving" for f in file.faults)
+    if hopeless or file.kind not in JSON_KINDS:
+        return False
+    if not file.fault("truncated"):
+        return True
+    if file.kind == "kineto":
+        return file.has_work
+    return file.records > 1 and file.schema is not None and "None" not in (file.lineage or "None")
 
 
 def proper_name(file: Summary) -> str:
@@ -52,8 +57,10 @@ def unreadable_file(file: Summary) -> Iterator[Problem]:
     Fetch or copy it again. An empty file means that the process died before it wrote.
     """
     remedies = {
-        "empty": "the process died, or the disk was full, before it was written: see that rank's "
-        "log and record again, or move the file away",
+        "empty": (
+            "the process died, or the disk was full, before it was written: see that rank's "
+            "log and record again, or move the file away"
+        ),
         "lfs": "run `git lfs pull`; in GitHub Actions, give actions/checkout `lfs: true`",
         "access": "check it with `ls -lL`, and make it a regular file that you may read",
         "not-chakra": "make it again with `chakra_converter PyTorch --input LINKED --output FILE`",
@@ -68,7 +75,10 @@ def unreadable_file(file: Summary) -> Iterator[Problem]:
 @rule(
     group="file",
     severity=Severity.ERROR,
-    hint="the writer was killed, the disk was full or the copy is incomplete: copy or record it again",
+    hint=(
+        "the writer was killed, the disk was full or the copy is incomplete: copy or record it"
+        " again"
+    ),
 )
 def truncated_file(file: Summary) -> Iterator[Problem]:
     """A file ends early. The whole records before that are still checked.
@@ -84,7 +94,7 @@ def truncated_file(file: Summary) -> Iterator[Problem]:
     `trace-lint repair` keeps every whole record and closes the file.
     """
     for fault, problem in _faults(file, "truncated"):
-        problem.repairable = can_close(file)
+        problem.repairable, problem.caused_by = can_rewrite(file), ("aborted-run",)
         keep = f". To keep what is there: {hints.REPAIR}" if problem.repairable else ""
         if fault.key == "moving":
             problem.hint = "wait until the writer has finished, then check again"
@@ -129,7 +139,7 @@ def invalid_json(file: Summary) -> Iterator[Problem]:
     prevention = {"utf-8": in_names, "control": in_names, "escape": in_labels, "quote": in_labels}
     prevention |= {"garbage": writers, "trailing": writers}
     for fault, problem in _faults(file, "syntax"):
-        problem.repairable = can_close(file) or (file.kind in JSON_KINDS and not file.is_cut)
+        problem.repairable = can_rewrite(file)
         steps = [f"{hints.REPAIR} mends it"] if problem.repairable else []
         if fault.key in ("garbage", "trailing") and steps:
             steps = [f"{hints.REPAIR} drops the damaged part"]
@@ -156,10 +166,15 @@ def schema_violation(file: Summary) -> Iterator[Problem]:
     `trace-lint schema KIND` prints the model.
     """
     kind = file.kind.removesuffix("-json")
-    for _, problem in _faults(file, "schema"):
+    for fault, problem in _faults(file, "schema"):
+        problem.repairable = fault.key == "finish_ts" and can_rewrite(file)
         problem.hint = (
-            "use the file as its tool wrote it, or correct whatever rewrote it; "
-            f"`trace-lint schema {kind}` prints the model"
+            f"{hints.REPAIR} adds it"
+            if problem.repairable
+            else (
+                "use the file as its tool wrote it, or correct whatever rewrote it; "
+                f"`trace-lint schema {kind}` prints the model"
+            )
         )
         yield problem
 
@@ -213,13 +228,18 @@ def misleading_file_name(file: Summary) -> Iterator[Problem]:
         key, what = ("gzip", "is gzipped") if file.gzipped else ("plain", "is not gzipped")
         what += ", which its name contradicts"
     hint = f"rename it to {name}, as {hints.REPAIR} does in its copy"
-    yield Problem(f"{file.name} {what}", key=key, hint=hint, repairable=True)
+    yield Problem(
+        f"{file.name} {what}", key=key, hint=hint, caused_by=("aborted-run",), repairable=True
+    )
 
 
 @rule(
     group="file",
     severity=Severity.ERROR,
-    hint="no real trace comes near this limit: find what wrote or damaged the file, and export it again",
+    hint=(
+        "no real trace comes near this limit: find what wrote or damaged the file, and export it"
+        " again"
+    ),
 )
 def limit_exceeded(file: Summary) -> Iterator[Problem]:
     """A file passes a limit of nesting, record size or gzip expansion, and was not read further.

@@ -93,13 +93,17 @@ def missing_nccl_kernels(run: Run) -> Iterator[Problem | Skip]:
         alone = [call for call in bare if call.group_size == 1 or file.world_size == 1]
         if alone and file.device_events:
             yield Problem(
-                f"no kernel for {plural(len(alone), 'NCCL call')} in a group of one rank, which launches none",
+                f"no kernel for {plural(len(alone), 'NCCL call')} in a group of one rank, which"
+                " launches none",
                 file,
                 f"event {alone[0].record}",
                 key="one-rank",
                 count=len(alone),
                 severity=Severity.NOTE,
-                hint="to measure communication, run with two ranks or more: `torchrun --nproc-per-node=2`",
+                hint=(
+                    "to measure communication, run with two ranks or more: `torchrun"
+                    " --nproc-per-node=2`"
+                ),
             )
         excuses = (None, "lost") if file.kernels else (None, "lost", "window-end")
         missing = [call for call in bare if call.excuse in excuses and not call.moves_nothing]
@@ -111,7 +115,8 @@ def missing_nccl_kernels(run: Run) -> Iterator[Problem | Skip]:
 def _missing(file: Summary, calls: list[Call], total: int) -> Problem:
     verb = "has" if len(calls) == 1 else "have"
     problem = Problem(
-        f"{len(calls):,} of {plural(total, 'NCCL call')} {verb} no kernel on the GPU ({_operations(calls)})",
+        f"{len(calls):,} of {plural(total, 'NCCL call')} {verb} no kernel on the GPU"
+        f" ({_operations(calls)})",
         file,
         f"event {calls[0].record}",
         key="all" if len(calls) == total else "some",
@@ -130,7 +135,9 @@ def _missing(file: Summary, calls: list[Call], total: int) -> Problem:
         size = "the groups have more than one rank" if known else "group sizes were not recorded"
         problem.cause = f"no launch was recorded inside these calls, under any name, and {size}"
         problem.hint = (
-            "" if known else "check `dist.get_world_size(group)`: one rank launches no kernel. Otherwise "
+            ""
+            if known
+            else "check `dist.get_world_size(group)`: one rank launches no kernel. Otherwise "
         ) + (
             "rerun with `NCCL_DEBUG=INFO KINETO_LOG_LEVEL=0`: either CUPTI does not see NCCL's "
             "launch call (use a current torch, and take CUDA toolkits off `LD_LIBRARY_PATH`), or "
@@ -142,7 +149,10 @@ def _missing(file: Summary, calls: list[Call], total: int) -> Problem:
 @rule(
     group="kineto",
     severity=Severity.WARNING,
-    hint=f"for HTA, {hints.repair_for('hta')} renames them; in TraceLens, set `custom_collective_patterns`",
+    hint=(
+        f"for HTA, {hints.repair_for('hta')} renames them; in TraceLens, set"
+        " `custom_collective_patterns`"
+    ),
     standalone=True,
 )
 def unrecognized_comm_kernel(run: Run) -> Iterator[Problem]:
@@ -166,8 +176,8 @@ def unrecognized_comm_kernel(run: Run) -> Iterator[Problem]:
         if odd := [kernel for kernel in file.kernels if blind[kernel.name]]:
             tools = blind[odd[0].name]
             yield Problem(
-                f"{len(odd):,} of {plural(len(file.kernels), 'communication kernel')} would be taken "
-                f"for compute by {listing(tools)}, by the name {shorten(odd[0].name)}",
+                f"{len(odd):,} of {plural(len(file.kernels), 'communication kernel')} would be"
+                f" taken for compute by {listing(tools)}, by the name {shorten(odd[0].name)}",
                 file,
                 f"event {odd[0].record}",
                 count=len(odd),
@@ -203,23 +213,33 @@ def lost_gpu_records(trace: KinetoTrace) -> Iterator[Problem]:
     """
     _traced_device(trace)
     lost, launches = trace.lost_launches, trace.kernel_launches
-    if not len(lost):
+    # Lost NCCL kernels alone are missing-nccl-kernels, which says more.
+    if len(lost) <= sum(call.excuse == "lost" for call in trace.summary.calls):
         return
     start = trace.summary.start or 0
     first, last = (duration(int(trace.ts[row]) - start) for row in (lost[0], lost[-1]))
     message = f"{len(lost):,} of {plural(len(launches), 'launch', 'launches')} have no kernel"
     problem = Problem(message, record=trace.record(lost[0]), count=len(lost))
-    between = int(((trace.ts[launches] >= trace.ts[lost[0]]) & (trace.ts[launches] <= trace.ts[lost[-1]])).sum())
+    between = int(
+        (
+            (trace.ts[launches] >= trace.ts[lost[0]]) & (trace.ts[launches] <= trace.ts[lost[-1]])
+        ).sum()
+    )
     solid = len(lost) >= 0.8 * between
     if solid and lost[-1] == launches[-1]:
         problem.key, problem.message = "stop", f"{message}, from {first} into the trace onwards"
         problem.cause = "device records stop while launches go on, as when Kineto's buffer is full"
     elif solid and lost[0] == launches[0]:
         problem.key, problem.message = "start", f"{message}, up to {last} into the trace"
-        problem.cause = "records are missing from the start, as with a clock bug in CUPTI 12.6 to 13.0"
+        problem.cause = (
+            "records are missing from the start, as with a clock bug in CUPTI 12.6 to 13.0"
+        )
         problem.hint = "use CUPTI 13.1 or later, and give the schedule a warm-up step"
     else:
-        problem.key, problem.message = "scattered", f"{message}, between {first} and {last} into the trace"
+        problem.key, problem.message = (
+            "scattered",
+            f"{message}, between {first} and {last} into the trace",
+        )
         problem.hint = f"on ROCm 7.2.1, use 7.2.2; otherwise {hints.BUFFER}"
     yield problem
 
@@ -227,8 +247,10 @@ def lost_gpu_records(trace: KinetoTrace) -> Iterator[Problem]:
 @rule(
     group="kineto",
     severity=Severity.WARNING,
-    hint="use the trace as torch wrote it, with its cuda_runtime and cuda_driver events; if it is "
-    "unedited, record with a current torch, whose Kineto knows the newer launch calls",
+    hint=(
+        "use the trace as torch wrote it, with its cuda_runtime and cuda_driver events; if it is "
+        "unedited, record with a current torch, whose Kineto knows the newer launch calls"
+    ),
 )
 def kernel_without_launch(trace: KinetoTrace) -> Iterator[Problem]:
     """Kernels have no launch call with their correlation id.
@@ -265,8 +287,10 @@ def kernel_without_launch(trace: KinetoTrace) -> Iterator[Problem]:
 @rule(
     group="kineto",
     severity=Severity.WARNING,
-    hint="keep one call for each correlation id: do not merge traces into one file, and if driver "
-    "calls are nested in runtime calls, remove those cuda_driver events from a copy",
+    hint=(
+        "keep one call for each correlation id: do not merge traces into one file, and if driver "
+        "calls are nested in runtime calls, remove those cuda_driver events from a copy"
+    ),
 )
 def duplicate_correlation(trace: KinetoTrace) -> Iterator[Problem]:
     """Several launch calls share a kernel's correlation id.
@@ -284,11 +308,14 @@ def duplicate_correlation(trace: KinetoTrace) -> Iterator[Problem]:
     if not len(device):
         raise Skip("no GPU kernels")
     linked = device[launch >= 0]
-    shared = linked[tally(trace.correlation[trace.with_role("runtime")], trace.correlation[linked]) > 1]
+    shared = linked[
+        tally(trace.correlation[trace.with_role("runtime")], trace.correlation[linked]) > 1
+    ]
     if len(shared):
         ids = np.unique(trace.correlation[shared])
         yield Problem(
-            f"more than one call has the correlation id of {plural(len(shared), 'GPU event')}, such as {ids[0]}",
+            f"more than one call has the correlation id of {plural(len(shared), 'GPU event')}, such"
+            f" as {ids[0]}",
             record=trace.record(shared[0]),
             count=len(shared),
         )

@@ -48,7 +48,8 @@ def orphaned_subtree(trace: HostTrace) -> Iterator[Problem]:
     among = listing(f"{count:,} {op}" for op, count in beneath.items())
     nodes = plural(len(rows), "node")
     problem = Problem(
-        f"{nodes} cannot reach the root" + (f", among them {among}" if among else ", none of them a collective"),
+        f"{nodes} cannot reach the root"
+        + (f", among them {among}" if among else ", none of them a collective"),
         record=trace.record(rows[0]),
         count=len(rows),
         repairable=bool(absent) and bool((tops >= 0).all()),
@@ -66,9 +67,10 @@ def orphaned_subtree(trace: HostTrace) -> Iterator[Problem]:
             "while a profiler step or a record_function was still open"
         )
     if trace.is_linked:
-        problem.caused_by = ("orphaned-subtree",)
-        problem.cause = None if problem.repairable and not problem.key else problem.cause
-        problem.message += ", in the linked trace"
+        problem.hint = (
+            problem.hint
+            or f"{hints.DRIVE_OBSERVER}; or run {hints.REPAIR} with the host ET, and link again"
+        )
     yield problem
 
 
@@ -97,18 +99,26 @@ def duplicate_node_id(trace: HostTrace | ChakraTrace) -> Iterator[Problem]:
             f"a later node repeats the id of {plural(len(rows), 'node')}",
             record=trace.record(rows[0]),
             count=len(rows),
-            cause="a forked process, such as a DataLoader worker, probably wrote into this file" if recorded else None,
-            hint="give the DataLoader `num_workers=0` or `multiprocessing_context='spawn'` while recording"
-            if recorded
-            else None,
-            caused_by=() if recorded else ("duplicate-node-id",),
+            cause=(
+                "a forked process, such as a DataLoader worker, probably wrote into this file"
+                if recorded
+                else None
+            ),
+            hint=(
+                "give the DataLoader `num_workers=0` or `multiprocessing_context='spawn'` while"
+                " recording"
+                if recorded
+                else None
+            ),
         )
 
 
 @rule(
     group="host",
     severity=Severity.WARNING,
-    hint="update Chakra and PARAM, or record with a torch that writes a schema they know (2.13 does)",
+    hint=(
+        "update Chakra and PARAM, or record with a torch that writes a schema they know (2.13 does)"
+    ),
 )
 def unknown_schema_version(trace: HostTrace) -> Iterator[Problem]:
     """The file's schema version is not one that trace-lint knows. It is read as the nearest.
@@ -126,9 +136,15 @@ def unknown_schema_version(trace: HostTrace) -> Iterator[Problem]:
     if schema is None:
         raise Skip("the file names no schema")
     if schema not in KNOWN_SCHEMAS:
-        older = [known for known in KNOWN_SCHEMAS[1:-1] if schema_version(known) <= schema_version(schema)]
+        older = [
+            known
+            for known in KNOWN_SCHEMAS[1:-1]
+            if schema_version(known) <= schema_version(schema)
+        ]
         nearest = KNOWN_SCHEMAS[0] if trace.legacy else (older or KNOWN_SCHEMAS[1:2])[-1]
-        yield Problem(f"schema {shorten(schema)} is unknown, and was read as {nearest}", record="header")
+        yield Problem(
+            f"schema {shorten(schema)} is unknown, and was read as {nearest}", record="header"
+        )
 
 
 @rule(
@@ -160,13 +176,21 @@ def bad_process_groups(trace: HostTrace) -> Iterator[Problem]:
         problem.key, problem.message = "absent", "the file has no `process_group:init` table"
     elif not isinstance(table[1], list):
         problem.key, problem.message = "cut", "the `process_group:init` table is cut short"
-        problem.hint = "record with a current torch, which writes long tables whole, or create fewer groups"
+        problem.hint = (
+            "record with a current torch, which writes long tables whole, or create fewer groups"
+        )
     elif unlisted := [name for name in used if name not in listed]:
         problem.key = "unlisted"
-        problem.message = f"collectives use group {listing(unlisted)}, which the `process_group:init` table lacks"
+        problem.message = (
+            f"collectives use group {listing(unlisted)}, which the `process_group:init` table lacks"
+        )
     elif hashed := sorted(shorten(name, 20) for name in listed if not name.isdecimal()):
-        problem.key, problem.message = "names", f"the name of group {listing(hashed, 2)} is not a number"
-        problem.hint = "create groups without `use_local_synchronization=True`, which names them by a hash"
+        problem.key, problem.message = (
+            "names",
+            f"the name of group {listing(hashed, 2)} is not a number",
+        )
+        problem.hint = (
+            "create groups without `use_local_synchronization=True`, which names them by a hash"
+        )
     if problem.key:
-        problem.caused_by = ("bad-process-groups",) if trace.is_linked else ()
         yield problem

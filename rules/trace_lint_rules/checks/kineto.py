@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from trace_lint import Problem, Run, Severity, Skip, rule
 from trace_lint.model.summary import Summary
-from trace_lint.text import plural
+from trace_lint.text import listing, plural
 from trace_lint_rules import hints
 
 DAMAGED = "records are missing from a damaged file"
@@ -29,8 +29,10 @@ def partly(run: Run) -> Iterator[Skip]:
 @rule(
     group="kineto",
     severity=Severity.ERROR,
-    hint="run the model inside the profiler's window: with a schedule, call `prof.step()` at least "
-    "wait + warmup + active times; and start the profiler on the thread that runs the model",
+    hint=(
+        "run the model inside the profiler's window: with a schedule, call `prof.step()` at least "
+        "wait + warmup + active times; and start the profiler on the thread that runs the model"
+    ),
     standalone=True,
 )
 def empty_trace(run: Run) -> Iterator[Problem]:
@@ -52,7 +54,9 @@ def empty_trace(run: Run) -> Iterator[Problem]:
             continue
         if file.kind == "kineto" and not file.has_work:
             what = f"its {plural(file.records, 'event')} are only metadata and markers"
-            yield Problem(f"no work was recorded: {what if file.records else 'it has no events'}", file)
+            yield Problem(
+                f"no work was recorded: {what if file.records else 'it has no events'}", file
+            )
         elif file.kind in ("host", "linked") and file.records <= 1:
             hint = f"{hints.DRIVE_OBSERVER}, or call `observer.start()` before the work"
             yield Problem("no operator was recorded", file, hint=hint)
@@ -91,8 +95,10 @@ def missing_profiler_steps(run: Run) -> Iterator[Problem | Skip]:
 @rule(
     group="kineto",
     severity=Severity.NOTE,
-    hint="record with a current torch, which writes the group, size and type of each collective, "
-    "and create every process group before profiling starts",
+    hint=(
+        "record with a current torch, which writes the group, size and type of each collective, "
+        "and create every process group before profiling starts"
+    ),
     standalone=True,
 )
 def missing_collective_metadata(run: Run) -> Iterator[Problem]:
@@ -116,13 +122,16 @@ def missing_collective_metadata(run: Run) -> Iterator[Problem]:
         for call in file.calls:
             facts = {"group": call.group, "size": call.in_elements, "type": call.dtype}
             # A host ET has the size and the type in its input tensors.
-            absent = [k for k, v in facts.items() if v is None and (k == "group" or file.kind != "host")]
+            absent = [
+                k for k, v in facts.items() if v is None and (k == "group" or file.kind != "host")
+            ]
             if absent and call.backend == "nccl" and not call.moves_nothing:
                 bare.append((call, absent))
         if bare:
             call, absent = bare[0]
             yield Problem(
-                f"no {', '.join(absent)} is recorded for {len(bare):,} of {plural(len(file.calls), 'collective')}",
+                f"no {listing(absent).replace(' and ', ' or ')} is recorded for {len(bare):,} of"
+                f" {plural(len(file.calls), 'collective')}",
                 file,
                 f"{'node' if file.kind == 'host' else 'event'} {call.record}",
                 count=len(bare),

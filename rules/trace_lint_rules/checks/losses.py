@@ -30,7 +30,9 @@ def chakra_pipeline(entry: Entry, process: Process) -> Loss | None:
         cause = "the host ET has been repaired, but the later files were made before that"
         return Loss("stale-output", cause, "link and convert again")
     if loss is None and process.linked and process.linked.was_repaired("orphaned-subtree"):
-        cause = "they were orphans when the trace was linked, so they got no kernels (orphaned-subtree)"
+        cause = (
+            "they were orphans when the trace was linked, so they got no kernels (orphaned-subtree)"
+        )
         return Loss("missing-ancestor", cause, "repair the host ET, then link and convert again")
     if loss is None and not process.kineto:
         cause = (
@@ -38,7 +40,9 @@ def chakra_pipeline(entry: Entry, process: Process) -> Loss | None:
             "that do not match, a CUDA graph, or a kernel that was never recorded"
         )
         return Loss("unknown", cause, "put the Kineto trace beside these files, and check again")
-    return loss or Loss("unknown", "nothing in the inputs accounts for it", _RELINK, ("mismatched-pair",))
+    return loss or Loss(
+        "unknown", "nothing in the inputs accounts for it", _RELINK, ("mismatched-pair",)
+    )
 
 
 def _while_recording(entry: Entry) -> Loss:
@@ -61,13 +65,19 @@ def while_linking(entry: Entry, process: Process) -> Loss | None:
         )
         hint = f"{hints.DRIVE_OBSERVER}; or keep this capture: {hints.REPAIR}, then link again"
         if not process.host:
-            hint = f"{hints.DRIVE_OBSERVER}; or repair the host ET that this was linked from, and link again"
+            hint = (
+                f"{hints.DRIVE_OBSERVER}; or repair the host ET that this was linked from, and link"
+                " again"
+            )
         return Loss("missing-ancestor", cause, hint, ("orphaned-subtree",))
     if process.kineto and (loss := _by_ids(process)):
         return loss
     if entry.batch and not entry.kernels:
         cause = "coalesced calls share one kernel, and the linker gives it to one of them at most"
-        hint = "while recording, issue them one by one: `dist.isend` and `dist.irecv` in place of `batch_isend_irecv`"
+        hint = (
+            "while recording, issue them one by one: `dist.isend` and `dist.irecv` in place of"
+            " `batch_isend_irecv`"
+        )
         return Loss("coalescing", cause, hint)
     losses = [kernel_loss(kernel, entry, process) for kernel in entry.kernels]
     return losses[0] if losses and all(losses) else None
@@ -75,7 +85,9 @@ def while_linking(entry: Entry, process: Process) -> Loss | None:
 
 def _by_ids(process: Process) -> Loss | None:
     if process.kineto and not process.kineto.has_rf_ids:
-        cause = "the Kineto trace has no Record function ids, by which the linker joins the two files"
+        cause = (
+            "the Kineto trace has no Record function ids, by which the linker joins the two files"
+        )
         return Loss("absent-record-ids", cause, "record both files again with torch 2.4 or later")
     for mismatch in process.mismatches:
         if mismatch.kind == "window":
@@ -89,26 +101,56 @@ def _by_ids(process: Process) -> Loss | None:
 
 def kernel_loss(kernel: Kernel, entry: Entry, process: Process) -> Loss | None:
     if kernel.cat != "kernel":
-        cause = f"the kernel's category is `{shorten(kernel.cat)}`, and the linker reads only `kernel`"
-        return Loss("kernel-category", cause, "record with a current torch, or lower-case the category in a copy")
+        cause = (
+            f"the kernel's category is `{shorten(kernel.cat)}`, and the linker reads only `kernel`"
+        )
+        return Loss(
+            "kernel-category",
+            cause,
+            "record with a current torch, or lower-case the category in a copy",
+        )
     if kernel.launch is None:
         cause = "no launch call has the kernel's correlation id"
-        hint = "use the Kineto trace as torch wrote it, with its cuda_runtime and cuda_driver events"
+        hint = (
+            "use the Kineto trace as torch wrote it, with its cuda_runtime and cuda_driver events"
+        )
         return Loss("missing-launch", cause, hint, ("kernel-without-launch",))
     if is_graph_launch(kernel.launch):
-        return Loss("cuda-graph", f"the kernel was started by {kernel.launch}, which the linker does not follow", hints.NO_GRAPHS)
+        return Loss(
+            "cuda-graph",
+            f"the kernel was started by {kernel.launch}, which the linker does not follow",
+            hints.NO_GRAPHS,
+        )
     if kernel.launch not in facts.LAUNCHES or kernel.launch_cat not in facts.LAUNCH_CATEGORIES:
-        cause = f"the linker does not know the launch call {shorten(kernel.launch)} ({kernel.launch_cat})"
+        cause = (
+            f"the linker does not know the launch call {shorten(kernel.launch)}"
+            f" ({kernel.launch_cat})"
+        )
         hint = "update Chakra, or add the call to `is_kernel_launch_op` in its kineto_operator.py"
         return Loss("unknown-launch", cause, hint)
     if kernel.owner_rf_id is None:
         cause = "the kernel was launched on a thread that has no earlier operator"
-        hint = "issue collectives on the profiled thread, or record with `_ExperimentalConfig(profile_all_threads=True)`"
+        hint = (
+            "issue collectives on the profiled thread, or record with"
+            " `_ExperimentalConfig(profile_all_threads=True)`"
+        )
         return Loss("launch-thread", cause, hint)
     call = entry.graph_call
-    if (process.host or process.linked) and not entry.batch and (call is None or kernel.owner_rf_id not in call.rf_ids):
-        cause = f"the operator that launched the kernel, record function {kernel.owner_rf_id}, is not part of its call in the host ET"
-        return Loss("missing-owner", cause, f"use the host ET as torch wrote it, or {_TOGETHER}", ("orphaned-subtree", *_DAMAGE))
+    if (
+        (process.host or process.linked)
+        and not entry.batch
+        and (call is None or kernel.owner_rf_id not in call.rf_ids)
+    ):
+        cause = (
+            f"the operator that launched the kernel, record function {kernel.owner_rf_id}, is not"
+            " part of its call in the host ET"
+        )
+        return Loss(
+            "missing-owner",
+            cause,
+            f"use the host ET as torch wrote it, or {_TOGETHER}",
+            ("orphaned-subtree", *_DAMAGE),
+        )
     return None
 
 
@@ -135,7 +177,8 @@ def while_converting(entry: Entry) -> Loss:
 _DANGLING = Loss(
     "deleted-as-dangling",
     "the node is not under a thread root, so the converter deletes it as dangling",
-    "in the host ET, set its topmost operator's `ctrl_deps` to the id of its thread's root, and link again",
+    "in the host ET, set its topmost operator's `ctrl_deps` to the id of its thread's root, and"
+    " link again",
     ("orphaned-subtree",),
 )
 
@@ -147,7 +190,10 @@ def _dangling(call: Call | None) -> Loss | None:
 def _by_name(name: str) -> Loss | None:
     if facts.is_comm_name(name):
         return None
-    cause = f"the converter takes {shorten(name)} for compute: it knows only ncclKernel and ncclDevKernel"
+    cause = (
+        f"the converter takes {shorten(name)} for compute: it knows only ncclKernel and"
+        " ncclDevKernel"
+    )
     hint = (
         "record with NCCL's own kernels (on ROCm, `RCCL_MSCCL_ENABLE=0`), or rename the kernel in "
         "the linked trace, as in ncclDevKernel_AllReduce"

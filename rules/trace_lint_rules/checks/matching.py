@@ -22,7 +22,11 @@ class Item(NamedTuple):
     dtype: str | None
 
     def __str__(self) -> str:
-        return self.op + (f" of {self.size}" if self.size else "") + (f" ({self.dtype})" if self.dtype else "")
+        return (
+            self.op
+            + (f" of {self.size}" if self.size else "")
+            + (f" ({self.dtype})" if self.dtype else "")
+        )
 
 
 class Member(NamedTuple):
@@ -42,14 +46,20 @@ def _item(call: Call) -> Item:
     even = call.op in ("all_reduce", "broadcast", "reduce") or "base" in call.name
     if call.op in ("barrier", "all_to_all") or not even:
         return Item(call.op, None, None)
-    return Item(call.op, None if call.in_elements is None else f"{call.in_elements:,} elements", call.dtype)
+    return Item(
+        call.op, None if call.in_elements is None else f"{call.in_elements:,} elements", call.dtype
+    )
 
 
 def witnesses(run: Run) -> list[Summary]:
     """A file for each rank, all of the stage that best shows groups and order."""
     options = []
     for stage in ("kineto", "host", "linked", "chakra"):
-        files = [f for p in run.ranks.values() if (f := p.at(stage)) and not f.lost_records and f.has_work]
+        files = [
+            f
+            for p in run.ranks.values()
+            if (f := p.at(stage)) and not f.lost_records and f.has_work
+        ]
         named = any(call.group for file in files for call in file.calls)
         if len(files) > 1 and (named or any(file.comm_nodes for file in files)):
             options.append(files)
@@ -121,7 +131,8 @@ def _graph_member(file: Summary, chosen: list[int]) -> Member:
     nodes.sort(key=lambda node: (0 if file.lineage else node.ready, node.id))
     uneven = ("all_to_all", "gather", "scatter", "barrier")
     items = tuple(
-        Item(n.op, None if n.op in uneven or n.size is None else f"{n.size:,} bytes", None) for n in nodes
+        Item(n.op, None if n.op in uneven or n.size is None else f"{n.size:,} bytes", None)
+        for n in nodes
     )
     return Member(file, items, [f"node {node.id}" for node in nodes], None, not file.lineage, True)
 

@@ -21,14 +21,20 @@ def _staged(run: Run, *, converted: bool = False) -> list[Process]:
     if converted:
         found = [process for process in found if process.linked or process.chakra]
     if not found:
-        raise Skip("no linked or converted trace to compare" if converted else "no rank has files of two stages")
+        raise Skip(
+            "no linked or converted trace to compare"
+            if converted
+            else "no rank has files of two stages"
+        )
     return found
 
 
 @rule(
     group="pipeline",
     severity=Severity.ERROR,
-    hint=f"pair each rank's own files from one recording; to be sure of that, {hints.DRIVE_OBSERVER}",
+    hint=(
+        f"pair each rank's own files from one recording; to be sure of that, {hints.DRIVE_OBSERVER}"
+    ),
 )
 def mismatched_pair(run: Run) -> Iterator[Problem]:
     """Files that are paired come from different runs, ranks or windows.
@@ -53,12 +59,17 @@ def mismatched_pair(run: Run) -> Iterator[Problem]:
                 key=mismatch.kind,
                 cause=_evidence(mismatch),
                 related=[second],
-                hint="link and convert again, from these files" if mismatch.kind == "recording" else None,
+                hint=(
+                    "link and convert again, from these files"
+                    if mismatch.kind == "recording"
+                    else None
+                ),
             )
         outside = sum(entry.outside_window for entry in process.ledger)
         if outside and process.kineto and process.kineto.has_rf_ids and not process.mismatches:
             yield Problem(
-                f"the host ET and the Kineto trace cover different steps: only one has {plural(outside, 'collective')}",
+                "the host ET and the Kineto trace cover different steps: only one has"
+                f" {plural(outside, 'collective')}",
                 process.kineto,
                 key="coverage",
                 severity=Severity.NOTE,
@@ -69,14 +80,23 @@ def mismatched_pair(run: Run) -> Iterator[Problem]:
 def _evidence(mismatch: Mismatch) -> str:
     first, second = mismatch.first, mismatch.second
     if mismatch.kind == "process":
-        return f"they come from different processes, {first.pid} and {second.pid}: another rank or another run"
+        return (
+            f"they come from different processes, {first.pid} and {second.pid}: another rank or"
+            " another run"
+        )
     if mismatch.kind == "recording":
         return f"their headers differ in pid and time: {first.lineage}, against {second.lineage}"
     if mismatch.kind == "ids":
         same, common = name_agreement(first, second)
-        return f"{common - same} of {common} sampled record function ids name different operators in the two"
+        return (
+            f"{common - same} of {common} sampled record function ids name different operators in"
+            " the two"
+        )
     if second.rf_range is None:
-        return "every Record function id in the Kineto trace is 0, so the observer was not running then"
+        return (
+            "every Record function id in the Kineto trace is 0, so the observer was not running"
+            " then"
+        )
     ranges = ["{} to {}".format(*file.rf_range) for file in (first, second) if file.rf_range]
     return f"their record function ids, {' and '.join(ranges)}, have none in common: other steps"
 
@@ -87,7 +107,9 @@ def _operations(entries: list[Entry]) -> str:
 
 def _last_seen(entry: Entry, process: Process) -> tuple[Summary, str]:
     if process.linked and (entry.device_nodes or entry.linked):
-        node = entry.device_nodes[0].id if entry.device_nodes else entry.linked and entry.linked.record
+        node = (
+            entry.device_nodes[0].id if entry.device_nodes else entry.linked and entry.linked.record
+        )
         return process.linked, f"node {node}"
     if process.kineto and (entry.kernels or entry.kineto):
         event = entry.kernels[0].record if entry.kernels else entry.kineto and entry.kineto.record
@@ -128,12 +150,20 @@ def dropped_collective(run: Run) -> Iterator[Problem | Skip]:
             if stage == "kineto":
                 fate = "have no kernel in the Kineto trace"
             elif stage == "linked":
-                fate = "are lost while linking" + (f" and never reach {process.chakra.name}" if process.chakra else "")
+                fate = "are lost while linking" + (
+                    f" and never reach {process.chakra.name}" if process.chakra else ""
+                )
             else:
-                fate = f"are lost while {'converting' if process.linked else 'linking or converting'}"
+                fate = (
+                    f"are lost while {'converting' if process.linked else 'linking or converting'}"
+                )
                 fate += f" and never reach {process.chakra and process.chakra.name}"
             if len(entries) == 1:
-                fate = fate.replace("are ", "is ", 1).replace("have ", "has ", 1).replace("never reach ", "never reaches ")
+                fate = (
+                    fate.replace("are ", "is ", 1)
+                    .replace("have ", "has ", 1)
+                    .replace("never reach ", "never reaches ")
+                )
             yield Problem(
                 f"{len(entries):,} of {plural(len(process.ledger), 'collective')} on "
                 f"{name_ranks([process.rank])} ({_operations(entries)}) {fate}",
@@ -174,27 +204,46 @@ def duplicated_collective(run: Run) -> Iterator[Problem]:
         file = process.linked if len(entry.device_nodes) > 1 else process.chakra
         nodes = entry.device_nodes if len(entry.device_nodes) > 1 else entry.comm_nodes
         problem = Problem(
-            f"{plural(len(doubled), 'collective')} ({_operations(doubled)}) came out more than once, such as {len(nodes):,} times",
+            f"{plural(len(doubled), 'collective')} ({_operations(doubled)}) came out more than"
+            f" once, such as {len(nodes):,} times",
             file,
             f"node {nodes[1].id}",
             count=len(doubled),
             caused_by=("mismatched-pair",),
         )
         if len(entry.kernels) > 1:
-            problem.key, problem.cause = "kernels", "the call launched several kernels, and each becomes a collective of the full size"
+            problem.key, problem.cause = (
+                "kernels",
+                "the call launched several kernels, and each becomes a collective of the full size",
+            )
             problem.hint = "keep one COMM node for the call, or divide `comm_size` among them"
         elif any(kernel.owner_copies > 1 for kernel in entry.kernels):
-            problem.key, problem.cause = "external-id", "operators share an External id, or have none, so the linker copies the kernel under each"
+            problem.key, problem.cause = (
+                "external-id",
+                (
+                    "operators share an External id, or have none, so the linker copies the kernel"
+                    " under each"
+                ),
+            )
         elif entry.graph_call and any(part.copies > 1 for part in entry.graph_call.parts):
-            problem.key, problem.cause = "rf-id", "several host nodes have the call's rf_id, and each gets its kernel"
-            problem.hint = "record again with one process writing the host ET: `num_workers=0` in the DataLoader"
+            problem.key, problem.cause = (
+                "rf-id",
+                "several host nodes have the call's rf_id, and each gets its kernel",
+            )
+            problem.hint = (
+                "record again with one process writing the host ET: `num_workers=0` in the"
+                " DataLoader"
+            )
         yield problem
 
 
 def _changes(entry: Entry) -> Iterator[tuple[str, str]]:
     call = entry.graph_call
     if entry.misattached and len(entry.device_nodes) == 1:
-        yield "owner", f"the kernel of {entry.op} hangs under another operator, whose size and group it takes"
+        yield (
+            "owner",
+            f"the kernel of {entry.op} hangs under another operator, whose size and group it takes",
+        )
     if len(entry.comm_nodes) != 1 or (entry.call is None and not entry.kernels):
         return
     node = entry.comm_nodes[0]
@@ -202,14 +251,32 @@ def _changes(entry: Entry) -> Iterator[tuple[str, str]]:
     if node.op != entry.op and entry.op not in ("send_recv", "unknown"):
         yield "type", f"{entry.op} became {node.op}"
     elif entry.group and node.group != entry.group:
-        yield "group", f"{entry.op} in group {entry.group} came out with {f'group {node.group}' if node.group else 'no group'}"
+        yield (
+            "group",
+            (
+                f"{entry.op} in group {entry.group} came out with"
+                f" {f'group {node.group}' if node.group else 'no group'}"
+            ),
+        )
     elif sizes - {None} and node.size is not None and node.size not in sizes:
-        yield "size", f"{entry.op} of {max(filter(None, sizes), default=0):,} bytes came out with {node.size:,}"
+        yield (
+            "size",
+            (
+                f"{entry.op} of {max(filter(None, sizes), default=0):,} bytes came out with"
+                f" {node.size:,}"
+            ),
+        )
 
 
 _CHANGE_HINTS = {
-    "type": "the converter types a node by its kernel's name alone: correct `comm_type` in the .et, or leave the node out",
-    "group": "record with a current torch, which writes the group on the host node, or set `pg_name` in the .et",
+    "type": (
+        "the converter types a node by its kernel's name alone: correct `comm_type` in the .et, or"
+        " leave the node out"
+    ),
+    "group": (
+        "record with a current torch, which writes the group on the host node, or set `pg_name` in"
+        " the .et"
+    ),
 }
 
 

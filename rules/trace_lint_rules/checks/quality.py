@@ -107,10 +107,19 @@ def opaque_graph_launch(trace: KinetoTrace) -> Iterator[Problem]:
     rows = device[(launch >= 0) & graphs[trace.label[launch]]]
     if len(rows):
         share = percent(int(trace.dur[rows].sum()), int(trace.dur[device].sum()))
-        yield Problem(f"graph launches account for {share} of GPU time", record=trace.record(rows[0]), count=len(rows))
+        yield Problem(
+            f"graph launches account for {share} of GPU time",
+            record=trace.record(rows[0]),
+            count=len(rows),
+        )
 
 
-@note(hint="record fewer steps, with `with_stack=False`; or open it with `trace_processor --httpd FILE`")
+@note(
+    hint=(
+        "record fewer steps, with `with_stack=False`; or open it with `trace_processor --httpd"
+        " FILE`"
+    )
+)
 def large_trace(trace: KinetoTrace, *, megabytes: float = 500) -> Iterator[Problem]:
     """The trace is too large for a browser to open.
 
@@ -125,10 +134,18 @@ def large_trace(trace: KinetoTrace, *, megabytes: float = 500) -> Iterator[Probl
     """
     if trace.summary.size > megabytes * 1e6:
         frames = percent(len(trace.with_role("python")), trace.summary.records)
-        yield Problem(f"the trace is {trace.summary.size / 1e6:,.0f} MB; {frames} of its events are Python frames")
+        yield Problem(
+            f"the trace is {trace.summary.size / 1e6:,.0f} MB; {frames} of its events are Python"
+            " frames"
+        )
 
 
-@note(hint="move the window past start-up with `schedule(wait=..., warmup=...)`, and record without `with_stack`")
+@note(
+    hint=(
+        "move the window past start-up with `schedule(wait=..., warmup=...)`, and record without"
+        " `with_stack`"
+    )
+)
 def mostly_idle_gpu(
     trace: KinetoTrace, *, idle_share: float = 0.5, gap_share: float = 0.2
 ) -> Iterator[Problem]:
@@ -149,9 +166,13 @@ def mostly_idle_gpu(
     starts, ends = merge_intervals(trace.ts[rows], trace.end(rows))
     gaps, span = starts[1:] - ends[:-1], int(ends[-1] - starts[0])
     if gaps.sum() > idle_share * span:
-        yield Problem(f"the GPU is idle for {percent(int(gaps.sum()), span)} of {duration(span)}", key="idle")
+        yield Problem(
+            f"the GPU is idle for {percent(int(gaps.sum()), span)} of {duration(span)}", key="idle"
+        )
     elif gaps.max(initial=0) > gap_share * span:
-        yield Problem(f"the GPU does nothing for {duration(int(gaps.max()))} of {duration(span)}", key="gap")
+        yield Problem(
+            f"the GPU does nothing for {duration(int(gaps.max()))} of {duration(span)}", key="gap"
+        )
 
 
 @note(hint="warm up for more steps, so that compilation and autotuning are over")
@@ -170,7 +191,9 @@ def uneven_kernel_counts(trace: KinetoTrace, *, tolerance: float = 0.1) -> Itera
     step = _per_step(trace, _kernels(trace))
     counts = np.bincount(step[step >= 0], minlength=len(trace.summary.steps))
     if counts.max() - counts.min() > tolerance * counts.max():
-        yield Problem(f"steps launch from {counts.min():,} to {plural(int(counts.max()), 'kernel')}")
+        yield Problem(
+            f"steps launch from {counts.min():,} to {plural(int(counts.max()), 'kernel')}"
+        )
 
 
 @note(hint="warm up for more steps, and check for throttling with `nvidia-smi -q -d PERFORMANCE`")
@@ -196,4 +219,6 @@ def unstable_kernel_durations(trace: KinetoTrace, *, variation: float = 0.25) ->
         times = np.bincount(step[own], trace.dur[rows[own]], len(trace.summary.steps))
         if times.std() > variation * times.mean():
             name = shorten(trace.labels[label].name)
-            yield Problem(f"{name} takes from {duration(times.min())} to {duration(times.max())} in a step")
+            yield Problem(
+                f"{name} takes from {duration(times.min())} to {duration(times.max())} in a step"
+            )

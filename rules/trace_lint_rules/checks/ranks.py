@@ -11,7 +11,12 @@ from trace_lint.text import as_ranges, duration, name_ranks
 from trace_lint_rules import hints
 from trace_lint_rules.checks.matching import occurrences
 
-STAGE_NAMES = {"host": "host ET", "kineto": "Kineto trace", "linked": "linked trace", "chakra": "Chakra graph"}
+STAGE_NAMES = {
+    "host": "host ET",
+    "kineto": "Kineto trace",
+    "linked": "linked trace",
+    "chakra": "Chakra graph",
+}
 #: These finish on every member at nearly the same moment.
 _SYNCHRONISING = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "barrier")
 
@@ -19,8 +24,10 @@ _SYNCHRONISING = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "b
 @rule(
     group="ranks",
     severity=Severity.WARNING,
-    hint="copy the other ranks' files here or, if you profile some ranks on purpose, list them in "
-    "the `expected-ranks` setting",
+    hint=(
+        "copy the other ranks' files here or, if you profile some ranks on purpose, list them in "
+        "the `expected-ranks` setting"
+    ),
 )
 def missing_rank(run: Run) -> Iterator[Problem]:
     """A rank of the job has no file. If a quarter or fewer have one, this is a note.
@@ -36,19 +43,27 @@ def missing_rank(run: Run) -> Iterator[Problem]:
     """
     if not run.ranks:
         raise Skip("no file has a rank")
-    everyone = range(run.world_size or max(run.ranks) + 1 if len(run.ranks) > 1 or run.world_size else 0)
+    everyone = range(
+        run.world_size or max(run.ranks) + 1 if len(run.ranks) > 1 or run.world_size else 0
+    )
     expected = set(everyone if run.expected_ranks is None else run.expected_ranks)
     if not expected:
         raise Skip("the number of ranks is not recorded")
     lacking: dict[frozenset[int], list[str]] = defaultdict(list)
     for stage in run.stages:
-        present = {f.rank for f in run.stage(stage)} | {f.rank for f in run.damaged if f.likely_kind == stage}
+        present = {f.rank for f in run.stage(stage)} | {
+            f.rank for f in run.damaged if f.likely_kind == stage
+        }
         if (absent := expected - present) and None not in present:
             lacking[frozenset(absent)].append(stage)
     for gone, stages in lacking.items():
         files = [file for file in run.files if file.kind.startswith(stages[0])]
         sampled = 4 * (len(expected) - len(gone)) <= len(expected) or all(f.named for f in files)
-        what = "file" if len(stages) == len(run.stages) > 1 else " or ".join(STAGE_NAMES[s] for s in stages)
+        what = (
+            "file"
+            if len(stages) == len(run.stages) > 1
+            else " or ".join(STAGE_NAMES[s] for s in stages)
+        )
         derived = {"linked", "chakra"} >= set(stages) and len(stages) < len(run.stages)
         yield Problem(
             f"no {what} for {name_ranks(gone)}, of {len(expected):,} in all",
@@ -56,7 +71,11 @@ def missing_rank(run: Run) -> Iterator[Problem]:
             key=",".join(stages),
             count=len(gone),
             severity=Severity.NOTE if sampled and run.expected_ranks is None else None,
-            hint="link and convert every rank, and read the errors of those that fail" if derived else None,
+            hint=(
+                "link and convert every rank, and read the errors of those that fail"
+                if derived
+                else None
+            ),
             caused_by=("duplicate-rank",),
         )
 
@@ -64,8 +83,10 @@ def missing_rank(run: Run) -> Iterator[Problem]:
 @rule(
     group="ranks",
     severity=Severity.WARNING,
-    hint="call `init_process_group()` before the profiler starts; for these files, "
-    f"{hints.REPAIR} writes the rank if you add `--rank FILE=N` or `--ranks-from-names`",
+    hint=(
+        "call `init_process_group()` before the profiler starts; for these files, "
+        f"{hints.REPAIR} writes the rank if you add `--rank FILE=N` or `--ranks-from-names`"
+    ),
 )
 def unknown_rank(run: Run) -> Iterator[Problem]:
     """A file of a distributed job does not say which rank it is from, or names an impossible one.
@@ -84,16 +105,28 @@ def unknown_rank(run: Run) -> Iterator[Problem]:
         file = process.kineto
         if file and file.stated_rank is None and file.has_work and not file.is_cut:
             if len(run.processes) > 1 or (run.world_size or 1) > 1:
-                guess = f"; going by its {process.rank_source}, it is rank {process.rank}" * bool(process.rank_source)
+                guess = f"; going by its {process.rank_source}, it is rank {process.rank}" * bool(
+                    process.rank_source
+                )
                 proven = process.rank_source == "collectives"
-                hint = f"{hints.REPAIR} writes it; next time, call `init_process_group()` before the profiler starts"
-                yield Problem(f"the trace has no distributedInfo.rank{guess}", file, hint=hint if proven else None, repairable=proven)
+                hint = (
+                    f"{hints.REPAIR} writes it; next time, call `init_process_group()` before the"
+                    " profiler starts"
+                )
+                yield Problem(
+                    f"the trace has no distributedInfo.rank{guess}",
+                    file,
+                    hint=hint if proven else None,
+                    repairable=proven,
+                )
         elif file and file.world_size and (file.stated_rank or 0) >= file.world_size:
             message = f"the trace claims rank {file.stated_rank} in a world of {file.world_size:,}"
             yield Problem(message, file, key="outside", hint="use the header that torch wrote")
         elif file is None and process.rank is None and len(run.processes) > 1:
             hint = "put the rank in each file's name, as in rank-0.json or chakra.0.et"
-            yield Problem("nothing tells this file's rank", process.files[0], key="unnamed", hint=hint)
+            yield Problem(
+                "nothing tells this file's rank", process.files[0], key="unnamed", hint=hint
+            )
 
 
 @rule(
@@ -127,12 +160,18 @@ def duplicate_rank(run: Run) -> Iterator[Problem]:
                 first,
                 count=len(others),
                 related=others,
-                cause="one seems to be a copy of the other" if copy else "they come from different processes or were edited",
+                cause=(
+                    "one seems to be a copy of the other"
+                    if copy
+                    else "they come from different processes or were edited"
+                ),
             )
 
 
 def _traces(run: Run) -> list[Summary]:
-    traces = [f for p in run.ranks.values() if (f := p.kineto) and not f.lost_records and f.has_work]
+    traces = [
+        f for p in run.ranks.values() if (f := p.kineto) and not f.lost_records and f.has_work
+    ]
     if len(traces) < 2:
         raise Skip("fewer than two ranks have a whole Kineto trace")
     return traces
@@ -141,8 +180,10 @@ def _traces(run: Run) -> list[Summary]:
 @rule(
     group="ranks",
     severity=Severity.WARNING,
-    hint="give every rank the same `schedule=`, start the profiler at the same iteration, and "
-    "keep one profiling cycle in each folder",
+    hint=(
+        "give every rank the same `schedule=`, start the profiler at the same iteration, and "
+        "keep one profiling cycle in each folder"
+    ),
 )
 def step_mismatch(run: Run) -> Iterator[Problem]:
     """The ranks recorded different steps.
@@ -176,8 +217,10 @@ def step_mismatch(run: Run) -> Iterator[Problem]:
 @rule(
     group="ranks",
     severity=Severity.WARNING,
-    hint="synchronise the hosts' clocks with chrony or PTP and record again; until then, compare "
-    "durations across ranks, and not start times",
+    hint=(
+        "synchronise the hosts' clocks with chrony or PTP and record again; until then, compare "
+        "durations across ranks, and not start times"
+    ),
 )
 def clock_skew(run: Run, *, milliseconds: float = 10) -> Iterator[Problem]:
     """The ranks' clocks disagree, going by when the same collectives end.
@@ -198,17 +241,21 @@ def clock_skew(run: Run, *, milliseconds: float = 10) -> Iterator[Problem]:
             if call.op in _SYNCHRONISING and call.step is not None:
                 other, then = earliest.setdefault(key, (file, file.base_time + end))
                 if other is not file:
-                    offsets[file, other].append((file.base_time + end - then, call.group is not None))
+                    offsets[file, other].append(
+                        (file.base_time + end - then, call.group is not None)
+                    )
     if not offsets:
         raise Skip("the ranks share no collective kernel within a step")
-    least = milliseconds * 1e6
     for (file, other), found in offsets.items():
         gaps = [gap for gap, _ in found]
-        skew = median(gaps)
-        if not (min(gaps) > least or max(gaps) < -least):
+        if min(map(abs, gaps)) <= milliseconds * 1e6:
             continue
-        # Unless the groups are known, these may be different collectives: the steps must agree.
-        if (len(found) > 1 and all(known for _, known in found)) or abs(_step_offset(file, other) - skew) < abs(skew) / 2:
+        if len(found) == 1 or not all(known for _, known in found):
+            # These may be different collectives, so keep those that agree with the steps' starts.
+            by_steps = _step_offset(file, other)
+            gaps = [gap for gap in gaps if abs(gap - by_steps) < abs(by_steps) / 4]
+        if 4 * len(gaps) >= len(found) and min(gaps) * max(gaps) > 0:
+            skew = median(gaps)
             yield Problem(
                 f"the clock of rank {file.rank} is about {duration(abs(skew))} "
                 f"{'ahead of' if skew > 0 else 'behind'} that of rank {other.rank}",
@@ -219,4 +266,6 @@ def clock_skew(run: Run, *, milliseconds: float = 10) -> Iterator[Problem]:
 
 def _step_offset(file: Summary, other: Summary) -> float:
     starts = {step.number: other.base_time + step.ts for step in other.steps}
-    return median(file.base_time + s.ts - starts[s.number] for s in file.steps if s.number in starts)
+    return median(
+        file.base_time + s.ts - starts[s.number] for s in file.steps if s.number in starts
+    )

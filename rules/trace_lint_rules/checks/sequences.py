@@ -17,7 +17,13 @@ from trace_lint_rules.checks.matching import (
     witnesses,
 )
 
-_UPSTREAM = ("aborted-run", "duplicate-rank", "dropped-collective", "invalid-comm-node")
+_UPSTREAM = (
+    "aborted-run",
+    "duplicate-rank",
+    "dropped-collective",
+    "invalid-comm-node",
+    "empty-trace",
+)
 
 
 def _witnesses(run: Run) -> list[Summary]:
@@ -32,8 +38,11 @@ def _witnesses(run: Run) -> list[Summary]:
 @rule(
     group="ranks",
     severity=Severity.ERROR,
-    hint="check that these files come from one job; if so, look for a branch that depends on the "
-    "rank or its data, and rerun with `TORCH_DISTRIBUTED_DEBUG=DETAIL` to stop at the first mismatch",
+    hint=(
+        "check that these files come from one job; if so, look for a branch that depends on the"
+        " rank or its data, and rerun with `TORCH_DISTRIBUTED_DEBUG=DETAIL` to stop at the first"
+        " mismatch"
+    ),
 )
 def collective_mismatch(run: Run) -> Iterator[Problem | Skip]:
     """Members of one process group differ in the count, order, type or size of their collectives.
@@ -59,7 +68,9 @@ def collective_mismatch(run: Run) -> Iterator[Problem | Skip]:
         for member in members:
             alike[member.items].append(member)
         usual, *others = sorted(alike.values(), key=len, reverse=True)
-        parted = [(at, odd) for odd in others if (at := first_difference(usual[0], odd[0])) is not None]
+        parted = [
+            (at, odd) for odd in others if (at := first_difference(usual[0], odd[0])) is not None
+        ]
         if parted:
             at, odd = min(parted, key=lambda pair: pair[0])
             yield _mismatch(group, at, usual, odd, sum(len(odd) for _, odd in parted))
@@ -78,14 +89,17 @@ def _mismatch(group: str, at: int, usual: list[Member], odd: list[Member], count
     totals = f" ({a:,} against {b:,} in all)" if a != b else ""
     graph = shown.file.kind.startswith("chakra")
     return Problem(
-        f"members of group {group} part at collective {at + 1:,}: {says(usual)}, but {says(odd)}{totals}",
+        f"members of group {group} part at collective {at + 1:,}: {says(usual)}, but"
+        f" {says(odd)}{totals}",
         shown.file,
         shown.records[at],
         key="count" if a != b else "content",
         count=count,
         related=[other.file],
         caused_by=_UPSTREAM if graph else _UPSTREAM[:2],
-        hint="convert or generate every rank's graph from the same job and window" if graph else None,
+        hint=(
+            "convert or generate every rank's graph from the same job and window" if graph else None
+        ),
     )
 
 
@@ -128,7 +142,19 @@ def unmatched_send_recv(run: Run) -> Iterator[Problem | Skip]:
     ## Fix
     Make both sides agree on the peer, the size and the tag.
     """
-    files = {file.rank: file for file in _witnesses(run)}
+    # A host ET states each peer; a Kineto trace may only have it in an annotation's name.
+    processes = [run.ranks[file.rank or 0] for file in _witnesses(run)]
+    hosts = [p.host for p in processes if p.host and p.host.steps and not p.host.lost_records]
+    files = {
+        file.rank: file for file in (hosts if len(hosts) == len(processes) else _witnesses(run))
+    }
+    for rank, file in list(files.items()):
+        known = [message for _, message, _, _ in _messages(run, file) if message[1] != message[2]]
+        if len(known) < sum(
+            op in P2P for op in [c.op for c in file.calls] + [n.op for n in file.comm_nodes]
+        ):
+            del files[rank]
+            yield Skip("some sends or receives have no recorded peer")
     balance: Counter[_Message] = Counter()
     example: dict[tuple[str, _Message], tuple[Summary, str]] = {}
     windows: dict[tuple[int, int], set[int] | None] = {}
@@ -150,14 +176,21 @@ def unmatched_send_recv(run: Run) -> Iterator[Problem | Skip]:
             op, lacks = ("send", "receive") if surplus > 0 else ("recv", "send")
             file, record = example[op, message]
             unit = "bytes" if file.kind.startswith("chakra") else "elements"
-            detail = (f" of {size:,} {unit}" if size else "") + (f" with tag {tag}" if tag is not None else "")
+            detail = (f" of {size:,} {unit}" if size else "") + (
+                f" with tag {tag}" if tag is not None else ""
+            )
             yield Problem(
-                f"no {lacks} matches {plural(abs(surplus), op)}{detail} from rank {source} to rank {destination}",
+                f"no {lacks} matches {plural(abs(surplus), op)}{detail} from rank {source} to rank"
+                f" {destination}",
                 file,
                 record,
                 key=op,
                 count=abs(surplus),
                 related=[files[destination if surplus > 0 else source]],
                 caused_by=_UPSTREAM,
-                hint="give both nodes the same comm_src, comm_dst, comm_tag and comm_size" if unit == "bytes" else None,
+                hint=(
+                    "give both nodes the same comm_src, comm_dst, comm_tag and comm_size"
+                    if unit == "bytes"
+                    else None
+                ),
             )

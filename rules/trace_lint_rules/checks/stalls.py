@@ -35,7 +35,9 @@ def waits(file: Summary, seconds: float) -> list[Wait]:
     for kernel in file.kernels:
         if kernel.dur >= least:
             call = None if kernel.call is None else file.calls[kernel.call]
-            op, group, step = (call.op, call.group, call.step) if call else (kernel.op, kernel.group, None)
+            op, group, step = (
+                (call.op, call.group, call.step) if call else (kernel.op, kernel.group, None)
+            )
             found.append(Wait(file, op, group, step, kernel.record, kernel.ts, kernel.dur))
     for call in file.calls:
         if call.dur >= least and call.ts is not None and call.backend != "nccl":
@@ -69,13 +71,21 @@ class _Peers:
             if file is None:
                 fates["no trace for"].append(rank)
             elif key not in self.seen[rank]:
-                fates["the trace is cut before it on" if file.is_cut else "never reached by"].append(rank)
+                fates[
+                    "the trace is cut before it on" if file.is_cut else "never reached by"
+                ].append(rank)
             elif (delay := file.base_time + self.seen[rank][key][1] - began) > wait.length / 2:
                 fates["late:"].append(rank)
                 latest = max(latest, delay)
         said = [
-            f"{fate} {name_ranks(fates[fate])}" + (f", by up to {duration(latest)}" if fate == "late:" else "")
-            for fate in ("late:", "never reached by", "the trace is cut before it on", "no trace for")
+            f"{fate} {name_ranks(fates[fate])}"
+            + (f", by up to {duration(latest)}" if fate == "late:" else "")
+            for fate in (
+                "late:",
+                "never reached by",
+                "the trace is cut before it on",
+                "no trace for",
+            )
             if fate in fates
         ]
         if fates.keys() <= {"no trace for"}:
@@ -108,7 +118,7 @@ def stalled_collective(run: Run, *, seconds: float = STALL_SECONDS) -> Iterator[
             f"{wait} waited {duration(wait.length)} on {name_ranks([wait.file.rank])}",
             wait.file,
             f"event {wait.record}",
-            cause=peers and peers.account(wait),
+            cause=peers.account(wait) if peers else None,
             caused_by=("aborted-run",),
             interval=(wait.start, wait.start + wait.length),
         )
@@ -120,11 +130,13 @@ def _ended_early(run: Run) -> list[Summary]:
     for _, members in members_by_group(run, witnesses(run)):
         longest = max((member.items for member in members or []), key=len, default=())
         for member in members or []:
-            if member.fixed_end and len(member.items) < len(longest):
-                if member.items == longest[: len(member.items)]:
-                    early[member.file] = None
+            done = len(member.items)
+            if member.fixed_end and done < len(longest) and member.items == longest[:done]:
+                early[member.file] = None
     # A host ET is written as the job runs, so where it is cut is where the process died.
-    hosts = [(f, [c.op for c in f.calls if c.op not in ("send", "recv")]) for f in run.stage("host")]
+    hosts = [
+        (f, [c.op for c in f.calls if c.op not in ("send", "recv")]) for f in run.stage("host")
+    ]
     most = max((ops for _, ops in hosts), key=len, default=[])
     early.update(
         (file, None)
@@ -153,8 +165,12 @@ def aborted_run(run: Run, *, seconds: float = STALL_SECONDS) -> Iterator[Problem
     cut = [
         file
         for file in run.files
-        if file.kind not in ("linked", "chakra", "chakra-json") and file.likely_kind in (None, "kineto", "host")
-        if any(f.key in ("json", "empty") or (f.kind, f.key) == ("truncated", "gzip") for f in file.faults)
+        if file.kind not in ("linked", "chakra", "chakra-json")
+        and file.likely_kind in (None, "kineto", "host")
+        if any(
+            f.key in ("json", "empty") or (f.kind, f.key) == ("truncated", "gzip")
+            for f in file.faults
+        )
     ]
     stalls = [wait for file in run.stage("kineto") for wait in waits(file, seconds)]
     early = _ended_early(run) if cut or stalls else []
@@ -168,7 +184,11 @@ def aborted_run(run: Run, *, seconds: float = STALL_SECONDS) -> Iterator[Problem
         ranks = name_ranks(wait.file.rank for wait in stalls)
         signs.append(f"{longest} waited {duration(longest.length)} on {ranks}")
     for file in [*early, *unsaved][:1]:
-        last = f" after {file.calls[-1].op}, its collective {len(file.calls):,}" if file and file.calls else ""
+        last = (
+            f" after {file.calls[-1].op}, its collective {len(file.calls):,}"
+            if file and file.calls
+            else ""
+        )
         signs.append(f"{name_ranks([file.rank if file else None])} stops early{last}")
     if cut:
         names = listing((file.name for file in cut), 2)

@@ -14,8 +14,10 @@ _EXAMINED = 50
 @rule(
     group="kineto",
     severity=Severity.ERROR,
-    hint="record again with CUPTI 13.1 or later (on ROCm, a current torch) and a warm-up step; "
-    "the true times cannot be recovered",
+    hint=(
+        "record again with CUPTI 13.1 or later (on ROCm, a current torch) and a warm-up step; "
+        "the true times cannot be recovered"
+    ),
 )
 def bad_timestamp(trace: KinetoTrace, *, tolerance_us: float = 50) -> Iterator[Problem]:
     """An event's time is zero, negative or far outside the window, or a kernel precedes its launch.
@@ -48,14 +50,17 @@ def bad_timestamp(trace: KinetoTrace, *, tolerance_us: float = 50) -> Iterator[P
     lead = trace.ts[launch[keep]] - trace.ts[device[keep]]
     if early := int((lead > tolerance_us * 1000).sum()):
         yield Problem(
-            f"GPU work starts before its launch in {plural(early, 'case')}, by up to {duration(int(lead.max()))}",
+            f"GPU work starts before its launch in {plural(early, 'case')}, by up to"
+            f" {duration(int(lead.max()))}",
             record=trace.record(device[keep][lead.argmax()]),
             key="before-launch",
             count=early,
             severity=Severity.WARNING,
             cause="the GPU's clock and the host's disagree",
-            hint="do not rely on launch delays or the critical path here; to get them, record "
-            "again with a current torch and a warm-up step",
+            hint=(
+                "do not rely on launch delays or the critical path here; to get them, record "
+                "again with a current torch and a warm-up step"
+            ),
         )
 
 
@@ -124,5 +129,9 @@ def overlapping_slices(trace: KinetoTrace) -> Iterator[Problem]:
             record=trace.record(first),
             key=key,
             count=involved,
-            hint=f"{overlapping_slices.hint}, or record with `with_stack=False`" if key == "python" else None,
+            hint=(
+                f"{overlapping_slices.hint}, or record with `with_stack=False`"
+                if key == "python"
+                else None
+            ),
         )

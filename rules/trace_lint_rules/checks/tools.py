@@ -9,7 +9,13 @@ from trace_lint import Forecast, Problem, Run, Severity, Skip, rule
 from trace_lint.text import listing
 
 _HINT = "`trace-lint -v` shows every forecast, with its reason"
-_VERBS = {"wrong": "be wrong", "empty": "give nothing", "crash": "crash", "stall": "stall", "blocked": "not start"}
+_VERBS = {
+    "wrong": "be wrong",
+    "empty": "give nothing",
+    "crash": "crash",
+    "stall": "stall",
+    "blocked": "not start",
+}
 
 
 def _problems(run: Run, *outcomes: str) -> Iterator[Problem]:
@@ -22,14 +28,17 @@ def _problems(run: Run, *outcomes: str) -> Iterator[Problem]:
         # A blocked step is news only if it was asked for and what blocks it was not.
         told = step.outcome == "blocked" and (not step.asked or step.tool in failing)
         if step.outcome in outcomes and not told:
-            alike[step.tool, step.version, step.outcome, step.key or step.reason, step.asked].append(step)
+            alike[
+                step.tool, step.version, step.outcome, step.key or step.reason, step.asked
+            ].append(step)
     for steps in alike.values():
         first = steps[0]
         errors = [f'"{error}"' for error in dict.fromkeys(step.error for step in steps) if error]
         quoted = f" with {listing(errors, 2)}" if errors else ""
         usual = Severity.WARNING if run.uses_gpu or first.key == "rank-discovery" else Severity.NOTE
         yield Problem(
-            f"{first.tool} {first.version}: {listing(step.step for step in steps)} will {_VERBS[first.outcome]}{quoted}",
+            f"{first.tool} {first.version}: {listing(step.step for step in steps)} will"
+            f" {_VERBS[first.outcome]}{quoted}",
             first.at or run.files[0],
             key=f"{first.tool} {first.outcome} {first.key}".strip(),
             cause=first.reason,

@@ -9,7 +9,9 @@ from trace_lint.model.arrays import np
 from trace_lint.text import duration, plural, shorten
 
 _WAITED_ON = "wait_on_cuda_event_record_corr_id"
-_SYNC_EVENTS = "no cuda_sync events; record them with `_ExperimentalConfig(enable_cuda_sync_events=True)`"
+_SYNC_EVENTS = (
+    "no cuda_sync events; record them with `_ExperimentalConfig(enable_cuda_sync_events=True)`"
+)
 _NUMBER, _LIST = (int, float), (list,)
 _ARGUMENT_TYPES: dict[str, tuple[type, ...]] = {
     "bytes": (int,), "cbid": (int,), "context": (int,), "queued": (int,), "Ev Idx": (int,),
@@ -43,7 +45,9 @@ def unresolved_event_wait(trace: KinetoTrace) -> Iterator[Problem]:
     if not len(waits):
         raise Skip(_SYNC_EVENTS)
     records = trace.rows(lambda e: e.role == "runtime" and "EventRecord" in e.name)
-    recorded = dict(zip(trace.correlation[records].tolist(), trace.ts[records].tolist(), strict=True))
+    recorded = dict(
+        zip(trace.correlation[records].tolist(), trace.ts[records].tolist(), strict=True)
+    )
     for row in waits.tolist():
         named = trace.fields[_WAITED_ON].get(row)
         if not isinstance(named, int) or named < 0:
@@ -78,7 +82,9 @@ def kernel_outlives_sync(trace: KinetoTrace, *, tolerance_us: float = 5) -> Iter
     if not len(syncs):
         raise Skip(_SYNC_EVENTS)
     streams: dict[object, int] = {}
-    stream = trace.per_label(lambda e: streams.setdefault((e.pid, e.stream), len(streams)), int)[trace.label]
+    stream = trace.per_label(lambda e: streams.setdefault((e.pid, e.stream), len(streams)), int)[
+        trace.label
+    ]
     kernels = trace.with_role("kernel")
     for number in np.unique(stream[syncs]).tolist():
         own, waits = kernels[stream[kernels] == number], syncs[stream[syncs] == number]
@@ -86,7 +92,9 @@ def kernel_outlives_sync(trace: KinetoTrace, *, tolerance_us: float = 5) -> Iter
         busy_until = np.append(np.maximum.accumulate(trace.end(own)), -(2**62))
         excess = busy_until[np.searchsorted(trace.ts[own], trace.ts[waits]) - 1] - trace.end(waits)
         if late := int((excess > tolerance_us * 1000).sum()):
-            message = f"a kernel runs on for {duration(int(excess.max()))} after a Stream Sync returned"
+            message = (
+                f"a kernel runs on for {duration(int(excess.max()))} after a Stream Sync returned"
+            )
             yield Problem(message, record=trace.record(waits[excess.argmax()]), count=late)
 
 
@@ -142,7 +150,9 @@ def mistyped_argument(trace: KinetoTrace) -> Iterator[Problem]:
     for key, expected in _ARGUMENT_TYPES.items():
         for row, value in trace.fields[key].items():
             if type(value) not in expected:
-                message = f"`{key}` is {shorten(repr(value), 30)}, where {expected[-1].__name__} is usual"
+                message = (
+                    f"`{key}` is {shorten(repr(value), 30)}, where {expected[-1].__name__} is usual"
+                )
                 yield Problem(message, record=trace.record(row), key=key)
 
 
@@ -166,4 +176,8 @@ def empty_operator_name(trace: HostTrace) -> Iterator[Problem]:
     """
     rows = np.flatnonzero(trace.mask(lambda name: not name))
     if len(rows):
-        yield Problem(f"{plural(len(rows), 'node')} without a name", record=trace.record(rows[0]), count=len(rows))
+        yield Problem(
+            f"{plural(len(rows), 'node')} without a name",
+            record=trace.record(rows[0]),
+            count=len(rows),
+        )

@@ -49,13 +49,18 @@ def workload(trace: ChakraTrace) -> Workload:
     found.memory = _first(trace, runs[np.isin(types[runs], (chakra.MEM_LOAD, chakra.MEM_STORE))])
     ready, finish = (np.array(times) for times in trace.schedule)
     is_p2p = np.isin(types, (chakra.SEND, chakra.RECV))
-    found.odd_statistics = bool(((types == chakra.INVALID) | (trace.is_cpu & (types == chakra.COMP))).any())
+    found.odd_statistics = bool(
+        ((types == chakra.INVALID) | (trace.is_cpu & (types == chakra.COMP))).any()
+    )
     found.ends_in_p2p = bool(is_p2p[runs[finish[runs].argmax()]])
 
     # An INVALID node frees its dependants without issuing them, which is left to the next event.
     needed = np.zeros(len(trace), dtype=bool)
     needed[trace.edges.needs] = True
-    invalid, others = runs[(types[runs] == chakra.INVALID) & needed[runs]], runs[types[runs] != chakra.INVALID]
+    invalid, others = (
+        runs[(types[runs] == chakra.INVALID) & needed[runs]],
+        runs[types[runs] != chakra.INVALID],
+    )
     if len(invalid):
         running = np.searchsorted(np.sort(ready[others]), ready[invalid], side="right")
         running -= np.searchsorted(np.sort(finish[others]), ready[invalid], side="right")
@@ -67,7 +72,9 @@ def workload(trace: ChakraTrace) -> Workload:
     found.unguarded = np.flatnonzero((ready[rows] == 0) | np.isin(rows, after_p2p)).tolist()
     live = (np.isin(rows, runs) & ~np.isin(rows, hidden)).tolist()
     gates = _gates(trace) if needed[rows].any() else [set() for _ in live]
-    found.gates = [sorted(waits) if at >= len(live) or live[at] else None for at, waits in enumerate(gates)]
+    found.gates = [
+        sorted(waits) if at >= len(live) or live[at] else None for at, waits in enumerate(gates)
+    ]
     return found
 
 

@@ -43,25 +43,58 @@ def group_number(node: CommNode) -> int | None:
 def thrown(node: CommNode, rank: int) -> tuple[str, str, str] | None:
     """What is wrong with a node that makes ASTRA-sim throw, the error, and a hint."""
     if node.is_cpu:
-        return "is on the CPU", "Comm node should not be on CPU", "convert again with a current Chakra, or set `is_cpu_op` to false"
+        return (
+            "is on the CPU",
+            "Comm node should not be on CPU",
+            "convert again with a current Chakra, or set `is_cpu_op` to false",
+        )
     if names := [name for name in node.mistyped if name not in ("rf_id", "involved_dim")]:
-        return f"holds `{names[0]}` with the wrong type", "std::bad_cast", "write `pg_name` as a string, and the rest as integers"
+        return (
+            f"holds `{names[0]}` with the wrong type",
+            "std::bad_cast",
+            "write `pg_name` as a string, and the rest as integers",
+        )
     if node.op in ("send", "recv"):
-        own, peer = (node.source, node.destination) if node.op == "send" else (node.destination, node.source)
+        own, peer = (
+            (node.source, node.destination)
+            if node.op == "send"
+            else (node.destination, node.source)
+        )
         if own not in (None, rank):
-            error = f"{node.op.title()} node should be issued by the {'sender' if node.op == 'send' else 'receiver'}"
+            error = (
+                f"{node.op.title()} node should be issued by the"
+                f" {'sender' if node.op == 'send' else 'receiver'}"
+            )
             return f"names rank {own} as its own", error, "correct `comm_src` and `comm_dst`"
-        needed = {"comm_dst" if node.op == "send" else "comm_src": peer, "comm_size": node.size, "comm_tag": node.tag}
+        needed = {
+            "comm_dst" if node.op == "send" else "comm_src": peer,
+            "comm_size": node.size,
+            "comm_tag": node.tag,
+        }
     elif group_number(node) is None:
-        return f"has the group name {node.group}, which is not a number", "stoi", "number the groups in the .et and in the group file"
+        return (
+            f"has the group name {node.group}, which is not a number",
+            "stoi",
+            "number the groups in the .et and in the group file",
+        )
     else:
         needed = {"comm_type": None if node.op == "unknown" else 0, "comm_size": node.size}
     for name, value in needed.items():
         if value is None:
-            fill = f"; for converted traces, {hints.repair_for('astra-sim')} does" * (name in ("comm_src", "comm_dst"))
-            return f"has no `{name}`", f"Attribute {name} not found in node {node.id}", f"give it `{name}`{fill}"
+            fill = f"; for converted traces, {hints.repair_for('astra-sim')} does" * (
+                name in ("comm_src", "comm_dst")
+            )
+            return (
+                f"has no `{name}`",
+                f"Attribute {name} not found in node {node.id}",
+                f"give it `{name}`{fill}",
+            )
     if node.op not in (*MODELLED, "broadcast", "send", "recv"):
-        return f"is a {node.op}, which ASTRA-sim does not model", "Unsupported collective comm type", f"replace it with one of {', '.join(MODELLED)}"
+        return (
+            f"is a {node.op}, which ASTRA-sim does not model",
+            "Unsupported collective comm type",
+            f"replace it with one of {', '.join(MODELLED)}",
+        )
     return None
 
 
@@ -90,7 +123,9 @@ class _Rank:
 class Walk:
     """``stop`` says why the ranks do not all finish, and is None if they do."""
 
-    def __init__(self, loads: Mapping[int, tuple[Summary, Workload]], groups: Mapping[int, Sequence[int]]) -> None:
+    def __init__(
+        self, loads: Mapping[int, tuple[Summary, Workload]], groups: Mapping[int, Sequence[int]]
+    ) -> None:
         self.ranks = {number: _Rank(number, *load) for number, load in loads.items()}
         self.groups = groups
         self.sent: Counter[_Message] = Counter()
@@ -122,18 +157,54 @@ class Walk:
             else:
                 return
 
-    def _halt(self, outcome: Outcome, key: str, rank: _Rank, node: CommNode, what: str, hint: str, error: str = "", rules: tuple[str, ...] = ()) -> None:
-        self.stop = Stop(outcome, key, rank.file, f"node {node.id} of rank {rank.number} {what}", hint, error, rules)
+    def _halt(
+        self,
+        outcome: Outcome,
+        key: str,
+        rank: _Rank,
+        node: CommNode,
+        what: str,
+        hint: str,
+        error: str = "",
+        rules: tuple[str, ...] = (),
+    ) -> None:
+        self.stop = Stop(
+            outcome,
+            key,
+            rank.file,
+            f"node {node.id} of rank {rank.number} {what}",
+            hint,
+            error,
+            rules,
+        )
 
     def _issue(self, rank: _Rank, gate: int) -> None:
         node = rank.nodes[gate]
         if "involved_dim" in node.mistyped and not node.is_cpu:
             error = "Expected bool_list in involved_dim but found another type."
-            self._halt("crash", "node", rank, node, "holds `involved_dim` with the wrong type", "write it as a `bool_list`", error, _INVALID)
+            self._halt(
+                "crash",
+                "node",
+                rank,
+                node,
+                "holds `involved_dim` with the wrong type",
+                "write it as a `bool_list`",
+                error,
+                _INVALID,
+            )
         elif defect := thrown(node, rank.number):
             # Only these are issued outside the handler that logs an exception and carries on.
             fatal = gate in rank.unguarded and (node.ready > 0 or rank.issued <= 1)
-            self._halt("crash" if fatal else "stall", "node", rank, node, defect[0], defect[2], defect[1], _INVALID)
+            self._halt(
+                "crash" if fatal else "stall",
+                "node",
+                rank,
+                node,
+                defect[0],
+                defect[2],
+                defect[1],
+                _INVALID,
+            )
         elif node.op in ("send", "recv"):
             self._transfer(rank, gate, node)
         else:
@@ -141,7 +212,15 @@ class Walk:
 
     def _transfer(self, rank: _Rank, gate: int, node: CommNode) -> None:
         if not node.size:
-            self._halt("crash", "empty-send", rank, node, "transfers 0 bytes", "remove the node", "Assertion `chunk_size > 0' failed")
+            self._halt(
+                "crash",
+                "empty-send",
+                rank,
+                node,
+                "transfers 0 bytes",
+                "remove the node",
+                "Assertion `chunk_size > 0' failed",
+            )
         elif node.op == "recv":
             message: _Message = node.source, rank.number, node.tag, node.size
             if self.sent[message]:
@@ -151,7 +230,16 @@ class Walk:
                 self.receiving[message].append((rank, gate))
         elif node.destination not in self.ranks:
             error = "Assertion `0 <= dest && dest < npus_count' failed"
-            self._halt("crash", "destination", rank, node, f"sends to rank {node.destination}, which has no graph", "correct `comm_dst`", error, ("missing-rank",))
+            self._halt(
+                "crash",
+                "destination",
+                rank,
+                node,
+                f"sends to rank {node.destination}, which has no graph",
+                "correct `comm_dst`",
+                error,
+                ("missing-rank",),
+            )
         else:
             rank.finish(gate)
             message = rank.number, node.destination, node.tag, node.size
@@ -166,18 +254,57 @@ class Walk:
         number = group_number(node) or 0
         members = self.groups.get(number) if number else self.ranks
         if members is None:
-            hint = f"pass the group file with `--comm-groups FILE`; {hints.repair_for('astra-sim')} writes one"
-            self._halt("crash", "group", rank, node, f"is in group {number}, which no group file lists", hint, f"communicator group {number} not found")
+            hint = (
+                f"pass the group file with `--comm-groups FILE`; {hints.repair_for('astra-sim')}"
+                " writes one"
+            )
+            self._halt(
+                "crash",
+                "group",
+                rank,
+                node,
+                f"is in group {number}, which no group file lists",
+                hint,
+                f"communicator group {number} not found",
+            )
         elif node.op == "broadcast":
             rank.finish(gate)
         elif rank.number not in members:
-            self._halt("crash", "outsider", rank, node, f"is in group {number}, of which its rank is no member", "correct the group file")
+            self._halt(
+                "crash",
+                "outsider",
+                rank,
+                node,
+                f"is in group {number}, of which its rank is no member",
+                "correct the group file",
+            )
         elif len(members) == 1:
-            self._halt("stall", "one-rank", rank, node, "is a collective in a group of one rank", "retype the node as COMP_NODE")
+            self._halt(
+                "stall",
+                "one-rank",
+                rank,
+                node,
+                "is a collective in a group of one rank",
+                "retype the node as COMP_NODE",
+            )
         elif node.dimensions is not None and not any(node.dimensions):
-            self._halt("stall", "dimensions", rank, node, "involves no dimension", "set an entry of `involved_dim` to true")
+            self._halt(
+                "stall",
+                "dimensions",
+                rank,
+                node,
+                "involves no dimension",
+                "set an entry of `involved_dim` to true",
+            )
         elif node.op == "all_gather" and (node.size or 0) < SMALLEST_GATHER:
-            self._halt("stall", "tiny", rank, node, f"is an all_gather of {node.size} bytes", f"raise `comm_size` to {SMALLEST_GATHER} or more")
+            self._halt(
+                "stall",
+                "tiny",
+                rank,
+                node,
+                f"is an all_gather of {node.size} bytes",
+                f"raise `comm_size` to {SMALLEST_GATHER} or more",
+            )
         else:
             rank.holding = gate
             self.gathering[number].append(rank)
@@ -188,8 +315,20 @@ class Walk:
         nodes = [rank.nodes[rank.holding or 0] for rank in ranks]
         for rank, node in zip(ranks, nodes, strict=True):
             if (node.op, node.size) != (nodes[0].op, nodes[0].size):
-                what = f"is {node.op} of {node.size} bytes, while rank {ranks[0].number} issues {nodes[0].op} of {nodes[0].size}"
-                self._halt("stall", "mismatch", rank, node, what, "give every member the same collectives, in the same order of ids", "", ("collective-mismatch",))
+                what = (
+                    f"is {node.op} of {node.size} bytes, while rank {ranks[0].number} issues"
+                    f" {nodes[0].op} of {nodes[0].size}"
+                )
+                self._halt(
+                    "stall",
+                    "mismatch",
+                    rank,
+                    node,
+                    what,
+                    "give every member the same collectives, in the same order of ids",
+                    "",
+                    ("collective-mismatch",),
+                )
                 return
         for rank in ranks:
             rank.finish(rank.holding or 0)
@@ -200,12 +339,32 @@ class Walk:
         for (source, *_), waiting in self.receiving.items():
             for rank, gate in waiting:
                 what = f"waits for a send from rank {source} that never comes"
-                self._halt("stall", "receive", rank, rank.nodes[gate], what, "give a send the same peer, tag and size", "", ("unmatched-send-recv", "dependency-cycle"))
+                self._halt(
+                    "stall",
+                    "receive",
+                    rank,
+                    rank.nodes[gate],
+                    what,
+                    "give a send the same peer, tag and size",
+                    "",
+                    ("unmatched-send-recv", "dependency-cycle"),
+                )
                 return self.stop
         for number, ranks in self.gathering.items():
-            absent = set(self.groups[number] if number else self.ranks) - {rank.number for rank in ranks}
+            absent = set(self.groups[number] if number else self.ranks) - {
+                rank.number for rank in ranks
+            }
             node = ranks[0].nodes[ranks[0].holding or 0]
             what = f"({node.op}) waits for {name_ranks(absent)}, which will never issue it"
-            self._halt("stall", "waiting", ranks[0], node, what, "give every member the same collectives", "", ("collective-mismatch", "dependency-cycle", "dropped-collective"))
+            self._halt(
+                "stall",
+                "waiting",
+                ranks[0],
+                node,
+                what,
+                "give every member the same collectives",
+                "",
+                ("collective-mismatch", "dependency-cycle", "dropped-collective"),
+            )
             break
         return self.stop

@@ -14,18 +14,31 @@ from trace_lint.text import shorten
 from trace_lint_rules import hints
 from trace_lint_rules.checks import losses
 from trace_lint_rules.forecasts import chakra_facts as facts
-from trace_lint_rules.forecasts.chakra_link import describe, link_damage, link_failure, predict_nodes
+from trace_lint_rules.forecasts.chakra_link import (
+    describe,
+    link_damage,
+    link_failure,
+    predict_nodes,
+)
 from trace_lint_rules.forecasts.loading import parse_failure, violates
 
 _GRAPH_FAILURES = {
-    "cycle": ("an `inter_thread_dep` closes a cycle", "Exception: Cyclic dependency detected", "set that `inter_thread_dep` to null in the linked trace"),
-    "absent": ("an `inter_thread_dep` names an absent node", "KeyError", "link again, and do not remove nodes from the linked trace"),
+    "cycle": (
+        "an `inter_thread_dep` closes a cycle",
+        "Exception: Cyclic dependency detected",
+        "set that `inter_thread_dep` to null in the linked trace",
+    ),
+    "absent": (
+        "an `inter_thread_dep` names an absent node",
+        "KeyError",
+        "link again, and do not remove nodes from the linked trace",
+    ),
     "deep": (
         "a long chain of nodes is listed before its dependencies",
         "RecursionError: maximum recursion depth exceeded",
         "sort the linked trace's nodes by id",
     ),
-}  # fmt: skip
+}
 
 
 @digest()
@@ -81,16 +94,47 @@ def _crash(file: Summary, key: str, reason: str, error: str, hint: str, *rules: 
 
 def _file_failure(file: Summary) -> Forecast | None:
     """A crash on the header or the nodes, which a linked trace inherits from its host ET."""
-    if field := violates(file, "schema", "pid", "time", "start_ts", "finish_ts", "id", "name", "ctrl_deps", "inputs", "outputs", "attrs"):
+    if field := violates(
+        file,
+        "schema",
+        "pid",
+        "time",
+        "start_ts",
+        "finish_ts",
+        "id",
+        "name",
+        "ctrl_deps",
+        "inputs",
+        "outputs",
+        "attrs",
+    ):
         name = field.rpartition(".")[2]
-        error = f"AttributeError: 'PyTorchNode' object has no attribute '{name}'" if "attrs." in field else f"KeyError: '{name}'"
-        return _crash(file, "field", f"`{field}` is missing or mistyped in {file.name}", error, "use the host ET as torch wrote it", "schema-violation")
+        error = (
+            f"AttributeError: 'PyTorchNode' object has no attribute '{name}'"
+            if "attrs." in field
+            else f"KeyError: '{name}'"
+        )
+        return _crash(
+            file,
+            "field",
+            f"`{field}` is missing or mistyped in {file.name}",
+            error,
+            "use the host ET as torch wrote it",
+            "schema-violation",
+        )
     if file.schema not in facts.CONVERT_SCHEMAS:
         error = f"ValueError: Unsupported schema version '{file.schema}'"
         if file.schema == facts.UNPARSED_SCHEMA:
             error = "AttributeError: 'PyTorchNode' object has no attribute 'parent'"
         hint = "record with a torch that writes 1.1.1-chakra.0.0.4, such as 2.13"
-        return _crash(file, "schema", f"the converter cannot read schema {file.schema}", error, hint, "unknown-schema-version")
+        return _crash(
+            file,
+            "schema",
+            f"the converter cannot read schema {file.schema}",
+            error,
+            hint,
+            "unknown-schema-version",
+        )
     return None
 
 
@@ -98,12 +142,33 @@ def _node_failure(file: Summary, entry: Entry, node: DeviceNode) -> Forecast | N
     if not (node.has_cat and node.has_parent and facts.is_comm_name(node.name)) or node.shadowed:
         return None
     if facts.comm_type(node.name, node.context) is None:
-        error = f"ValueError: The name '{shorten(node.name, 50)}' does not correspond to a recognized collective"
-        hint = "rename the kernel in the linked trace after a type that it knows, such as ncclDevKernel_AllReduce or ncclDevKernel_SendRecv"
-        return _crash(file, "kernel-name", f"the converter cannot type the kernel of {entry.op} by its name", error, hint)
+        error = (
+            f"ValueError: The name '{shorten(node.name, 50)}' does not correspond to a recognized"
+            " collective"
+        )
+        hint = (
+            "rename the kernel in the linked trace after a type that it knows, such as"
+            " ncclDevKernel_AllReduce or ncclDevKernel_SendRecv"
+        )
+        return _crash(
+            file,
+            "kernel-name",
+            f"the converter cannot type the kernel of {entry.op} by its name",
+            error,
+            hint,
+        )
     if node.input_bytes is None:
-        hint = "use the tensor form of the collective, such as `reduce_scatter_tensor`, while recording"
-        return _crash(file, "tensor-list", f"the input of {entry.op} is a list of tensor lists", "IndexError: list index out of range", hint)
+        hint = (
+            "use the tensor form of the collective, such as `reduce_scatter_tensor`, while"
+            " recording"
+        )
+        return _crash(
+            file,
+            "tensor-list",
+            f"the input of {entry.op} is a list of tensor lists",
+            "IndexError: list index out of range",
+            hint,
+        )
     return None
 
 
@@ -113,19 +178,49 @@ def _damage(entry: Entry, nodes: list[DeviceNode]) -> tuple[str, str, str, tuple
     whole = [node for node in whole if facts.is_comm_name(node.name)]
     if not whole:
         loss = losses.while_converting(Entry(device_nodes=nodes))
-        return loss.mechanism, f"be lost: {loss.cause}", loss.hint, (*loss.caused_by, "dropped-collective")
+        return (
+            loss.mechanism,
+            f"be lost: {loss.cause}",
+            loss.hint,
+            (*loss.caused_by, "dropped-collective"),
+        )
     if len(whole) > 1:
-        return "doubled", "become several COMM nodes, each at the full size", "keep one COMM node for each call", ("duplicated-collective",)
+        return (
+            "doubled",
+            "become several COMM nodes, each at the full size",
+            "keep one COMM node for each call",
+            ("duplicated-collective",),
+        )
     node, changed = whole[0], ("changed-collective",)
     op = facts.comm_type(node.name, node.context)
     if op != entry.op and entry.op not in ("send_recv", "unknown"):
-        return "type", f"change type, as {entry.op} to {op}", "correct `comm_type` in the .et", changed
+        return (
+            "type",
+            f"change type, as {entry.op} to {op}",
+            "correct `comm_type` in the .et",
+            changed,
+        )
     if entry.misattached:
-        return "owner", "take the size and group of another operator", hints.DRIVE_OBSERVER, ("mismatched-pair", *changed)
+        return (
+            "owner",
+            "take the size and group of another operator",
+            hints.DRIVE_OBSERVER,
+            ("mismatched-pair", *changed),
+        )
     if op in P2P:
-        return "peers", "have no peer, which the converter never writes", f"afterwards, run {hints.repair_for('astra-sim')}", ("invalid-comm-node",)
+        return (
+            "peers",
+            "have no peer, which the converter never writes",
+            f"afterwards, run {hints.repair_for('astra-sim')}",
+            ("invalid-comm-node",),
+        )
     if node.group is None:
-        return "group", "have no `pg_name`", "record with a current torch, which writes the group on the host node", changed
+        return (
+            "group",
+            "have no `pg_name`",
+            "record with a current torch, which writes the group on the host node",
+            changed,
+        )
     if not node.input_bytes:
         return "size", "have a `comm_size` of 0", "set `comm_size` in the .et", changed
     return None
@@ -135,7 +230,7 @@ def _convert(process: Process, file: Summary, nodes: list[list[DeviceNode]]) -> 
     if failure := _file_failure(file):
         yield failure
     damaged: dict[str, list[Entry]] = defaultdict(list)
-    first = {}
+    first: dict[str, tuple[str, str, str, tuple[str, ...]]] = {}
     for entry, own in zip(process.ledger, nodes, strict=True):
         yield from filter(None, (_node_failure(file, entry, node) for node in own[:3]))
         if own and (damage := _damage(entry, own)):
@@ -143,7 +238,9 @@ def _convert(process: Process, file: Summary, nodes: list[list[DeviceNode]]) -> 
             first.setdefault(damage[0], damage)
     for key, entries in damaged.items():
         _, fate, hint, rules = first[key]
-        yield Forecast("convert", "wrong", describe(entries, process, fate), hint, "", rules, file, key)
+        yield Forecast(
+            "convert", "wrong", describe(entries, process, fate), hint, "", rules, file, key
+        )
     yield Forecast("convert")
 
 
@@ -157,16 +254,35 @@ def _from_linked(process: Process, linked: Summary) -> Iterator[Forecast]:
     bare = [
         entry
         for entry in process.ledger
-        if not entry.device_nodes and (entry.lost_at or (entry.call and entry.call.backend == "gloo"))
+        if not entry.device_nodes
+        and (entry.lost_at or (entry.call and entry.call.backend == "gloo"))
     ]
     if bare:
         loss = bare[0].loss
         reason = describe(bare, process, "get no COMM node, having no kernel in the linked trace")
         rules = (*(loss.caused_by if loss else ()), "dropped-collective")
-        yield Forecast("convert", "wrong", reason, loss.hint if loss else "record the job on NCCL", "", rules, linked, loss.mechanism if loss else "gloo")
+        yield Forecast(
+            "convert",
+            "wrong",
+            reason,
+            loss.hint if loss else "record the job on NCCL",
+            "",
+            rules,
+            linked,
+            loss.mechanism if loss else "gloo",
+        )
     if linked.orphans:
         reason = "the converter will delete the orphaned nodes"
-        yield Forecast("convert", "wrong", reason, f"run {hints.REPAIR} and link again", "", ("orphaned-subtree",), linked, "missing-ancestor")
+        yield Forecast(
+            "convert",
+            "wrong",
+            reason,
+            f"run {hints.REPAIR} and link again",
+            "",
+            ("orphaned-subtree",),
+            linked,
+            "missing-ancestor",
+        )
 
 
 def _rank(process: Process) -> Iterator[Forecast]:
@@ -174,13 +290,21 @@ def _rank(process: Process) -> Iterator[Forecast]:
     if host and kineto and (failure := link_failure(host, kineto)):
         yield failure
         if not linked:
-            yield replace(failure, step="convert", outcome="blocked", reason=f"linking fails: {failure.reason}", error="")
+            yield replace(
+                failure,
+                step="convert",
+                outcome="blocked",
+                reason=f"linking fails: {failure.reason}",
+                error="",
+            )
     elif host and kineto:
         damage = list(link_damage(process))
         yield from (*damage, Forecast("link"))
         if not linked:
             yield from (replace(found, step="convert") for found in damage)
-            yield from _convert(process, host, [predict_nodes(entry, process) for entry in process.ledger])
+            yield from _convert(
+                process, host, [predict_nodes(entry, process) for entry in process.ledger]
+            )
     if linked:
         yield from _from_linked(process, linked)
 
@@ -196,6 +320,6 @@ def chakra(run: Run, version: str) -> Iterator[Forecast]:
     for process in run.distinct:
         yield from (replace(found, main=True) for found in _rank(process))
     for file in run.damaged:
-        if file.likely_kind in ("host", "kineto") and run.stage("host") and run.stage("kineto"):
-            if failure := parse_failure("link", file, inflates=True):
-                yield replace(failure, main=True)
+        linkable = file.likely_kind in ("host", "kineto") and {"host", "kineto"} <= {*run.stages}
+        if linkable and (failure := parse_failure("link", file, inflates=True)):
+            yield replace(failure, main=True)

@@ -6,7 +6,10 @@ import re
 
 VERSION = "21585d8"
 #: The linker reads a host ET with PARAM's loader, so these are PARAM's as well.
-LINK_SCHEMAS = ("1.0.1", *(f"{v}-chakra.0.0.4" for v in ("1.0.2", "1.0.3", "1.0.4", "1.1.0", "1.1.1")))
+LINK_SCHEMAS = (
+    "1.0.1",
+    *(f"{v}-chakra.0.0.4" for v in ("1.0.2", "1.0.3", "1.0.4", "1.1.0", "1.1.1")),
+)
 CONVERT_SCHEMAS = tuple(f"{v}-chakra.0.0.4" for v in ("1.0.2", "1.0.3", "1.1.0", "1.1.1"))
 #: Passes the converter's version check, and then has no parser.
 UNPARSED_SCHEMA = "1.1.1-chakra.1.0.0"
@@ -18,7 +21,13 @@ LAUNCHES = (
     "hipExtModuleLaunchKernel", "hipMemcpyWithStream", "hipMemcpyAsync",
 )  # fmt: skip
 #: The launches known to the HTA commit that Chakra pins, whose critical path the linker runs.
-HTA_LAUNCHES = ("cudaLaunchKernel", "cudaLaunchKernelExC", "cuLaunchKernel", "cudaMemcpyAsync", "cudaMemsetAsync")
+HTA_LAUNCHES = (
+    "cudaLaunchKernel",
+    "cudaLaunchKernelExC",
+    "cuLaunchKernel",
+    "cudaMemcpyAsync",
+    "cudaMemsetAsync",
+)
 #: The converter's cycle search recurses once for each dependency that it has not yet seen.
 RECURSION_LIMIT = 990
 SEND_RECV = "ncclDevKernel_SendRecv"

@@ -33,18 +33,27 @@ def link_input(trace: KinetoTrace) -> LinkInput:
     launches = trace.rows(lambda e: e.cat in facts.LAUNCH_CATEGORIES and e.name in facts.LAUNCHES)
     repeated = graph.repeated(trace.correlation[launches])
     negative = np.flatnonzero(trace.dur < 0)
-    is_operator = trace.per_label(lambda e: e.cat in ("cpu_op", "user_annotation") and "ProfilerStep" not in e.name)
+    is_operator = trace.per_label(
+        lambda e: e.cat in ("cpu_op", "user_annotation") and "ProfilerStep" not in e.name
+    )
     known = trace.rows(lambda e: e.name in facts.HTA_LAUNCHES)
     on_gpu = trace.correlation[trace.rows(lambda e: stream_of(e) >= 0)]
-    paired = known[(trace.correlation[known] >= 0) & (lookup(on_gpu, trace.correlation[known]) >= 0)]
+    paired = known[
+        (trace.correlation[known] >= 0) & (lookup(on_gpu, trace.correlation[known]) >= 0)
+    ]
     markers = trace.rows(lambda e: "ProfilerStep" in e.name)
-    several = len({trace.labels[label].name for label in np.unique(trace.label[markers]).tolist()}) > 1
+    several = (
+        len({trace.labels[label].name for label in np.unique(trace.label[markers]).tolist()}) > 1
+    )
     return LinkInput(
-        repeated_correlation=int(trace.correlation[launches[repeated[0]]]) if len(repeated) else None,
+        repeated_correlation=(
+            int(trace.correlation[launches[repeated[0]]]) if len(repeated) else None
+        ),
         negative_duration=bool(is_operator[trace.label[negative]].any()),
         has_cuda_runtime=any(label.cat == "cuda_runtime" for label in trace.labels),
         paired=bool(len(paired)),
-        paired_before_last_step=not several or bool((trace.ts[paired] < trace.ts[markers].max()).any()),
+        paired_before_last_step=not several
+        or bool((trace.ts[paired] < trace.ts[markers].max()).any()),
     )
 
 
@@ -52,56 +61,156 @@ def host_load_failure(step: str, host: Summary) -> Forecast | None:
     """The crash of PARAM's loader, which the linker and comm_replay share, on parsed JSON."""
     if host.schema not in facts.LINK_SCHEMAS:
         error = "ValueError: No corresponding node creation function found for schema version"
-        hint = "record with a torch that writes 1.1.1-chakra.0.0.4, such as 2.13, or update PARAM's et_replay"
+        hint = (
+            "record with a torch that writes 1.1.1-chakra.0.0.4, such as 2.13, or update PARAM's"
+            " et_replay"
+        )
         rules = ("unknown-schema-version", "schema-violation")
-        return Forecast(step, "crash", f"its loader does not know schema {host.schema}", hint, error, rules, host, "schema")
-    if field := violates(host, "strides", "pid", "id", "name", "ctrl_deps", "parent", "inputs", "outputs", "nodes"):
+        return Forecast(
+            step,
+            "crash",
+            f"its loader does not know schema {host.schema}",
+            hint,
+            error,
+            rules,
+            host,
+            "schema",
+        )
+    if field := violates(
+        host, "strides", "pid", "id", "name", "ctrl_deps", "parent", "inputs", "outputs", "nodes"
+    ):
         error = f"KeyError: '{field.rpartition('.')[2]}'"
-        return Forecast(step, "crash", f"`{field}` is missing or mistyped in {host.name}", "use the host ET as torch wrote it", error, ("schema-violation",), host, "field")
+        return Forecast(
+            step,
+            "crash",
+            f"`{field}` is missing or mistyped in {host.name}",
+            "use the host ET as torch wrote it",
+            error,
+            ("schema-violation",),
+            host,
+            "field",
+        )
     return None
 
 
 def link_failure(host: Summary, kineto: Summary) -> Forecast | None:
     """The first crash, in the order in which the linker would meet them."""
 
-    def crash(key: str, reason: str, error: str, hint: str, *rules: str, at: Summary = kineto) -> Forecast:
+    def crash(
+        key: str, reason: str, error: str, hint: str, *rules: str, at: Summary = kineto
+    ) -> Forecast:
         return Forecast("link", "crash", reason, hint, error, rules, at, key)
 
     if failure := parse_failure("link", host, inflates=True) or host_load_failure("link", host):
         return failure
     if not host.has_root:
-        return crash("no-root", f"{host.name} has no process root", "KeyError: 1", f"restore it with {hints.REPAIR}", "orphaned-subtree", at=host)
+        return crash(
+            "no-root",
+            f"{host.name} has no process root",
+            "KeyError: 1",
+            f"restore it with {hints.REPAIR}",
+            "orphaned-subtree",
+            at=host,
+        )
     if failure := parse_failure("link", kineto, inflates=True):
         return failure
     found, seen = link_input.of(kineto), hta_trace.of(kineto)
     as_written = "use the Kineto trace as torch wrote it"
-    if field := violates(kineto, "id", "ts", "dur", "traceEvents") or "traceEvents" * kineto.bare_array:
+    if (
+        field := violates(kineto, "id", "ts", "dur", "traceEvents")
+        or "traceEvents" * kineto.bare_array
+    ):
         error = "KeyError: 'id' field is None in Kineto operator" if field == "id" else "TypeError"
-        return crash("field", f"`{field}` is missing or mistyped in {kineto.name}", error, as_written, "schema-violation")
+        return crash(
+            "field",
+            f"`{field}` is missing or mistyped in {kineto.name}",
+            error,
+            as_written,
+            "schema-violation",
+        )
     if found.repeated_correlation is not None:
-        error = f"ValueError: Duplicate correlation ID {found.repeated_correlation} found in kineto_id_cuda_launch_op_map"
-        return crash("correlation", "two launches share a correlation id", error, as_written, "duplicate-correlation", "kernel-without-launch")
+        error = (
+            f"ValueError: Duplicate correlation ID {found.repeated_correlation} found in"
+            " kineto_id_cuda_launch_op_map"
+        )
+        return crash(
+            "correlation",
+            "two launches share a correlation id",
+            error,
+            as_written,
+            "duplicate-correlation",
+            "kernel-without-launch",
+        )
     if found.negative_duration:
         error = "ValueError: Exclusive duration calculation error"
-        return crash("duration", "an operator has a negative duration", error, "set it to 0 in a copy, or record again", "bad-timestamp")
+        return crash(
+            "duration",
+            "an operator has a negative duration",
+            error,
+            "set it to 0 in a copy, or record again",
+            "bad-timestamp",
+        )
     if not kineto.name.endswith((".json", ".gz")):
-        return crash("name", f"{kineto.name} does not end in .json or .gz", "ValueError", "rename it", "misleading-file-name")
+        return crash(
+            "name",
+            f"{kineto.name} does not end in .json or .gz",
+            "ValueError",
+            "rename it",
+            "misleading-file-name",
+        )
     if seen.index_overflows:
-        reason = "under pandas 3, event positions overflow a column that is sized for the small correlation ids"
-        return crash("pandas3", reason, "TypeError: Invalid value", "`pip install 'pandas<3'` beside Chakra")
+        reason = (
+            "under pandas 3, event positions overflow a column that is sized for the small"
+            " correlation ids"
+        )
+        return crash(
+            "pandas3", reason, "TypeError: Invalid value", "`pip install 'pandas<3'` beside Chakra"
+        )
     if not kineto.steps:
         error = "TypeError: cannot unpack non-iterable NoneType object"
-        return crash("no-steps", "the linker needs a ProfilerStep marker", error, f"add one with {hints.REPAIR}", "missing-profiler-steps")
+        return crash(
+            "no-steps",
+            "the linker needs a ProfilerStep marker",
+            error,
+            f"add one with {hints.REPAIR}",
+            "missing-profiler-steps",
+        )
     if not found.has_cuda_runtime:
-        reason = "the linker needs cuda_runtime events" + ("" if kineto.uses_gpu else ", so it cannot link a CPU-only job")
-        return crash("no-runtime", reason, "KeyError: 'cuda_runtime'", f"run on a GPU, and {hints.CUDA_ACTIVITY}", "no-gpu-activity", "kernel-without-launch")
+        reason = "the linker needs cuda_runtime events" + (
+            "" if kineto.uses_gpu else ", so it cannot link a CPU-only job"
+        )
+        return crash(
+            "no-runtime",
+            reason,
+            "KeyError: 'cuda_runtime'",
+            f"run on a GPU, and {hints.CUDA_ACTIVITY}",
+            "no-gpu-activity",
+            "kernel-without-launch",
+        )
     if not (found.paired and found.paired_before_last_step):
         error = "TypeError: 'NoneType' object is not subscriptable"
         if found.paired:
-            return crash("last-step", "every kernel is in the last step, which the linker's HTA drops", error, "record one step, or two that both do work")
-        reason = "no GPU event has a launch that the linker's HTA knows; HIP, graph and cuLaunchKernelEx launches do not count"
-        hint = f"install HTA 0.6.1 beside Chakra, which knows all but graphs; for those, {hints.NO_GRAPHS}"
-        return crash("no-launch", reason, error, hint if kineto.device_events else hints.CUDA_ACTIVITY, "no-gpu-activity")
+            return crash(
+                "last-step",
+                "every kernel is in the last step, which the linker's HTA drops",
+                error,
+                "record one step, or two that both do work",
+            )
+        reason = (
+            "no GPU event has a launch that the linker's HTA knows; HIP, graph and cuLaunchKernelEx"
+            " launches do not count"
+        )
+        hint = (
+            "install HTA 0.6.1 beside Chakra, which knows all but graphs; for those,"
+            f" {hints.NO_GRAPHS}"
+        )
+        return crash(
+            "no-launch",
+            reason,
+            error,
+            hint if kineto.device_events else hints.CUDA_ACTIVITY,
+            "no-gpu-activity",
+        )
     return parse_failure("link", host, inflates=False)
 
 
@@ -115,12 +224,25 @@ def _loss(entry: Entry, process: Process) -> Loss | None:
     if entry.kernels or call is None or call.moves_nothing:
         return None
     if call.backend == "gloo":
-        return Loss("gloo", "gloo runs no kernels, and only kernels become COMM nodes", "record the job on NCCL")
+        return Loss(
+            "gloo",
+            "gloo runs no kernels, and only kernels become COMM nodes",
+            "record the job on NCCL",
+        )
     if process.kineto and process.kineto.world_size == 1:
         return None
     if call.excuse == "copy":
-        return Loss("copy", "it ran as a device copy, and only kernels become COMM nodes", "add its COMM node to the .et yourself")
-    return Loss("no-kernel", "the Kineto trace has no kernel for it", hints.BUFFER, ("missing-nccl-kernels",))
+        return Loss(
+            "copy",
+            "it ran as a device copy, and only kernels become COMM nodes",
+            "add its COMM node to the .et yourself",
+        )
+    return Loss(
+        "no-kernel",
+        "the Kineto trace has no kernel for it",
+        hints.BUFFER,
+        ("missing-nccl-kernels",),
+    )
 
 
 def predict_nodes(entry: Entry, process: Process) -> list[DeviceNode]:
@@ -141,7 +263,8 @@ def predict_nodes(entry: Entry, process: Process) -> list[DeviceNode]:
             ts=None,
             has_cat=True,
             call=None,
-            group=(part and part.group) or (kernel.group if "ncclDevKernel" in kernel.name else None),
+            group=(part and part.group)
+            or (kernel.group if "ncclDevKernel" in kernel.name else None),
             input_bytes=part.input_bytes if part else 0,
             context=part.context if part else "",
             has_parent=True,
@@ -154,7 +277,10 @@ def predict_nodes(entry: Entry, process: Process) -> list[DeviceNode]:
 
 def describe(entries: list[Entry], process: Process, fate: str) -> str:
     ops = listing(f"{count:,} {op}" for op, count in Counter(e.op for e in entries).most_common())
-    return f"{len(entries):,} of {plural(len(process.ledger), 'collective')} on {name_ranks([process.rank])} ({ops}) will {fate}"
+    return (
+        f"{len(entries):,} of {plural(len(process.ledger), 'collective')} on"
+        f" {name_ranks([process.rank])} ({ops}) will {fate}"
+    )
 
 
 def link_damage(process: Process) -> Iterator[Forecast]:
@@ -167,14 +293,46 @@ def link_damage(process: Process) -> Iterator[Forecast]:
         yield Forecast("link", "wrong", reason, loss.hint, "", rules, process.host, loss.mechanism)
     if process.mismatches and process.mismatches[0].kind != "recording":
         reason = "the two files were not recorded together, so operators get wrong times or none"
-        yield Forecast("link", "wrong", reason, hints.DRIVE_OBSERVER, "", ("mismatched-pair",), process.host, "mismatch")
+        yield Forecast(
+            "link",
+            "wrong",
+            reason,
+            hints.DRIVE_OBSERVER,
+            "",
+            ("mismatched-pair",),
+            process.host,
+            "mismatch",
+        )
     if process.kineto and not process.kineto.has_rf_ids:
-        reason = "the Kineto trace has no Record function ids, so no operator gets a time or a kernel"
-        yield Forecast("link", "wrong", reason, "record both files again with torch 2.4 or later", at=process.kineto, key="absent-record-ids")
+        reason = (
+            "the Kineto trace has no Record function ids, so no operator gets a time or a kernel"
+        )
+        yield Forecast(
+            "link",
+            "wrong",
+            reason,
+            "record both files again with torch 2.4 or later",
+            at=process.kineto,
+            key="absent-record-ids",
+        )
     if process.host and process.host.orphans:
         reason = f"{plural(process.host.orphans, 'orphaned node')} will get no time and no kernel"
-        yield Forecast("link", "wrong", reason, f"run {hints.REPAIR} first", "", ("orphaned-subtree",), process.host, "missing-ancestor")
+        yield Forecast(
+            "link",
+            "wrong",
+            reason,
+            f"run {hints.REPAIR} first",
+            "",
+            ("orphaned-subtree",),
+            process.host,
+            "missing-ancestor",
+        )
     if doubled := [entry for entry in process.ledger if len(predict_nodes(entry, process)) > 1]:
         reason = f"{describe(doubled, process, 'get several kernels')}, each at the full size"
-        hint = "link the files as torch wrote them; if a call really has several kernels, keep one COMM node for it"
-        yield Forecast("link", "wrong", reason, hint, "", ("duplicated-collective",), process.kineto, "doubled")
+        hint = (
+            "link the files as torch wrote them; if a call really has several kernels, keep one"
+            " COMM node for it"
+        )
+        yield Forecast(
+            "link", "wrong", reason, hint, "", ("duplicated-collective",), process.kineto, "doubled"
+        )

@@ -29,13 +29,19 @@ def installed(package: str) -> tuple[int, ...] | None:
 def versions() -> list[str]:
     """Every known version, led by the one that best matches what is installed beside us."""
     known, own = list(facts.VERSIONS), installed("HolisticTraceAnalysis")
-    shown = ([name for name in known if own and version_numbers(name)[:2] <= own[:2]] or known[:1])[-1]
+    shown = ([name for name in known if own and version_numbers(name)[:2] <= own[:2]] or known[:1])[
+        -1
+    ]
     beside = [shown + PANDAS3] if (installed("pandas") or ()) >= (3,) else []
     return [*beside, shown, *(name for name in known if name != shown)]
 
 
 @forecaster(
-    tool="hta", steps=facts.STEPS, versions=versions, needs="Kineto traces", hint=hints.CUDA_ACTIVITY
+    tool="hta",
+    steps=facts.STEPS,
+    versions=versions,
+    needs="Kineto traces",
+    hint=hints.CUDA_ACTIVITY,
 )
 def hta(run: Run, version: str) -> Iterator[Forecast]:
     traces = run.stage("kineto")
@@ -55,7 +61,16 @@ def _folder(files: list[Summary], name: str) -> Iterator[Forecast]:
         causes = tuple(rule for problem in folder.problems for rule in problem.caused_by)
         cause = next((p for p in folder.problems if p.outcome == "crash"), folder.problems[0])
         for step in facts.STEPS[1:]:
-            yield Forecast(step, "blocked", f"loading fails: {cause.reason}", cause.hint, "", causes, cause.at, cause.key)
+            yield Forecast(
+                step,
+                "blocked",
+                f"loading fails: {cause.reason}",
+                cause.hint,
+                "",
+                causes,
+                cause.at,
+                cause.key,
+            )
         return
     yield from map(Forecast, facts.STEPS[1:])
     for rank in folder.ranks:

@@ -12,8 +12,22 @@ STEPS = (
     "critical_path_analysis", "cupti_counter_data", "gpu_user_annotation_breakdown",
 )  # fmt: skip
 MTIA_LAUNCH = "runFunction - job_prep_and_submit_for_execution"
-IDLE_CATEGORIES = ("kernel", "gpu_memcpy", "gpu_memset", "Kernel", "Memcpy", "Memset", "mtia_ccp_events")
-STATS_LAUNCHES = ("cudaLaunchKernel", "cudaLaunchKernelExC", "cudaMemcpyAsync", "cudaMemsetAsync", MTIA_LAUNCH)
+IDLE_CATEGORIES = (
+    "kernel",
+    "gpu_memcpy",
+    "gpu_memset",
+    "Kernel",
+    "Memcpy",
+    "Memset",
+    "mtia_ccp_events",
+)
+STATS_LAUNCHES = (
+    "cudaLaunchKernel",
+    "cudaLaunchKernelExC",
+    "cudaMemcpyAsync",
+    "cudaMemsetAsync",
+    MTIA_LAUNCH,
+)
 ATEN_LAUNCH = re.compile(r"cuda.*LaunchKernel|cuLaunchKernel|runFunction")
 PATH_LAUNCH_CATEGORIES = ("cuda_runtime", "cuda_driver")
 STRAGGLER_PREFIX = "ncclKernel"
@@ -75,7 +89,9 @@ _0_6_1 = replace(
     queue_launches=(*_0_5_0.queue_launches, "cuLaunchKernelEx"),
     drops_empty_files=True,
     keeps_mtia_steps=True,
-    no_queue_error="AssertionError: Queue length time series is required for kernel graph construction",
+    no_queue_error=(
+        "AssertionError: Queue length time series is required for kernel graph construction"
+    ),
     duplicate_error="TypeError: list indices must be integers or slices, not Series",
     pandas3_crashes=(),
 )

@@ -30,16 +30,30 @@ class Folder:
 
     def __init__(self, files: list[Summary], version: facts.Version, pandas3: bool) -> None:
         self.version, self.pandas3 = version, pandas3
-        self.traces = {f: hta_trace.of(f) for f in files if f.kind == "kineto" and hta_trace.name in f.digests}
+        self.traces = {
+            f: hta_trace.of(f) for f in files if f.kind == "kineto" and hta_trace.name in f.digests
+        }
         self.problems: list[Forecast] = []
         claims: dict[int, list[Summary]] = defaultdict(list)
         for file in files:
             if file.name.endswith((".json", ".gz")):
                 claims[file.spelled_rank or 0].append(file)
             elif file.kind == "kineto":
-                reason = f"HTA passes over {file.name}, since it opens only names that end in .json or .gz"
+                reason = (
+                    f"HTA passes over {file.name}, since it opens only names that end in .json"
+                    " or .gz"
+                )
                 self.problems.append(
-                    Forecast("load", "wrong", reason, "rename it", "", ("misleading-file-name",), file, "passed-over")
+                    Forecast(
+                        "load",
+                        "wrong",
+                        reason,
+                        "rename it",
+                        "",
+                        ("misleading-file-name",),
+                        file,
+                        "passed-over",
+                    )
                 )
         loaded = {}
         for rank, rivals in sorted(claims.items()):
@@ -66,19 +80,43 @@ class Folder:
             file = (misread or kinetos)[0]
             if misread:
                 why = (
-                    f'it finds a rank by searching the text for `"rank": ` with a space, and in {file.name} '
-                    + ("there is none" if file.spelled_rank is None else "the first is not the header's")
+                    'it finds a rank by searching the text for `"rank": ` with a space, and in'
+                    f" {file.name} "
+                    + (
+                        "there is none"
+                        if file.spelled_rank is None
+                        else "the first is not the header's"
+                    )
                 )
                 hint = f"{hints.REPAIR} writes each rank where HTA looks"
             elif any(f.stated_rank is None for f in kinetos):
-                why, hint = "a file without a rank counts as rank 0", "keep one trace in each folder, or write the ranks with `trace-lint repair --rank FILE=N`"
+                why, hint = (
+                    "a file without a rank counts as rank 0",
+                    (
+                        "keep one trace in each folder, or write the ranks with `trace-lint repair"
+                        " --rank FILE=N`"
+                    ),
+                )
             else:
-                why, hint = "it does not tell jobs or profiling cycles apart", "keep one job and one profiling cycle in each folder"
+                why, hint = (
+                    "it does not tell jobs or profiling cycles apart",
+                    "keep one job and one profiling cycle in each folder",
+                )
             names = listing((f.name for f in kinetos), 3)
-            fate = f"and keeps only one of the {len(kinetos):,}" if len(kinetos) > 1 else "by mistake"
+            fate = (
+                f"and keeps only one of the {len(kinetos):,}" if len(kinetos) > 1 else "by mistake"
+            )
             reason = f"HTA takes {names} for rank {rank}, {fate}: {why}"
             yield Forecast(
-                "load", "wrong", reason, hint, "", ("duplicate-rank", "unknown-rank"), file, "rank-discovery", repairable=bool(misread)
+                "load",
+                "wrong",
+                reason,
+                hint,
+                "",
+                ("duplicate-rank", "unknown-rank"),
+                file,
+                "rank-discovery",
+                repairable=bool(misread),
             )
 
     def _failure(self, file: Summary, rank: int, contested: bool) -> Forecast | None:
@@ -87,46 +125,117 @@ class Folder:
 
         if file.kind not in ("kineto", "unknown"):
             reason = f"HTA takes every .json and .gz file for a trace, so {file.name} "
-            reason += f"displaces rank {rank} if the file system lists it last" if contested else f"becomes rank {rank}"
+            reason += (
+                f"displaces rank {rank} if the file system lists it last"
+                if contested
+                else f"becomes rank {rank}"
+            )
             parses = file.name.endswith(".json") and file.kind not in ("unparsable", "chakra-json")
             if parses and self.version.drops_empty_files:
-                return Forecast("load", "wrong", reason, _OWN_FOLDER, at=file, key="other-files") if contested else None
+                return (
+                    Forecast("load", "wrong", reason, _OWN_FOLDER, at=file, key="other-files")
+                    if contested
+                    else None
+                )
             return crash("other-files", reason, "", _OWN_FOLDER)
         if failure := parse_failure("load", file, inflates=True):
             return failure
         trace = self.traces.get(file)
         if file.bare_array:
             hint = f"wrap it in an object, as {hints.REPAIR} does"
-            return crash("bare-array", f"{file.name} is a bare array of events", "AttributeError: 'list' object has no attribute 'items'", hint)
+            return crash(
+                "bare-array",
+                f"{file.name} is a bare array of events",
+                "AttributeError: 'list' object has no attribute 'items'",
+                hint,
+            )
         if field := violates(file, "ts", "traceEvents"):
-            return crash("schema", f"`{field}` has the wrong type in {file.name}", "TypeError", "use the trace as torch wrote it", "schema-violation")
+            return crash(
+                "schema",
+                f"`{field}` has the wrong type in {file.name}",
+                "TypeError",
+                "use the trace as torch wrote it",
+                "schema-violation",
+            )
         if trace is None or not trace.loadable:
-            reason, hint = f"{file.name} has no events that HTA keeps", "record that rank again, or move its file away"
+            reason, hint = (
+                f"{file.name} has no events that HTA keeps",
+                "record that rank again, or move its file away",
+            )
             if self.version.drops_empty_files and file.records:
-                return Forecast("load", "wrong", f"{reason}, so the rank is left out", hint, "", ("empty-trace",), file, "no-events")
-            return crash("no-events", reason, "KeyError: ['dur', 'cat']" if file.records else "KeyError: 'ts'", hint, "empty-trace")
-        if odd := [n for n in trace.step_names if n.startswith("ProfilerStep") and step_number(n) is None]:
+                return Forecast(
+                    "load",
+                    "wrong",
+                    f"{reason}, so the rank is left out",
+                    hint,
+                    "",
+                    ("empty-trace",),
+                    file,
+                    "no-events",
+                )
+            return crash(
+                "no-events",
+                reason,
+                "KeyError: ['dur', 'cat']" if file.records else "KeyError: 'ts'",
+                hint,
+                "empty-trace",
+            )
+        if odd := [
+            n for n in trace.step_names if n.startswith("ProfilerStep") and step_number(n) is None
+        ]:
             error = "AttributeError: 'NoneType' object has no attribute 'group'"
-            error = "AssertionError: Failed to parse profiler step" if self.version.drops_empty_files else error
-            return crash("step-name", f"the marker {odd[0][:60]} has no #number", error, "name your markers ProfilerStep#1 and so on, or let `prof.step()` write them")
+            error = (
+                "AssertionError: Failed to parse profiler step"
+                if self.version.drops_empty_files
+                else error
+            )
+            return crash(
+                "step-name",
+                f"the marker {odd[0][:60]} has no #number",
+                error,
+                "name your markers ProfilerStep#1 and so on, or let `prof.step()` write them",
+            )
         if self.pandas3 and trace.index_overflows:
-            reason = "under pandas 3, event positions overflow a column that is sized for the small correlation ids"
+            reason = (
+                "under pandas 3, event positions overflow a column that is sized for the small"
+                " correlation ids"
+            )
             return crash("pandas3", reason, "TypeError: Invalid value", "`pip install 'pandas<3'`")
         return None
 
     def _result(self, any_candidate: bool) -> Iterator[Forecast]:
         if not self.ranks:
             crashes = not any_candidate and not self.version.drops_empty_files
-            reason, hint = "HTA finds no trace that it can load", "name each trace *.json or *.json.gz"
-            yield Forecast("load", "crash" if crashes else "empty", reason, hint, "ValueError" * crashes, ("misleading-file-name", "empty-trace"), key="nothing")
+            reason, hint = (
+                "HTA finds no trace that it can load",
+                "name each trace *.json or *.json.gz",
+            )
+            yield Forecast(
+                "load",
+                "crash" if crashes else "empty",
+                reason,
+                hint,
+                "ValueError" * crashes,
+                ("misleading-file-name", "empty-trace"),
+                key="nothing",
+            )
         for rank in self.ranks:
             if not rank.view.events:
                 steps = plural(len(rank.file.steps), "step")
                 reason = (
-                    "the folder has several step names, so HTA drops everything from each rank's last "
-                    f"marker on, and that is all of {rank.file.name}, which has {steps}"
+                    "the folder has several step names, so HTA drops everything from each rank's"
+                    f" last marker on, and that is all of {rank.file.name}, which has {steps}"
                 )
                 hint = "record the same steps, two or more, on every rank"
-                yield Forecast("load", "empty", reason, hint, "", ("missing-profiler-steps", "step-mismatch"), rank.file, "emptied")
+                yield Forecast(
+                    "load",
+                    "empty",
+                    reason,
+                    hint,
+                    "",
+                    ("missing-profiler-steps", "step-mismatch"),
+                    rank.file,
+                    "emptied",
+                )
         trimmed = any(rank.trimmed for rank in self.ranks)
         yield Forecast("load", reason="HTA leaves out the last step" * trimmed)

@@ -93,7 +93,9 @@ class Table:
         loaded = trace.mask(is_loaded)
         on_stream = loaded & (self.streams >= 0)[trace.label]
         correlated = trace.correlation >= 0
-        gpu_side = (on_stream & correlated) | (loaded & trace.mask(lambda e: e.name in facts.SYNC_NAMES))
+        gpu_side = (on_stream & correlated) | (
+            loaded & trace.mask(lambda e: e.name in facts.SYNC_NAMES)
+        )
         self.cpu_side = loaded & ~gpu_side
         self.gpu = np.flatnonzero(on_stream)
         self.follows_launch = gpu_side[self.gpu]
@@ -103,7 +105,7 @@ class Table:
         self.launch = np.where(self.follows_launch, np.append(self.calls, -1)[found], -1)
 
     def start(self, rows: Any) -> Ints:
-        return -(-self.trace.ts[rows] // 1000)
+        return np.negative(-self.trace.ts[rows] // 1000)
 
     def end(self, rows: Any) -> Ints:
         return self.trace.end(rows) // 1000
@@ -163,15 +165,21 @@ class _Tally:
         kept = copies > 0
         self.gpu, self.copies, self.launch = gpu[kept], copies[kept], table.launch[kept]
         #: For each call, how many GPU rows have its correlation id.
-        self.answers = tally(np.repeat(trace.correlation[self.gpu], self.copies), trace.correlation[self.calls])
+        self.answers = tally(
+            np.repeat(trace.correlation[self.gpu], self.copies), trace.correlation[self.calls]
+        )
 
         self.view = view = View(gpu_events=len(self.gpu))
         view.events = int((table.cpu_side & (trace.ts <= cut)).sum()) + len(self.gpu)
         self.markers = self._host(lambda e: step_number(e.name) is not None)
-        view.steps = sorted({step_number(trace.label_of(row).name) or 0 for row in self.markers.tolist()})
+        view.steps = sorted(
+            {step_number(trace.label_of(row).name) or 0 for row in self.markers.tolist()}
+        )
         view.gpu_annotations = len(self._host(lambda e: e.cat == "gpu_user_annotation"))
         view.counters = len(self._host(lambda e: e.cat == "cuda_profiler_range"))
-        view.counter_launches = int(table.test(self.calls, lambda e: e.name.startswith("cudaLaunchKernel")).sum())
+        view.counter_launches = int(
+            table.test(self.calls, lambda e: e.name.startswith("cudaLaunchKernel")).sum()
+        )
         view.classes = {v.name: self._classes(v) for v in facts.VERSIONS.values()}
         self._aten()
         if len(self.gpu):
@@ -182,7 +190,8 @@ class _Tally:
 
     def _host(self, test: Callable[[Label], Any]) -> Ints:
         rows = self.trace.rows(test)
-        return rows[self.table.cpu_side[rows] & (self.trace.ts[rows] <= self.cut)]
+        kept: Mask = self.table.cpu_side[rows] & (self.trace.ts[rows] <= self.cut)
+        return rows[kept]
 
     def _times(self) -> None:
         table, trace, view, gpu = self.table, self.trace, self.view, self.gpu
@@ -194,7 +203,9 @@ class _Tally:
         view.outliers = len(gpu) - len(trace.sane(gpu))
         view.span = int(trace.end(gpu).max()) - int(trace.ts[gpu].min())
         if not real.all():
-            view.false_busy = busy_time(trace.ts[gpu], trace.end(gpu)) - busy_time(trace.ts[rows], trace.end(rows))
+            view.false_busy = busy_time(trace.ts[gpu], trace.end(gpu)) - busy_time(
+                trace.ts[rows], trace.end(rows)
+            )
             view.false_busy_by = trace.label_of(gpu[~real][trace.dur[gpu[~real]].argmax()]).cat
 
     def _classes(self, version: facts.Version) -> Classes:
@@ -209,11 +220,17 @@ class _Tally:
             classes.classified += int(counts[number]) * (taken != "other")
             classes.communication += int(counts[number]) * (taken == "communication")
             memory += [number] * (taken == "memory")
-            truth = "communication" if label.name in collectives or is_comm_kernel(label.name) else "compute"
+            truth = (
+                "communication"
+                if label.name in collectives or is_comm_kernel(label.name)
+                else "compute"
+            )
             if label.role == "kernel" and taken not in (truth, "memory"):
                 time, example = classes.confused.get(f"{truth}>{taken}", (0, label.name[:200]))
                 classes.confused[f"{truth}>{taken}"] = time + int(times[number]), example
-        classes.has_bandwidth = bool(np.isin(gpu[np.isin(labels, memory)], trace.bandwidth_rows).any())
+        classes.has_bandwidth = bool(
+            np.isin(gpu[np.isin(labels, memory)], trace.bandwidth_rows).any()
+        )
 
         # A call counts as linked unless its GPU event is the very first of the file.
         linked = self.gpu[trace.index[self.gpu] > 0]
@@ -243,12 +260,18 @@ class _Tally:
         counted = lookup(trace.correlation[known], trace.correlation[self.gpu]) >= 0
         view.launch_rows = int(counted.sum())
         view.launches_uncorrelated = bool((trace.correlation[self.gpu[counted]] < 0).any())
-        work = (self.launch >= 0) & table.test(self.gpu, lambda e: e.role in ("kernel", "copy", "device"))
+        work = (self.launch >= 0) & table.test(
+            self.gpu, lambda e: e.role in ("kernel", "copy", "device")
+        )
         omitted = self.launch[work & ~counted]
         view.launches_omitted = len(omitted)
         if len(omitted):
-            view.omitted_launch = trace.labels[int(np.bincount(trace.label[omitted]).argmax())].name[:200]
-        foreign = self.launch[work][table.test(self.launch[work], lambda e: e.cat not in facts.PATH_LAUNCH_CATEGORIES)]
+            view.omitted_launch = trace.labels[
+                int(np.bincount(trace.label[omitted]).argmax())
+            ].name[:200]
+        foreign = self.launch[work][
+            table.test(self.launch[work], lambda e: e.cat not in facts.PATH_LAUNCH_CATEGORIES)
+        ]
         view.foreign_launch_category = trace.label_of(foreign[0]).cat[:200] if len(foreign) else ""
         view.kernel_first = bool((trace.index[self.gpu[work]] == 0).any())
 
@@ -283,7 +306,9 @@ class _Tally:
         chosen = (step > 0) & table.test(rows, lambda e: e.name.startswith(facts.STRAGGLER_PREFIX))
         longest: dict[tuple[int, int, str], int] = {}
         lengths = (table.end(rows[chosen]) - table.start(rows[chosen])).tolist()
-        for row, number, length in zip(rows[chosen].tolist(), step[chosen].tolist(), lengths, strict=True):
+        for row, number, length in zip(
+            rows[chosen].tolist(), step[chosen].tolist(), lengths, strict=True
+        ):
             label = trace.label_of(row)
             key = stream_of(label), number, label.name
             longest[key] = max(length, longest.get(key, 0))

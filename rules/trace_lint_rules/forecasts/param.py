@@ -69,7 +69,9 @@ def replay_input(trace: HostTrace) -> ReplayInput:
             )
             records[record] += 1
     table = trace.group_table and trace.group_table[1]
-    entries = [entry for entry in table if isinstance(entry, dict)] if isinstance(table, list) else []
+    entries = (
+        [entry for entry in table if isinstance(entry, dict)] if isinstance(table, list) else []
+    )
     read = (entry for entry in entries if str(entry.get("pg_name", "0")).isdecimal())
     absent = next((key for entry in read for key in TABLE_KEYS if key not in entry), None)
     return ReplayInput(list(records.items()), absent)
@@ -84,7 +86,12 @@ def _forecasts(file: Summary) -> Iterator[Forecast]:
         yield failure
         return
     if schema_version(file.schema) < OLDEST_SCHEMA:
-        yield say("old-schema", f"schema {file.schema} is too old", newer, "ValueError: Only support trace version >1.0.3")
+        yield say(
+            "old-schema",
+            f"schema {file.schema} is too old",
+            newer,
+            "ValueError: Only support trace version >1.0.3",
+        )
     found = replay_input.of(file)
     if key := found.absent_table_key:
         yield say("table", f"the process-group table has no `{key}`", newer, f"KeyError: '{key}'")
@@ -94,29 +101,67 @@ def _forecasts(file: Summary) -> Iterator[Forecast]:
     for record, count in found.records:
         if record.name is None:
             reason = f"schema {file.schema} has no `collective_name` attribute"
-            yield say("attributes", reason, newer, "AttributeError: 'NoneType' object has no attribute 'lower'")
+            yield say(
+                "attributes",
+                reason,
+                newer,
+                "AttributeError: 'NoneType' object has no attribute 'lower'",
+            )
             continue
         name = ALIASES.get(re.sub("[^a-z]", "", record.name), record.name)
         known = record.group.isdecimal()
         if name == "init":
             continue
         if known and record.group not in sizes:
-            yield say("unlisted", f"the process-group table lacks group {record.group}", early, f"KeyError: {record.group}", "bad-process-groups")
+            yield say(
+                "unlisted",
+                f"the process-group table lacks group {record.group}",
+                early,
+                f"KeyError: {record.group}",
+                "bad-process-groups",
+            )
         elif name in WITH_PEER and not known:
             reason = f"{name} has a root or peer in a group whose name is not a number"
-            yield say("hashed", reason, hashed, "TypeError: 'NoneType' object is not subscriptable", "bad-process-groups")
+            yield say(
+                "hashed",
+                reason,
+                hashed,
+                "TypeError: 'NoneType' object is not subscriptable",
+                "bad-process-groups",
+            )
         elif name in WITH_PEER and not -sizes[record.group] <= record.peer < sizes[record.group]:
-            reason = f"the root or peer of {name} is {record.peer}, in a group of {sizes[record.group]}"
-            yield say("peer", reason, "use the host ET as torch wrote it", "IndexError: list index out of range")
+            reason = (
+                f"the root or peer of {name} is {record.peer}, in a group of {sizes[record.group]}"
+            )
+            yield say(
+                "peer",
+                reason,
+                "use the host ET as torch wrote it",
+                "IndexError: list index out of range",
+            )
         elif not known and name != "wait":
-            reason = f"{plural(count, name)} in a group whose name is not a number will be replayed on every rank"
+            reason = (
+                f"{plural(count, name)} in a group whose name is not a number will be replayed on"
+                " every rank"
+            )
             yield say("hashed", reason, hashed, "", "bad-process-groups")
         if name not in COLLECTIVES:
             reason = f"the replayer does not know {shorten(name)} ({plural(count, 'call')})"
-            yield say("collective", reason, "while recording, use the plain, uncoalesced form of that collective")
+            yield say(
+                "collective",
+                reason,
+                "while recording, use the plain, uncoalesced form of that collective",
+            )
         elif name not in WITHOUT_DATA and record.dtype not in DTYPES:
-            reason = f"the file parses, but the replayer has no dtype {record.dtype} ({plural(count, 'call')})"
-            yield say("dtype", reason, "communicate such tensors as `tensor.view(torch.uint8)` while recording")
+            reason = (
+                f"the file parses, but the replayer has no dtype {record.dtype}"
+                f" ({plural(count, 'call')})"
+            )
+            yield say(
+                "dtype",
+                reason,
+                "communicate such tensors as `tensor.view(torch.uint8)` while recording",
+            )
     yield from _unseen(file)
 
 
@@ -124,12 +169,31 @@ def _unseen(file: Summary) -> Iterator[Forecast]:
     unseen = [call for call in file.calls if not any(part.role == "record" for part in call.parts)]
     if len(unseen) == len(file.calls):
         on_gloo = any(call.backend == "gloo" for call in unseen)
-        reason = "it reads only record_param_comms nodes, and " + ("gloo writes none" if on_gloo else "there are none")
-        yield Forecast(STEP, "empty", reason, "record a job that communicates over NCCL", at=file, key="nothing")
+        reason = "it reads only record_param_comms nodes, and " + (
+            "gloo writes none" if on_gloo else "there are none"
+        )
+        yield Forecast(
+            STEP,
+            "empty",
+            reason,
+            "record a job that communicates over NCCL",
+            at=file,
+            key="nothing",
+        )
     elif unseen:
         ops = listing(sorted({call.op for call in unseen}))
-        reason = f"it will leave out {plural(len(unseen), 'call')} ({ops}) without a record_param_comms node"
-        yield Forecast(STEP, "wrong", reason, "run those collectives on NCCL, and use the host ET as torch wrote it", at=file, key="unseen")
+        reason = (
+            f"it will leave out {plural(len(unseen), 'call')} ({ops}) without a record_param_comms"
+            " node"
+        )
+        yield Forecast(
+            STEP,
+            "wrong",
+            reason,
+            "run those collectives on NCCL, and use the host ET as torch wrote it",
+            at=file,
+            key="unseen",
+        )
 
 
 @forecaster(

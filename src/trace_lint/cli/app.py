@@ -63,7 +63,9 @@ def check(
     extend_select: Annotated[
         Selectors, typer.Option(metavar="RULE|GROUP", help="Run these as well.")
     ] = None,
-    ignore: Annotated[Selectors, typer.Option(metavar="RULE|GROUP", help="Leave these out.")] = None,
+    ignore: Annotated[
+        Selectors, typer.Option(metavar="RULE|GROUP", help="Leave these out.")
+    ] = None,
     fail_on: Annotated[
         str | None,
         typer.Option(metavar="error|warning|note", help="The least severity that fails (error)."),
@@ -184,7 +186,9 @@ def collectives(
     if output_format == "json":
         output.emit(ledger.render_json(result.report, result.runs, chosen, each), utf8=True)
     else:
-        output.emit(ledger.render_text(result.report, result.runs, chosen, each, output.terminal(color)))
+        output.emit(
+            ledger.render_text(result.report, result.runs, chosen, each, output.terminal(color))
+        )
     for crash in result.report.crashes:
         raise TraceLintError(f"{crash.rule} crashed: {crash.error}")
 
@@ -219,7 +223,9 @@ def repair(
 
     if out is None and not dry_run:
         raise TraceLintError("give --out DIR for the copy, or --dry-run")
-    session = _session(config, isolated, targets=target, jobs=jobs, cache=False if no_cache else None)
+    session = _session(
+        config, isolated, targets=target, jobs=jobs, cache=False if no_cache else None
+    )
     request = Request(path, out, target is not None, rank or [], ranks_from_names, dry_run)
     outcome = run_repair(request, session)
     output.emit(repairs.render(outcome, output.terminal(color), verbose))
@@ -241,7 +247,9 @@ def rules(
         raise unknown("output format", output_format, ("text", "json"))
     session = _session(config, isolated)
     as_json = output_format == "json"
-    output.emit(catalogue.as_json(session) if as_json else catalogue.as_text(session, output.terminal()))
+    output.emit(
+        catalogue.as_json(session) if as_json else catalogue.as_text(session, output.terminal())
+    )
 
 
 @app.command()
@@ -259,7 +267,8 @@ def explain(
 @app.command()
 def schema(
     kind: Annotated[
-        str, typer.Argument(metavar="KIND", help="kineto, host, linked, chakra, report or settings.")
+        str,
+        typer.Argument(metavar="KIND", help="kineto, host, linked, chakra, report or settings."),
     ],
 ) -> None:
     """Print the JSON Schema of a format."""

@@ -52,7 +52,9 @@ def assemble(files: Sequence[Summary]) -> list[Run]:
     clusters += _unprofiled([process for process in processes if not process.kineto], clusters)
     runs = []
     for cluster in clusters:
-        cluster.processes.sort(key=lambda p: (p.rank is None, p.rank, -len(p.files), anchor(p).path))
+        cluster.processes.sort(
+            key=lambda p: (p.rank is None, p.rank, -len(p.files), anchor(p).path)
+        )
         for process in cluster.processes:
             for file in process.files:
                 file.rank = process.rank

@@ -63,12 +63,19 @@ def make_rule(declared: DeclaredRule) -> Rule:
     try:
         Draft202012Validator.check_schema(declared.require)
     except SchemaError as error:
-        raise TraceLintError(f"the rule {declared.name}: bad JSON Schema: {error.message}") from None
+        raise TraceLintError(
+            f"the rule {declared.name}: bad JSON Schema: {error.message}"
+        ) from None
     # JSON Schema ignores what it does not know, so a typing error would pass every file.
     top = _named_properties(declared.require)
     wanted = _named_properties(top.get("summary"))
     keywords = {*Draft202012Validator.VALIDATORS, "then", "else", "title", "description"}
-    used = [key for s in (declared.require, *top.values(), *wanted.values()) if s is not True and s for key in s]
+    used = [
+        key
+        for s in (declared.require, *top.values(), *wanted.values())
+        if s is not True and s
+        for key in s
+    ]
     for what, names, known in (
         ("kind", declared.kinds, TRACE_KINDS),
         ("property", top, ("header", "summary")),
@@ -86,7 +93,9 @@ def make_rule(declared: DeclaredRule) -> Rule:
         document = facts(trace)
         if error := best_match(validator.iter_errors(document)):
             where = ".".join(map(str, error.absolute_path))
-            yield Problem(declared.message, cause=f"{where or 'the file'}: {shorten(error.message, 160)}")
+            yield Problem(
+                declared.message, cause=f"{where or 'the file'}: {shorten(error.message, 160)}"
+            )
         elif absent := [key for key in wanted if key not in document["summary"]]:
             raise Skip(f"the trace does not record {absent[0]}")
 

@@ -74,7 +74,9 @@ def _local(path: str, visited: set[tuple[int, int]]) -> Iterator[Found]:
 def _is_hidden(path: str) -> bool:
     """Tool folders, and the ._ twins that macOS leaves beside each file."""
     name = os.path.basename(path)
-    return name in _NEVER_TRACES or name.startswith("._") or (name[0] == "." and os.path.isdir(path))
+    return (
+        name in _NEVER_TRACES or name.startswith("._") or (name[0] == "." and os.path.isdir(path))
+    )
 
 
 def _remote(url: str) -> Iterator[Found]:

@@ -62,10 +62,14 @@ def inspect_all(
             continue
     todo = sorted((file for file in files if file not in done), key=_weight, reverse=True)
     total, finished = sum(map(_weight, todo)), 0
-    with closing(_run(todo, session, scheduler, lambda: progress and progress(0, total))) as results:
+    with closing(
+        _run(todo, session, scheduler, lambda: progress and progress(0, total))
+    ) as results:
         for file, data in results:
             inspection = done[file] = worker.decode(data)
-            unsettled = inspection.moving or any(f.key == "access" for f in inspection.summary.faults)
+            unsettled = inspection.moving or any(
+                f.key == "access" for f in inspection.summary.faults
+            )
             if not unsettled and not any(outcome.crash for outcome in inspection.outcomes):
                 cache.put(file, data)
             finished += _weight(file)

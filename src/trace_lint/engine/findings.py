@@ -14,6 +14,7 @@ from trace_lint.report.model import Crash, Finding, Location, Skipped
 from trace_lint.text import printable
 
 MAX_LOCATIONS = 20
+_DERIVATION = ("host", "linked", "chakra", "chakra-json")
 
 
 @dataclass(eq=False)
@@ -77,7 +78,9 @@ class Collector:
         if accepted in self.baseline:
             self.suppressed += 1
             return
-        group = self.groups.setdefault((run, name, key, severity, stage), Group(name, severity, run))
+        group = self.groups.setdefault(
+            (run, name, key, severity, stage), Group(name, severity, run)
+        )
         group.problems.append(problem)
         group.ranks.update(file.rank for file in (at, *problem.related) if file)
 
@@ -98,7 +101,8 @@ class Collector:
         for group in groups:
             by_rule[group.run, group.rule].append(group)
         for group in groups:
-            candidates = (c for r in group.problems[0].caused_by for c in by_rule[group.run, r])
+            rules = (*group.problems[0].caused_by, group.rule)
+            candidates = (other for rule in rules for other in by_rule[group.run, rule])
             group.cause = next((c for c in candidates if _explains(c, group)), None)
         order = {rule.name: at for at, rule in enumerate(self.session.rules)}
         weight: dict[Group, int] = defaultdict(int)
@@ -124,7 +128,13 @@ class Collector:
         places = [(p.at, p.record, p.line, p.offset) for p in problems if p.at]
         places += [(file, None, None, None) for p in problems for file in p.related]
         locations = [
-            Location(path=printable(at.path), rank=at.rank, record=record and printable(record), line=line, offset=offset)
+            Location(
+                path=printable(at.path),
+                rank=at.rank,
+                record=record and printable(record),
+                line=line,
+                offset=offset,
+            )
             for at, record, line, offset in list(dict.fromkeys(places))[:MAX_LOCATIONS]
         ]
         return Finding(
@@ -139,7 +149,7 @@ class Collector:
             locations=locations,
             file_count=len({problem.at for problem in problems if problem.at}),
             ranks=sorted({p.at.rank for p in problems if p.at and p.at.rank is not None}),
-            stage=first.at and (first.at.likely_kind or first.at.kind),
+            stage=(first.at.likely_kind or first.at.kind) if first.at else None,
             key=printable(first.key),
             run=group.run,
             caused_by=ids[group.root] if group.cause else None,
@@ -148,7 +158,17 @@ class Collector:
         )
 
 
+def _inherited(cause: Problem, effect: Problem) -> bool:
+    """Whether a file has the same defect as the file that it was made from."""
+    kinds = [problem.at.kind if problem.at else "" for problem in (cause, effect)]
+    if cause.key != effect.key or not set(kinds) <= set(_DERIVATION):
+        return False
+    return _DERIVATION.index(kinds[0]) < _DERIVATION.index(kinds[1])
+
+
 def _explains(cause: Group, effect: Group) -> bool:
+    if cause.rule == effect.rule and not _inherited(cause.problems[0], effect.problems[0]):
+        return False
     if cause.root is effect or cause.severity == Severity.NOTE != effect.severity:
         return False
     return bool(cause.ranks & effect.ranks) or not effect.ranks or None in cause.ranks

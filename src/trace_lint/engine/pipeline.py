@@ -96,7 +96,9 @@ def _check_runs(
     rules = [rule for rule in session.rules if Run in rule.scopes]
     if session.files_only:
         whole = [rule for rule in rules if not rule.standalone]
-        collector.skips.update(((rule.name, "only single files were checked"), None) for rule in whole)
+        collector.skips.update(
+            ((rule.name, "only single files were checked"), None) for rule in whole
+        )
         rules = [rule for rule in rules if rule.standalone]
     else:
         _prepare(runs, session, collector, comm_groups)

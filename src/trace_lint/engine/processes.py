@@ -105,8 +105,7 @@ def _evidence(host: Summary, kineto: Summary) -> tuple[Any, ...] | None:
     distance = filenames.distance(host.folder, kineto.folder)
     # Containers reuse pids, so a pid alone does not outweigh a rank that contradicts it.
     conflict = None not in ranks and ranks[0] != ranks[1]
-    contradicted = conflict and host.implied_rank == ranks[0] != 0
-    if contradicted or (conflict and not agree and kineto.has_rf_ids):
+    if conflict and not agree and kineto.has_rf_ids:
         return None
     return -filenames.shared_depth(host.folder, kineto.folder), not agree, conflict, distance
 

@@ -122,4 +122,6 @@ class Session:
         return any(fnmatch.fnmatch(c, pattern) for c in candidates for pattern in patterns)
 
     def ignores(self, path: str, rule: str) -> bool:
-        return any(rule in names and self.matches(path, g) for g, names in self._file_ignores.items())
+        return any(
+            rule in names and self.matches(path, g) for g, names in self._file_ignores.items()
+        )

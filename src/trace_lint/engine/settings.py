@@ -78,7 +78,9 @@ def unknown(what: str, name: str, known: Iterable[str]) -> TraceLintError:
     return TraceLintError(f"unknown {what} `{name}`; {advice if choices else 'there are none'}")
 
 
-def load(config: str | os.PathLike[str] | None = None, isolated: bool = False) -> tuple[Settings, Path]:
+def load(
+    config: str | os.PathLike[str] | None = None, isolated: bool = False
+) -> tuple[Settings, Path]:
     """The settings, and the folder that their paths and globs are relative to."""
     if config is not None and isolated:
         raise TraceLintError("--config and --isolated cannot be used together")
@@ -114,7 +116,9 @@ def _table(path: Path) -> Any:
         raise TraceLintError(f"{path} is not valid TOML: {error}") from error
     tools = document.get("tool")
     if isinstance(tools, dict) and "trace_lint" in tools:
-        raise TraceLintError(f"{path}: unknown table `tool.trace_lint`; did you mean `tool.trace-lint`?")
+        raise TraceLintError(
+            f"{path}: unknown table `tool.trace_lint`; did you mean `tool.trace-lint`?"
+        )
     if isinstance(tools, dict) and "trace-lint" in tools:
         return tools["trace-lint"]
     return None if shared else document

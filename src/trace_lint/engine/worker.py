@@ -47,9 +47,7 @@ def describe_crash(error: BaseException) -> str:
     return ascii(f"{type(error).__name__}: {error} ({where})")[1:-1]
 
 
-def apply(
-    rule: Rule, subject: Any, options: dict[str, Any], fold: bool = True
-) -> Outcome:
+def apply(rule: Rule, subject: Any, options: dict[str, Any], fold: bool = True) -> Outcome:
     """Run a rule, containing its errors and, with ``fold``, the number of its problems."""
     outcome = Outcome(rule.name)
     kept: dict[str, list[Problem]] = {}
@@ -126,9 +124,10 @@ def _examine(trace: Any, session: Session) -> Iterable[Outcome]:
     for rule in session.rules:
         if rule.in_worker and isinstance(trace, rule.scopes):
             yield apply(rule, trace, session.options(rule))
+    digests = trace.summary.digests
     for digest in () if session.files_only else session.registry.digests.values():
         if isinstance(trace, digest.scopes):
             try:
-                trace.summary.digests[digest.name] = encode(digest.compute(trace))
+                digests[digest.name] = encode(digest.compute(trace))
             except Exception as error:
                 yield Outcome(digest.name, crash=describe_crash(error))

@@ -1,4 +1,4 @@
-"""The Chakra format. The models describe chakra_jsonizer's dump; ``Wire`` adds the protobuf side."""
+"""Chakra. The models describe chakra_jsonizer's dump, and ``Wire`` adds the protobuf side."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal

@@ -106,7 +106,9 @@ class _Builder:
         """Decode in full the communication nodes, and kernels of any name beneath them."""
         newest = reversed(self.names)
         self.wanted += [
-            bool(names.call_role(name) or names.is_comm_kernel(name) or "process_group:init" in name)
+            bool(
+                names.call_role(name) or names.is_comm_kernel(name) or "process_group:init" in name
+            )
             for name in reversed([next(newest) for _ in range(len(self.names) - len(self.wanted))])
         ]
         nodes, wanted = batch.records, self.wanted
@@ -180,8 +182,8 @@ def _read_header(summary: Summary, header: dict[str, Any], builder: _Builder) ->
         for key in schema.HEADER_KEYS:
             if header.get(key) is None:
                 faults.add("schema", key, f"`{key}` is missing", Place("header"))
-    if builder.strideless and summary.schema in names.KNOWN_SCHEMAS:
-        if names.schema_version(summary.schema) >= (1, 1, 1):
-            message = "`strides` is missing, which schema 1.1.1 requires"
-            place = Place(f"node {builder.without_strides[0]}")
-            faults.add("schema", "strides", message, place, builder.strideless)
+    known = summary.schema in names.KNOWN_SCHEMAS
+    if builder.strideless and known and names.schema_version(summary.schema) >= (1, 1, 1):
+        message = "`strides` is missing, which schema 1.1.1 requires"
+        place = Place(f"node {builder.without_strides[0]}")
+        faults.add("schema", "strides", message, place, builder.strideless)

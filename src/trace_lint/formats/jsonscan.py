@@ -17,7 +17,9 @@ _BARE_WORD = re.compile(rb"[+-]?(?:inf(?:inity)?|nan(?:\(\w*\))?)|n/a|none|true|
 _NEXT_KEY = rb'\s*,\s*"[^"\\\n]*"\s*:'
 _CLOSER = rb"\s*(?:,\s*)?%s\s*(?:[,}\]{]|\Z)"
 _AFTER_MEMBER = re.compile(_NEXT_KEY + b"|" + _CLOSER % rb"\}")
-_AFTER_ITEM = re.compile(rb'\s*,\s*(?:["\[{\d-]|true|false|null|[iI]nf|nan|NaN)|' + _CLOSER % rb"\]")
+_AFTER_ITEM = re.compile(
+    rb'\s*,\s*(?:["\[{\d-]|true|false|null|[iI]nf|nan|NaN)|' + _CLOSER % rb"\]"
+)
 _BEFORE_KEY = re.compile(_NEXT_KEY)
 _UNDECIDED = re.compile(rb'\s*(?:,\s*(?:"[^"\\\n]*(?:"\s*)?)?)?\Z')
 _ESCAPE = re.compile(

@@ -139,7 +139,9 @@ class _Builder:
 def read(source: Source, summary: Summary, fields: Sequence[str] = ()) -> KinetoTrace | None:
     """The trace, or None, with the summary saying so, if the file proves to be something else."""
     decode, slice_type = event_decoder(tuple(fields))
-    stream = JsonStream(source, "traceEvents", "event", decode, Violations(schema.Event, source.faults))
+    stream = JsonStream(
+        source, "traceEvents", "event", decode, Violations(schema.Event, source.faults)
+    )
     builder, header = _Builder(fields, slice_type), {}
     opening = source.peek(0)
     for item in stream:
@@ -176,7 +178,11 @@ def read(source: Source, summary: Summary, fields: Sequence[str] = ()) -> Kineto
 
 
 def _identify(
-    stream: JsonStream[Any], header: dict[str, Any], labels: list[Label], head: bytes, source: Source
+    stream: JsonStream[Any],
+    header: dict[str, Any],
+    labels: list[Label],
+    head: bytes,
+    source: Source,
 ) -> tuple[str, str]:
     """Many profilers write ``traceEvents``. Kineto's header or its categories mark ours."""
     if not stream.has_array and "traceEvents" not in header:

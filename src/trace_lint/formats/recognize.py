@@ -16,7 +16,9 @@ TRACE_NAME = re.compile(r"\.(json|et)(\.gz)?(\.tmp)?$|\.tmp$|\.gz$", re.I)
 _STRONG_NAME = re.compile(r"\.(json|et)(\.gz)?(\.tmp)?$", re.I)
 _CHAKRA_NAME = re.compile(r"\.et(\.gz)?(\.tmp)?$", re.I)
 _KINETO = re.compile(rb'"(?:traceEvents|deviceProperties|distributedInfo|baseTimeNanoseconds)"\s*:')
-_TORCH_EVENT = re.compile(rb'"cat"\s*:\s*"(?:cpu_op|cuda_runtime|user_annotation|Operator|Runtime)"')
+_TORCH_EVENT = re.compile(
+    rb'"cat"\s*:\s*"(?:cpu_op|cuda_runtime|user_annotation|Operator|Runtime)"'
+)
 _HOST = re.compile(
     rb'\[pytorch\|profiler\|execution_|"ctrl_deps"\s*:\s*\d|"rf_id"\s*:\s*\d'
     rb'|"schema"\s*:\s*"\d[\d.]*(?:-chakra|"\s*,\s*"pid")'

@@ -87,7 +87,9 @@ class _Collectives:
     def _own_ranks(self) -> set[int]:
         """An all-reduce records the caller's rank, which in the default group is global."""
         calls = self.trace.summary.calls
-        return {c.peer for c in calls if c.op == "all_reduce" and c.group == "0" and c.peer is not None}
+        return {
+            c.peer for c in calls if c.op == "all_reduce" and c.group == "0" and c.peer is not None
+        }
 
     def _nests(self) -> dict[int, list[tuple[int, CommRecord]]]:
         trace = self.trace
@@ -105,7 +107,9 @@ class _Collectives:
         for row, head in heads.items():
             record = self._record(row, roles[row] or "")
             # With stale parents nothing nests, so one of the three records stands for the call.
-            if not record.is_bookkeeping and (roles[row] == "record" or not trace.parents_are_stale):
+            if not record.is_bookkeeping and (
+                roles[row] == "record" or not trace.parents_are_stale
+            ):
                 nests[head].insert(0 if row == head else len(nests[head]), (row, record))
         return nests
 

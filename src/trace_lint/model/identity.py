@@ -39,7 +39,7 @@ def parse_groups(entries: Any) -> list[Group]:
         if not isinstance(ranks, list) or not all(_is_rank(rank) for rank in ranks):
             ranks = []
         size = entry.get("pg_size", entry.get("group_size"))
-        size = len(ranks) or (size if _is_rank(size) else 0)
+        size = len(ranks) or (int(size or 0) if _is_rank(size) else 0)
         whole = ranks == list(range(len(ranks)))
         groups.append(Group(str(entry["pg_name"]), size, [] if whole else ranks))
     return groups

@@ -241,7 +241,10 @@ class Collectives:
             row = int(copying[position])
             if self._owners.find(row, row) in self.span_of[call.record].rows:
                 call.excuse = "copy"
-        for excuse, rows in (("window-end", trace.unfinished_launches), ("lost", trace.lost_launches)):
+        for excuse, rows in (
+            ("window-end", trace.unfinished_launches),
+            ("lost", trace.lost_launches),
+        ):
             for _, call in self._within(rows, waiting):
                 call.excuse = excuse
         times = np.array([call.ts for call in waiting], dtype=np.int64)
@@ -283,4 +286,6 @@ class _Owners:
 
     def sharing(self, row: int) -> int:
         external = self.trace.external_id[row]
-        return int(self.externals.searchsorted(external, "right") - self.externals.searchsorted(external))
+        return int(
+            self.externals.searchsorted(external, "right") - self.externals.searchsorted(external)
+        )

@@ -73,7 +73,11 @@ def _steps(trace: KinetoTrace) -> None:
         lambda e: e.role != "gpu_annotation" and names.step_number(e.name) is not None
     )
     steps = [
-        Step(names.step_number(trace.label_of(row).name) or 0, int(trace.ts[row]), int(trace.dur[row]))
+        Step(
+            names.step_number(trace.label_of(row).name) or 0,
+            int(trace.ts[row]),
+            int(trace.dur[row]),
+        )
         for row in rows.tolist()
     ]
     trace.summary.steps = sorted(steps, key=lambda step: step.ts)

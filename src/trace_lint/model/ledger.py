@@ -134,6 +134,11 @@ def _join_kineto(entries: list[Entry], kineto: Summary, graph: Summary | None) -
             found.outside_window = by_ids and not _covers(graph, call)
         found.kineto = call
         joined.append(found)
+    if by_ids:
+        # A call whose middle record is absent from the tree falls into two, which Kineto unites.
+        seen = {rf_id for call in kineto.calls for rf_id in call.rf_ids}
+        halves = {e for i, e in known.items() if i in seen and e.kineto is None}
+        entries[:] = [entry for entry in entries if entry not in halves]
     for entry in entries:
         if entry.kineto is None and entry.graph_call:
             entry.outside_window = not (by_ids and _covers(kineto, entry.graph_call))

@@ -53,7 +53,7 @@ def count_rows(process: Process) -> list[dict[str, Any]]:
             "op": op,
             "group": group and printable(group),
             "calls": len(entries),
-            **{s: sum(e.count(s) for e in entries) if process.at(s) else None for s in STAGES},
+            **{str(s): sum(e.count(s) for e in entries) if process.at(s) else None for s in STAGES},
             "lost": dict(Counter(entry.lost_at for entry in entries if entry.lost_at)),
             "note": printable("; ".join(f"{count} {text}" for text, count in remarks.items())),
         })  # fmt: skip

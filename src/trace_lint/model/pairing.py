@@ -43,5 +43,7 @@ def compare(host: Summary, kineto: Summary) -> Mismatch | None:
     if not kineto.has_rf_ids or host.rf_range is None:
         return None
     if not ids_overlap(host, kineto):
-        return None if host.lost_records or kineto.lost_records else Mismatch("window", host, kineto)
+        return (
+            None if host.lost_records or kineto.lost_records else Mismatch("window", host, kineto)
+        )
     return None if ids_agree(host, kineto) else Mismatch("ids", host, kineto)

@@ -53,12 +53,18 @@ def build_report(
             )
             for at, run in enumerate(runs)
         ],
-        other_files=[_file(f) for f in files if f not in placed and (f.kind != "unrelated" or f.name.endswith(".json"))],
+        other_files=[
+            _file(f)
+            for f in files
+            if f not in placed and (f.kind != "unrelated" or f.name.endswith(".json"))
+        ],
         suppressed=collector.suppressed,
         stale=sum(each.rule in collector.checked for each in collector.baseline - collector.seen),
         ignored=collector.ignored,
         rules=[
-            model.RuleInfo(name=r.name, severity=r.severity, headline=r.headline, doc=r.doc, hint=r.hint)
+            model.RuleInfo(
+                name=r.name, severity=r.severity, headline=r.headline, doc=r.doc, hint=r.hint
+            )
             for r in map(session.rule, dict.fromkeys(finding.rule for finding in findings))
         ],
     )
@@ -66,7 +72,9 @@ def build_report(
 
 def _file(file: Summary) -> model.File:
     path = printable(file.path)
-    return model.File(path=path, kind=file.kind, rank=file.rank, records=file.records, bytes=file.size)
+    return model.File(
+        path=path, kind=file.kind, rank=file.rank, records=file.records, bytes=file.size
+    )
 
 
 def _collectives(run: Run) -> list[model.CollectiveRow]:
@@ -93,7 +101,11 @@ def _forecasts(run: Run, findings: list[model.Finding]) -> list[model.ForecastRo
 
 
 def _timelines(run: Run, stalls: dict[Summary, tuple[int, int]]) -> list[model.Timeline]:
-    timed = [(f, f.start, f.end) for f in run.stage("kineto") if f.start is not None and f.end is not None]
+    timed = [
+        (f, f.start, f.end)
+        for f in run.stage("kineto")
+        if f.start is not None and f.end is not None
+    ]
     origin = min((file.base_time + start for file, start, _ in timed), default=0)
     return [_timeline(file, start, end, origin, stalls.get(file)) for file, start, end in timed]
 

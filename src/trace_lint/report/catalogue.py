@@ -53,10 +53,17 @@ def as_json(session: Session) -> str:
 def page(rule: Rule) -> str:
     """A rule's page in Markdown, for ``explain`` and for docs/rules."""
     state = "on by default" if rule.default else f"off until `--extend-select {rule.name}`"
-    parts = [f"# {rule.name}", f"Group `{rule.group}`, severity {rule.severity}, {state}.", rule.doc]
+    parts = [
+        f"# {rule.name}",
+        f"Group `{rule.group}`, severity {rule.severity}, {state}.",
+        rule.doc,
+    ]
     if "## Fix" not in rule.doc:
         parts += ["## Fix", "\n".join(Terminal(width=92).wrap("", rule.hint))]
     if rule.options:
-        values = (f"{k.replace('_', '-')} = {orjson.dumps(v, default=str).decode()}" for k, v in rule.options.items())
+        values = (
+            f"{k.replace('_', '-')} = {orjson.dumps(v, default=str).decode()}"
+            for k, v in rule.options.items()
+        )
         parts += ["## Settings", "\n".join([f"```toml\n[rules.{rule.name}]", *values, "```"])]
     return "\n\n".join(parts) + "\n"

@@ -88,7 +88,10 @@ def render_text(
         else:
             lines += _count_lines(narrowed, terminal)
         if cut := [printable(file.name) for file in run.files if file.lost_records]:
-            lines += [f"Counts are incomplete: {plural(len(cut), 'file')} damaged, such as {cut[0]}.", ""]
+            lines += [
+                f"Counts are incomplete: {plural(len(cut), 'file')} damaged, such as {cut[0]}.",
+                "",
+            ]
     if any(row.lost for run in report.runs for row in run.collectives):
         lines.append("`trace-lint check` gives the cause and the fix of each loss.")
     return "\n".join(lines).rstrip() + "\n"

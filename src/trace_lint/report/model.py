@@ -22,7 +22,7 @@ class Location(_Model):
     rank: int | None = None
     record: str | None = None
     line: int | None = None
-    offset: int | None = Field(None, description="In bytes of the inflated text.")
+    offset: int | None = Field(default=None, description="In bytes of the inflated text.")
 
 
 class Finding(_Model):
@@ -48,7 +48,7 @@ class Finding(_Model):
 class Skipped(_Model):
     rule: str
     reason: str
-    partly: bool = Field(False, description="Whether it still ran on other files or runs.")
+    partly: bool = Field(default=False, description="Whether it still ran on other files or runs.")
 
 
 class Crash(_Model):

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from dataclasses import dataclass
 
+#: A command stays on one line, so that it can be copied.
+_CODE = re.compile(r"`[^`]*`")
 _CODES = {
     "bold": "1", "dim": "2", "error": "1;31", "warning": "1;33", "note": "1;36",
     "ok": "32", "wrong": "33", "empty": "33", "crash": "31", "stall": "31", "blocked": "2",
@@ -24,13 +27,14 @@ class Terminal:
         """Text that follows a painted lead, wrapped beneath itself."""
         indent = " " * (len(lead) if hang is None else hang)
         lines = textwrap.wrap(
-            text,
+            _CODE.sub(lambda code: code[0].replace(" ", "\0"), text),
             max(self.width, len(lead) + 30),
             initial_indent=" " * len(lead),
             subsequent_indent=indent,
             break_long_words=False,
             break_on_hyphens=False,
         ) or [""]
+        lines = [line.replace("\0", " ") for line in lines]
         return [self.paint(lead, style) + lines[0][len(lead) :], *lines[1:]]
 
     def table(self, rows: list[list[str]], indent: str = "  ") -> list[str]:

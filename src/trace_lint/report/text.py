@@ -42,8 +42,9 @@ def render(report: Report, terminal: Terminal, verbose: bool = False) -> str:
 def _heading(run: RunReport, at: int, runs: int, terminal: Terminal) -> Iterator[str]:
     text = wording.describe_run(run)
     if runs > 1:
-        first, folder = run.files[0].path, os.path.commonprefix([f.path for f in run.files])
-        text = f"{first if len(run.files) == 1 else folder + '*'}, {text}"
+        first = run.files[0].path
+        stem = os.path.commonprefix([file.path for file in run.files])  # noqa: RUF071
+        text = f"{first if len(run.files) == 1 else stem + '*'}, {text}"
     yield from terminal.wrap(f"Run {at + 1}: " if runs > 1 else "Run: ", text, "bold")
     if collectives := wording.describe_collectives(run):
         yield from terminal.wrap("Collectives: ", collectives, "bold")
@@ -56,11 +57,18 @@ def _findings(findings: list[Finding], terminal: Terminal, verbose: bool) -> Ite
         yield from _finding(finding, "", terminal, verbose, set())
         said = {finding.hint}
         for consequence in consequences:
-            yield from _finding(consequence, "  => ", terminal, verbose, said)
+            if consequence.rule == finding.rule and not verbose:
+                lead = f"  => {consequence.severity.value}[{consequence.rule}] "
+                text = f"likewise in {consequence.locations[0].path}"
+                yield from terminal.wrap(lead, text, consequence.severity.value, 5)
+            else:
+                yield from _finding(consequence, "  => ", terminal, verbose, said)
         yield ""
     if not verbose and (rest := families[_FAMILIES:]):
         rules = listing(dict.fromkeys(finding.rule for finding, _ in rest))
-        yield from terminal.wrap("", f"{plural(len(rest), 'more finding')} ({rules}); -v shows them.")
+        yield from terminal.wrap(
+            "", f"{plural(len(rest), 'more finding')} ({rules}); -v shows them."
+        )
         yield ""
 
 
@@ -76,8 +84,9 @@ def _finding(
         yield from terminal.wrap(f"{indent}at     ", wording.where(finding))
     if finding.table:
         yield from ["", *terminal.table(finding.table, indent + "  "), ""]
-    if finding.cause:
+    if finding.cause and (verbose or not any(line in finding.cause for line in said)):
         yield from terminal.wrap(f"{indent}cause  ", finding.cause)
+        said.add(finding.cause)
     # A tool's trouble ends with its cause, so its own hint would only distract.
     if verbose or (finding.hint not in said and not (arrow and finding.group == "tools")):
         yield from terminal.wrap(f"{indent}fix    ", finding.hint, "ok")
@@ -138,7 +147,7 @@ def render_concise(report: Report, terminal: Terminal) -> str:
     lines = []
     for finding in report.findings:
         first = finding.locations[0] if finding.locations else None
-        where = f"{first.path}:{first.line or 1}: " if first else ""
+        where = f"{first.path}:{wording.source_line(first)}: " if first else ""
         label = terminal.paint(f"{finding.severity.value}[{finding.rule}]", finding.severity.value)
         more = f" (+{plural(finding.file_count - 1, 'file')})" if finding.file_count > 1 else ""
         lines.append(f"{where}{label} {finding.message}{more}")

@@ -67,7 +67,13 @@ def describe_collectives(run: RunReport) -> str | None:
     if not any(counts.get(stage) for stage in ("kineto", "linked", "chakra")):
         on_gloo = all("gloo" in row.note for row in rows)
         calls = plural(sum(row.calls for row in rows), "call")
-        return calls + (" on gloo, which runs no kernels" if on_gloo else ", no kernels" if counts.keys() - {"host"} else "")
+        return calls + (
+            " on gloo, which runs no kernels"
+            if on_gloo
+            else ", no kernels"
+            if counts.keys() - {"host"}
+            else ""
+        )
     lost = sum(sum(row.lost.values()) for row in rows)
     stages = " > ".join(f"{stage} {count:,}" for stage, count in counts.items())
     if "host" not in counts and "kineto" in counts:
@@ -82,6 +88,11 @@ def place(location: Location) -> str:
     return location.path + (f" ({', '.join(details)})" if details else "")
 
 
+def source_line(location: Location) -> int:
+    """The line to point an editor at. Inside gzip or protobuf there is only the first."""
+    return 1 if location.path.endswith("gz") else location.line or 1
+
+
 def where(finding: Finding) -> str:
     """The first place, and how far the finding spreads."""
     if not finding.locations:
@@ -93,14 +104,20 @@ def where(finding: Finding) -> str:
         text += f", and likewise in {plural(finding.file_count - 1, 'more file')}{spread}"
     elif len(paths) > 1:
         text += f", with {listing(paths[1:], 2)}"
-    return text + (f"; {finding.count:,} in all" if finding.count > max(1, finding.file_count) else "")
+    return text + (
+        f"; {finding.count:,} in all" if finding.count > max(1, finding.file_count) else ""
+    )
 
 
 def one_paragraph(finding: Finding) -> str:
     """The whole finding, for formats that have a single text field."""
-    parts = [finding.message, finding.cause and f"Cause: {finding.cause}"]
-    parts += [finding.locations and f"At: {where(finding)}", f"Fix: {finding.hint}"]  # type: ignore[list-item]
-    return "\n".join(part for part in parts if part)
+    parts = {
+        "": finding.message,
+        "Cause: ": finding.cause,
+        "At: ": where(finding),
+        "Fix: ": finding.hint,
+    }
+    return "\n".join(label + text for label, text in parts.items() if text)
 
 
 def families(findings: list[Finding]) -> Iterator[tuple[Finding, list[Finding]]]:

@@ -1,0 +1,137 @@
+"""Repairs that make the converter's output run in ASTRA-sim."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from trace_lint import ChakraTrace, Edit, Plan, Process, Run, repair
+from trace_lint.model import chakra
+from trace_lint.model.names import P2P
+from trace_lint.rewrite.records import spaced
+from trace_lint.text import plural
+from trace_lint_rules.checks.chakra import deleted_root
+from trace_lint_rules.repairs.files import rename
+from trace_lint_rules.repairs.tools import set_compression
+
+GROUP_FILE = "comm_groups.json"
+
+
+def _drop_dependency(root: int) -> Callable[[Any], bool]:
+    def change(node: Any) -> bool:
+        found = root in node.ctrl_deps
+        if found:
+            node.ctrl_deps[:] = [other for other in node.ctrl_deps if other != root]
+        return found
+
+    return change
+
+
+def _retype_metadata(node: Any) -> bool:
+    found: bool = node.type == chakra.METADATA
+    if found:
+        node.type = chakra.COMP
+    return found
+
+
+def _fill_peers(peers: dict[int, tuple[int, int]]) -> Callable[[Any], bool]:
+    def change(node: Any) -> bool:
+        if node.id not in peers:
+            return False
+        present = {attr.name for attr in node.attr}
+        # NCCL has no tags, and matches sends with receives in order, as equal tags do.
+        for name, value in zip(
+            ("comm_src", "comm_dst", "comm_tag"), (*peers[node.id], 0), strict=True
+        ):
+            if name not in present:
+                node.attr.add(name=name, int32_val=value)
+        return True
+
+    return change
+
+
+def _peers(run: Run, process: Process, edit: Edit) -> dict[int, tuple[int, int]]:
+    peers, unknown = {}, 0
+    for entry in process.ledger:
+        for node in entry.comm_nodes:
+            if (
+                node.op not in P2P
+                or (node.destination if node.op == "send" else node.source) is not None
+            ):
+                continue
+            call, group = entry.graph_call, run.groups.get(entry.group or "")
+            if (
+                call
+                and group
+                and call.op == node.op
+                and call.peer is not None
+                and call.peer < group.size
+            ):
+                ends = process.rank or 0, group.members[call.peer]
+                peers[node.id] = ends if node.op == "send" else (ends[1], ends[0])
+            else:
+                unknown += 1
+    if unknown:
+        edit.obstacles.append(
+            "no host ET gives the peer of"
+            f" {plural(unknown, 'send or receive', 'sends or receives')}"
+        )
+    return peers
+
+
+def _mend_graph(plan: Plan, run: Run, process: Process, edit: Edit) -> None:
+    trace = plan.read(edit.file)
+    if not isinstance(trace, ChakraTrace):
+        return
+    set_compression(edit, False)
+    if (root := deleted_root(trace)) is not None:
+        edit.nodes.append(_drop_dependency(root))
+        edit.change(
+            "dangling-dependency", f"dropped the references to the deleted root, node {root}"
+        )
+    if (trace.type == chakra.METADATA).any():
+        edit.nodes.append(_retype_metadata)
+        edit.change("metadata", "retyped the METADATA node as COMP")
+    if peers := _peers(run, process, edit):
+        edit.nodes.append(_fill_peers(peers))
+        edit.change(
+            "invalid-comm-node", "filled in the peers of sends and receives from the host ET"
+        )
+
+
+def _write_groups(plan: Plan, run: Run, edits: list[Edit]) -> None:
+    used = {node.group for edit in edits for node in edit.file.comm_nodes if node.group} - {"0"}
+    known = {
+        name: list(run.groups[name].members)
+        for name in sorted(used)
+        if name.isdecimal() and name in run.groups
+    }
+    name = os.path.join(os.path.dirname(edits[0].name), GROUP_FILE)
+    if run.comm_groups:
+        return
+    if known and name not in plan.new_files:
+        what = "wrote the communicator groups; pass it to ASTRA-sim's `--comm-group-configuration`"
+        plan.new_files[name] = spaced(known) + b"\n", what
+    if absent := used - known.keys():
+        edits[0].obstacles.append(
+            f"no host ET or Kineto trace lists group {min(absent)} under a number"
+        )
+
+
+@repair(tool="astra-sim")
+def prepare_for_astra_sim(plan: Plan) -> None:
+    for run in plan.runs:
+        graphs = [
+            (p, plan.edits[p.by_kind["chakra"]]) for p in run.distinct if "chakra" in p.by_kind
+        ]
+        for process, edit in graphs:
+            if edit.file.faults:
+                continue
+            _mend_graph(plan, run, process, edit)
+            name = edit.name.removesuffix(".gz")
+            if process.rank is not None and not name.endswith(f".{process.rank}.et"):
+                name = os.path.join(os.path.dirname(name), f"chakra.{process.rank}.et")
+            rename(plan, edit, name)
+        if graphs:
+            _write_groups(plan, run, [edit for _, edit in graphs])

@@ -1,0 +1,68 @@
+"""Repairs of a file's text and name."""
+
+from __future__ import annotations
+
+import os
+
+from trace_lint import Edit, Plan, repair
+from trace_lint_rules.checks.files import JSON_KINDS, can_rewrite, proper_name
+
+_MENDED = {
+    "utf-8": "replaced bytes that are not UTF-8",
+    "control": "escaped control characters",
+    "escape": "escaped backslashes",
+    "surrogate": "replaced halves of surrogate pairs",
+    "quote": "escaped quotes",
+    "token": "put bare words such as inf in quotes",
+    "constant": "put NaN and Infinity in quotes",
+    "comma": "corrected commas",
+    "garbage": "dropped what is not JSON",
+    "trailing": "dropped the data after the document",
+}
+
+
+def rewritable(plan: Plan, *kinds: str) -> list[Edit]:
+    return [edit for edit in plan.of_kind(*kinds) if can_rewrite(edit.file)]
+
+
+def rename(plan: Plan, edit: Edit, name: str) -> None:
+    """Give a file this path in the copy or, if another has it, the nearest one that is free."""
+    taken = {
+        other.name for other in plan.edits.values() if other is not edit and not other.left_out
+    }
+    folder, base = os.path.split(name)
+    edit.name, attempt = name, 1
+    while edit.name in taken:
+        attempt += 1
+        edit.name = os.path.join(folder, f"copy{attempt}-{base}")
+
+
+@repair()
+def mend_json(plan: Plan) -> None:
+    for edit in plan.of_kind(*JSON_KINDS, "chakra", "chakra-json", "unknown"):
+        file = edit.file
+        if not can_rewrite(file):
+            if file.fault("truncated", "unreadable", "limit", "syntax"):
+                edit.obstacles.append("no whole file can be made of it, so it is copied as it is")
+            continue
+        for fault in file.faults:
+            if fault.kind == "truncated":
+                edit.change("truncated-file", f"closed it after {file.records:,} whole records")
+                edit.losses.append("the record that was cut, and whatever came after it")
+            elif fault.key == "garbage":
+                edit.change("unreadable-records", f"{_MENDED[fault.key]} ({fault.count:,})")
+                edit.losses.append("the records in the damaged stretches")
+            elif fault.kind == "syntax":
+                edit.change("invalid-json", f"{_MENDED[fault.key]} ({fault.count:,})")
+                edit.losses += ["whatever followed the document"] * (fault.key == "trailing")
+        if file.encoding != "utf-8":
+            edit.change("encoding", "saved it as plain UTF-8")
+        if file.bare_array:
+            edit.change("layout", "wrapped the events in an object")
+
+
+@repair()
+def correct_names(plan: Plan) -> None:
+    for edit in plan.edits.values():
+        if edit.file.is_trace and (name := proper_name(edit.file)) != edit.file.name:
+            rename(plan, edit, os.path.join(os.path.dirname(edit.name), name))

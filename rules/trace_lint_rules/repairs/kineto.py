@@ -1,0 +1,56 @@
+"""Repairs of a Kineto trace's rank and step markers."""
+
+from __future__ import annotations
+
+from trace_lint import Plan, repair
+from trace_lint_rules.repairs.files import rewritable
+
+
+@repair()
+def write_rank(plan: Plan) -> None:
+    """Put the rank first in the file, where HTA's text search finds it."""
+    shared = {file for run in plan.runs if run.is_distributed for file in run.files}
+    for edit in rewritable(plan, "kineto"):
+        file = edit.file
+        known = (plan.given_ranks.get(file), file.stated_rank, file.implied_rank)
+        rank = next((rank for rank in known if rank is not None), None)
+        if rank is None and file in shared:
+            edit.obstacles.append(
+                "nothing in it proves its rank; give `--rank FILE=N` or `--ranks-from-names`"
+            )
+        if rank is None or rank == file.stated_rank == file.spelled_rank:
+            continue
+        info = plan.read(file).header.get("distributedInfo")
+        others = {k: v for k, v in info.items() if k != "rank"} if isinstance(info, dict) else {}
+        edit.leading["distributedInfo"] = {"rank": rank, **others}
+        source = "as given" if file in plan.given_ranks else "from its header"
+        source = source if rank in known[:2] else "from its collectives"
+        edit.change("rank", f"wrote the rank, {source}, where HTA looks for it")
+
+
+@repair()
+def add_step_marker(plan: Plan) -> None:
+    """Add one marker, numbered as the other ranks' first step is."""
+    edits = {edit.file: edit for edit in rewritable(plan, "kineto")}
+    for run in plan.runs:
+        traces = run.stage("kineto")
+        number = min((step.number for file in traces for step in file.steps), default=1)
+        for file in traces:
+            if file not in edits or file.steps or not file.has_work or not file.main_track:
+                continue
+            # Whole microseconds, since one fractional time makes HTA round all the others.
+            start, end = (file.start or 0) // 1000, -(-(file.end or 0) // 1000)
+            edits[file].appended.append({
+                "ph": "X",
+                "cat": "user_annotation",
+                "name": f"ProfilerStep#{number}",
+                "pid": file.main_track[0],
+                "tid": file.main_track[1],
+                "ts": start,
+                "dur": end - start,
+                "args": {"added by": "trace-lint repair"},
+            })  # fmt: skip
+            edits[file].change(
+                "missing-profiler-steps", f"added ProfilerStep#{number}, which spans the window"
+            )
+            edits[file].losses.append("where the real steps began and ended")

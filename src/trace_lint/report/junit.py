@@ -1,0 +1,47 @@
+"""JUnit XML: a suite for each file with findings, and one for the remaining rules."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from xml.etree import ElementTree as XML
+
+from trace_lint.report import wording
+from trace_lint.report.model import Report
+
+_OWN = "trace-lint"
+
+
+def render(report: Report) -> str:
+    suites: dict[str, list[XML.Element]] = defaultdict(list)
+
+    def case(suite: str, name: str) -> XML.Element:
+        suites[suite].append(XML.Element("testcase", classname=suite, name=name))
+        return suites[suite][-1]
+
+    for finding in report.findings:
+        name = f"{finding.rule} ({finding.key})" if finding.key else finding.rule
+        element = case(finding.locations[0].path if finding.locations else _OWN, name)
+        if report.fails(finding):
+            detail = XML.SubElement(element, "failure", type=finding.rule, message=finding.message)
+        else:
+            detail = XML.SubElement(element, "system-out")
+        detail.text = f"{finding.severity}: {wording.one_paragraph(finding)}"
+    fired = {finding.rule for finding in report.findings}
+    for rule in report.checked:
+        if rule not in fired:
+            case(_OWN, rule)
+    for skip in report.skipped:
+        XML.SubElement(
+            case(_OWN, skip.rule + " (in part)" * skip.partly), "skipped", message=skip.reason
+        )
+    for crash in report.crashes:
+        XML.SubElement(case(_OWN, crash.rule), "error", message=crash.error)
+
+    root = XML.Element("testsuites", name=_OWN)
+    for name, cases in suites.items():
+        XML.SubElement(root, "testsuite", name=name).extend(cases)
+    tags = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
+    for element in (root, *root):
+        element.attrib.update({key: str(len(list(element.iter(tag)))) for key, tag in tags.items()})
+    XML.indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{XML.tostring(root, encoding="unicode")}\n'

@@ -1,0 +1,84 @@
+"""Markdown, for a job summary or a bug report."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from trace_lint.report import wording
+from trace_lint.report.model import Finding, Report, RunReport
+from trace_lint.text import name_ranks, plural
+
+_RUNS, _LEDGERS, _FINDINGS = 10, 3, 100
+_ACTIVE = re.compile(r"[\\`*\[\]<>&|~#!$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+
+
+def _text(text: str) -> str:
+    """Text from a trace stays text: no markup, link, mention or HTML."""
+    return _ACTIVE.sub(lambda match: f"&#{ord(match[0])};", text)
+
+
+def _prose(text: str) -> str:
+    """Our own sentences keep their code spans."""
+    pieces = text.split("`")
+    if len(pieces) % 2 == 0 or re.search(r"[<|\\]", "".join(pieces[1::2])) or "" in pieces[1:-1]:
+        return _text(text)
+    return "".join(f"`{piece}`" if at % 2 else _text(piece) for at, piece in enumerate(pieces))
+
+
+def _table(rows: list[list[str]], indent: str = "") -> list[str]:
+    lines = ["| " + " | ".join(map(_prose, row)) + " |" for row in rows]
+    return [
+        "",
+        *(indent + line for line in (lines[0], "|" + "---|" * len(rows[0]), *lines[1:])),
+        "",
+    ]
+
+
+def _finding(finding: Finding, indent: str) -> Iterator[str]:
+    yield f"{indent}- **{finding.severity}** `{finding.rule}`: {_prose(finding.message)}"
+    for label, text in (
+        ("At", wording.where(finding)),
+        ("Cause", finding.cause),
+        ("Fix", finding.hint),
+    ):
+        if text:
+            yield f"{indent}  - {label}: {_prose(text)}"
+
+
+def _run(run: RunReport) -> Iterator[str]:
+    yield from ["", f"### Run: {_text(wording.describe_run(run))}"]
+    if rows := wording.readiness(run):
+        cells = [[r.tool, r.forecast.outcome, ", ".join(r.steps), r.forecast.reason] for r in rows]
+        yield from _table([["tool", "outcome", "steps", "why"], *cells])
+    tables = wording.ledger_tables(run)
+    for ranks, counts in tables[:_LEDGERS]:
+        yield from [
+            "",
+            f"Collectives on {name_ranks(ranks)}:",
+            *_table(wording.ledger_table(counts)),
+        ]
+    if len(tables) > _LEDGERS:
+        yield "`trace-lint collectives` shows the other ranks."
+
+
+def render(report: Report) -> str:
+    lines = [f"## trace-lint: {wording.verdict(report).lower()}", ""]
+    lines += [f"{wording.tally(report).capitalize()}. {wording.coverage(report)}.", ""]
+    lines += [
+        f"- **crashed** {_text(crash.rule)}: {_text(crash.error)}" for crash in report.crashes
+    ]
+    families = list(wording.families(report.findings))
+    for finding, consequences in families[:_FINDINGS]:
+        lines += _finding(finding, "")
+        lines += (line for consequence in consequences for line in _finding(consequence, "  "))
+    if len(families) > _FINDINGS:
+        lines.append(f"- {plural(len(families) - _FINDINGS, 'more finding')}")
+    lines += (line for run in report.runs[:_RUNS] for line in _run(run))
+    if len(report.runs) > _RUNS:
+        lines += ["", f"{plural(len(report.runs) - _RUNS, 'more run')} not shown."]
+    if report.skipped:
+        lines += ["", "<details><summary>Skipped rules</summary>", ""]
+        lines += [f"- `{skip.rule}`: {_prose(skip.reason)}" for skip in report.skipped]
+        lines += ["", "</details>"]
+    return re.sub(r"\n{3,}", "\n\n", "\n".join([*lines, "", f"trace-lint {report.version}"])) + "\n"

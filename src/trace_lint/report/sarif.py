@@ -1,0 +1,93 @@
+"""SARIF 2.1.0, as GitHub's code scanning takes it."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections import Counter
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import orjson
+
+from trace_lint.formats.source import is_url
+from trace_lint.report import wording
+from trace_lint.report.model import Finding, Location, Report, RuleInfo
+
+SCHEMA = (
+    "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+)
+
+
+def repository_path(path: str) -> str:
+    """A path from the root of the repository that holds the working folder, if it lies there."""
+    if is_url(path):
+        return path
+    here, real = Path.cwd().resolve(), Path(os.path.realpath(path))
+    root = next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
+    return (real.relative_to(root) if real.is_relative_to(root) else real).as_posix()
+
+
+def _location(location: Location) -> dict[str, Any]:
+    path = repository_path(location.path)
+    uri = (
+        Path(path).as_uri()
+        if os.path.isabs(path)
+        else quote(path, safe="/:" if is_url(path) else "/")
+    )
+    line = wording.source_line(location)
+    region = {"startLine": line, "startColumn": 1, "endLine": line, "endColumn": 2}
+    return {"physicalLocation": {"artifactLocation": {"uri": uri}, "region": region}}
+
+
+def _rule(rule: RuleInfo) -> dict[str, Any]:
+    return {
+        "id": rule.name,
+        "shortDescription": {"text": rule.headline[:1024]},
+        "fullDescription": {"text": rule.doc[:1024]},
+        "help": {"text": f"{rule.doc}\n\nHint: {rule.hint}", "markdown": rule.doc},
+        "defaultConfiguration": {"level": rule.severity.value},
+    }
+
+
+def _result(finding: Finding, seen: Counter[str]) -> dict[str, Any]:
+    identity = repr((finding.rule, finding.stage, finding.key, finding.ranks[:1]))
+    seen[identity] += 1
+    fingerprint = f"{hashlib.sha256(identity.encode()).hexdigest()[:16]}:{seen[identity]}"
+    # In SARIF text, brackets make links and braces placeholders.
+    text = wording.one_paragraph(finding).translate({91: "\\[", 93: "\\]", 123: "{{", 125: "}}"})
+    first, *others = (_location(each) for each in finding.locations or [Location(path=".")])
+    return {
+        "ruleId": finding.rule,
+        "level": finding.severity.value,
+        "message": {"text": text},
+        "locations": [first],
+        "relatedLocations": [{"id": at, **other} for at, other in enumerate(others, start=1)],
+        "partialFingerprints": {"primaryLocationLineHash": fingerprint},
+    }
+
+
+def render(report: Report) -> str:
+    seen: Counter[str] = Counter()
+    notifications = [
+        {"level": "error", "message": {"text": f"{crash.rule} crashed: {crash.error}"}}
+        for crash in report.crashes
+    ] + [
+        {"level": "note", "message": {"text": f"{skip.rule} was skipped: {skip.reason}"}}
+        for skip in report.skipped
+    ]
+    driver = {
+        "name": "trace-lint",
+        "version": report.version,
+        "rules": list(map(_rule, report.rules)),
+    }
+    run = {
+        "tool": {"driver": driver},
+        "invocations": [
+            {"executionSuccessful": not report.crashes, "toolExecutionNotifications": notifications}
+        ],
+        "results": [_result(finding, seen) for finding in report.findings],
+    }
+    log = {"$schema": SCHEMA, "version": "2.1.0", "runs": [run]}
+    return orjson.dumps(log, option=orjson.OPT_INDENT_2).decode() + "\n"
