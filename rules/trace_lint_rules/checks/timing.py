@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from trace_lint import KinetoTrace, Problem, Severity, rule
-from trace_lint.model.arrays import Ints, np
+from trace_lint.model.arrays import Ints, among, np
 from trace_lint.text import duration, plural, shorten
 
 _EXAMINED = 50
@@ -46,7 +46,7 @@ def bad_timestamp(trace: KinetoTrace, *, tolerance_us: float = 50) -> Iterator[P
             message = f"{plural(len(rows), 'event')} {verb} {what}, such as {name}"
             yield Problem(message, record=trace.record(rows[0]), key=key, count=len(rows))
     device, launch = trace.launches
-    keep = (launch >= 0) & ~np.isin(device, outliers) & ~np.isin(launch, outliers)
+    keep = (launch >= 0) & ~among(device, outliers) & ~among(launch, outliers)
     lead = trace.ts[launch[keep]] - trace.ts[device[keep]]
     if early := int((lead > tolerance_us * 1000).sum()):
         yield Problem(

@@ -6,7 +6,7 @@ import msgspec
 
 from trace_lint import ChakraTrace, digest
 from trace_lint.model import chakra, graph
-from trace_lint.model.arrays import Ints, np
+from trace_lint.model.arrays import Ints, among, np
 from trace_lint_rules.checks.chakra import deleted_root
 
 
@@ -46,9 +46,11 @@ def workload(trace: ChakraTrace) -> Workload:
     hidden = graph.repeated(trace.id)
     found.never_run, found.repeated_ids = len(trace) - len(runs), len(hidden)
     found.metadata = _first(trace, runs[types[runs] == chakra.METADATA])
-    found.memory = _first(trace, runs[np.isin(types[runs], (chakra.MEM_LOAD, chakra.MEM_STORE))])
+    found.memory = _first(
+        trace, runs[among(types[runs], np.array([chakra.MEM_LOAD, chakra.MEM_STORE]))]
+    )
     ready, finish = (np.array(times) for times in trace.schedule)
-    is_p2p = np.isin(types, (chakra.SEND, chakra.RECV))
+    is_p2p = among(types, np.array([chakra.SEND, chakra.RECV]))
     found.odd_statistics = bool(
         ((types == chakra.INVALID) | (trace.is_cpu & (types == chakra.COMP))).any()
     )
@@ -69,8 +71,8 @@ def workload(trace: ChakraTrace) -> Workload:
     rows = np.array(list(trace.comm), dtype=np.int64)
     node, needs = trace.edges
     after_p2p = node[is_p2p[needs] & (finish[needs] >= ready[node])]
-    found.unguarded = np.flatnonzero((ready[rows] == 0) | np.isin(rows, after_p2p)).tolist()
-    live = (np.isin(rows, runs) & ~np.isin(rows, hidden)).tolist()
+    found.unguarded = np.flatnonzero((ready[rows] == 0) | among(rows, after_p2p)).tolist()
+    live = (among(rows, runs) & ~among(rows, hidden)).tolist()
     gates = _gates(trace) if needed[rows].any() else [set() for _ in live]
     found.gates = [
         sorted(waits) if at >= len(live) or live[at] else None for at, waits in enumerate(gates)

@@ -9,7 +9,7 @@ import msgspec
 
 from trace_lint import Entry, Forecast, KinetoTrace, Loss, Process, Summary, digest
 from trace_lint.model import graph
-from trace_lint.model.arrays import lookup, np
+from trace_lint.model.arrays import distinct, lookup, np
 from trace_lint.model.collectives import DeviceNode
 from trace_lint.text import listing, name_ranks, plural
 from trace_lint_rules import hints
@@ -23,6 +23,7 @@ class LinkInput(msgspec.Struct):
     repeated_correlation: int | None
     negative_duration: bool
     has_cuda_runtime: bool
+    has_cpu_op: bool
     #: Whether a launch that the pinned HTA knows has a GPU event, with and without the last step.
     paired: bool
     paired_before_last_step: bool
@@ -42,15 +43,14 @@ def link_input(trace: KinetoTrace) -> LinkInput:
         (trace.correlation[known] >= 0) & (lookup(on_gpu, trace.correlation[known]) >= 0)
     ]
     markers = trace.rows(lambda e: "ProfilerStep" in e.name)
-    several = (
-        len({trace.labels[label].name for label in np.unique(trace.label[markers]).tolist()}) > 1
-    )
+    several = len({trace.labels[label].name for label in distinct(trace.label[markers])}) > 1
     return LinkInput(
         repeated_correlation=(
             int(trace.correlation[launches[repeated[0]]]) if len(repeated) else None
         ),
         negative_duration=bool(is_operator[trace.label[negative]].any()),
         has_cuda_runtime=any(label.cat == "cuda_runtime" for label in trace.labels),
+        has_cpu_op=any(label.cat == "cpu_op" for label in trace.labels),
         paired=bool(len(paired)),
         paired_before_last_step=not several
         or bool((trace.ts[paired] < trace.ts[markers].max()).any()),
@@ -174,6 +174,14 @@ def link_failure(host: Summary, kineto: Summary) -> Forecast | None:
             error,
             f"add one with {hints.REPAIR}",
             "missing-profiler-steps",
+        )
+    if not found.has_cpu_op:
+        reason = "the linker needs events of the category cpu_op"
+        return crash(
+            "no-operators",
+            reason,
+            "KeyError: 'cpu_op'",
+            f"with a current torch, {hints.CUDA_ACTIVITY}",
         )
     if not found.has_cuda_runtime:
         reason = "the linker needs cuda_runtime events" + (

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from trace_lint import KinetoTrace, Label, digest
-from trace_lint.model.arrays import Ints, Mask, busy_time, lookup, np, tally
+from trace_lint.model.arrays import Ints, Mask, among, busy_time, distinct, lookup, np, tally
 from trace_lint.model.names import is_comm_kernel, step_number
 from trace_lint_rules.forecasts import hta_facts as facts
 
@@ -105,7 +105,8 @@ class Table:
         self.launch = np.where(self.follows_launch, np.append(self.calls, -1)[found], -1)
 
     def start(self, rows: Any) -> Ints:
-        return np.negative(-self.trace.ts[rows] // 1000)
+        starts: Ints = -(-self.trace.ts[rows] // 1000)
+        return starts
 
     def end(self, rows: Any) -> Ints:
         return self.trace.end(rows) // 1000
@@ -138,12 +139,12 @@ def hta_trace(trace: KinetoTrace) -> HtaTrace:
     }
     # With two step names of its own, a trace is trimmed whatever else the folder holds.
     always = all(sum(bool(v.step.match(n)) for n in names) > 1 for v in facts.VERSIONS.values())
-    distinct = sorted({*cuts.values(), *([] if always else [_NO_CUT])})
+    ordered = sorted({*cuts.values(), *([] if always else [_NO_CUT])})
     device, launch = trace.launches
     return HtaTrace(
-        views=[_Tally(table, cut).view for cut in distinct],
-        whole=None if always else distinct.index(_NO_CUT),
-        trimmed={version: distinct.index(cut) for version, cut in cuts.items()},
+        views=[_Tally(table, cut).view for cut in ordered],
+        whole=None if always else ordered.index(_NO_CUT),
+        trimmed={version: ordered.index(cut) for version, cut in cuts.items()},
         step_names=names[:2] + [name for name in names[2:] if step_number(name) is None][:2],
         loadable=int(table.cpu_side.sum()) + len(table.gpu),
         device_events=len(device),
@@ -229,7 +230,7 @@ class _Tally:
                 time, example = classes.confused.get(f"{truth}>{taken}", (0, label.name[:200]))
                 classes.confused[f"{truth}>{taken}"] = time + int(times[number]), example
         classes.has_bandwidth = bool(
-            np.isin(gpu[np.isin(labels, memory)], trace.bandwidth_rows).any()
+            among(gpu[among(labels, np.array(memory))], trace.bandwidth_rows).any()
         )
 
         # A call counts as linked unless its GPU event is the very first of the file.
@@ -247,7 +248,7 @@ class _Tally:
         rows = np.repeat(self.gpu[counted], self.copies[counted])
         streams = table.streams[self.trace.label[rows]]
         self.view.idle_events = len(rows)
-        for stream in np.unique(streams).tolist():
+        for stream in distinct(streams):
             own = rows[streams == stream]
             own = own[np.argsort(table.start(own), kind="stable")]
             if (table.start(own[1:]) - table.end(own[:-1])).sum() != 0:

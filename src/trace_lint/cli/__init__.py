@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 
@@ -12,12 +13,21 @@ COMMANDS = ("check", "collectives", "repair", "rules", "explain", "schema")
 _OWN_FLAGS = ("--help", "-h", "--version", "-V")
 
 
-def main(argv: list[str] | None = None) -> None:
-    arguments = sys.argv[1:] if argv is None else argv
-    if arguments and arguments[0] not in (*COMMANDS, *_OWN_FLAGS):
-        arguments = ["check", *arguments]
+def main() -> None:
+    """The console script. Collecting garbage among its imports would take a fifth of a run."""
     # NumPy's BLAS would start a thread for each core, and nothing here multiplies matrices.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(200_000)
+    try:
+        run(sys.argv[1:])
+    finally:
+        gc.freeze()
+
+
+def run(arguments: list[str]) -> None:
+    """Run a command, and raise ``SystemExit`` with its status."""
+    if arguments and arguments[0] not in (*COMMANDS, *_OWN_FLAGS):
+        arguments = ["check", *arguments]
     try:
         from trace_lint.cli.app import app
 

@@ -30,7 +30,9 @@ def find_processes(files: Iterable[Summary]) -> list[Process]:
         left = _attach(left, processes, _place if kind != "chakra-json" else _stem, _same_origin)
         processes += [Process(by_kind={kind: file}) for file in left]
 
-    recorded = [process for process in processes if anchor(process).pid is not None]
+    recorded = [
+        process for process in processes if process.host or process.linked or anchor(process).pid
+    ]
     left = _attach(by_kind["kineto"], recorded, lambda file: file.pid, _evidence)
     left = _further_cycles(left, recorded, processes)
     left = _attach(left, recorded, _guess_rank, _close_by)

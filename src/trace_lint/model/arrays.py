@@ -25,7 +25,17 @@ else:
     np = _NumPy()
     Ints = Mask = Any
 
-__all__ = ["Ints", "Mask", "busy_time", "lookup", "merge_intervals", "np", "tally"]
+__all__ = [
+    "Ints",
+    "Mask",
+    "among",
+    "busy_time",
+    "distinct",
+    "lookup",
+    "merge_intervals",
+    "np",
+    "tally",
+]
 
 
 def lookup(keys: Ints, wanted: Ints) -> Ints:
@@ -41,6 +51,18 @@ def tally(keys: Ints, wanted: Ints) -> Ints:
     """For each wanted value, how often it occurs in ``keys``."""
     ordered = np.sort(keys, kind="stable")
     return np.searchsorted(ordered, wanted, side="right") - np.searchsorted(ordered, wanted)
+
+
+def among(values: Ints, keys: Ints) -> Mask:
+    """``np.isin``, which, like ``np.unique``, would cost the import of ``numpy.ma``."""
+    return lookup(keys, values) >= 0
+
+
+def distinct(values: Ints) -> list[int]:
+    """The different values, in order."""
+    ordered = np.sort(values)
+    found: list[int] = np.append(ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]).tolist()
+    return found
 
 
 def merge_intervals(starts: Ints, ends: Ints) -> tuple[Ints, Ints]:

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from trace_lint.model import names
-from trace_lint.model.arrays import Ints, Mask, lookup, np
+from trace_lint.model.arrays import Ints, Mask, among, lookup, np
 from trace_lint.model.trace import Trace
 
 #: Every known category, by what its events are. Unknown ones have the role ``other``.
@@ -200,4 +200,4 @@ class KinetoTrace(Trace):
 
     def sane(self, rows: Ints) -> Ints:
         """Those of the rows that are not outliers."""
-        return rows[~np.isin(rows, self.outliers)] if len(self.outliers) else rows
+        return rows[~among(rows, self.outliers)] if len(self.outliers) else rows

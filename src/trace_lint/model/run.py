@@ -55,7 +55,8 @@ class Process:
             for file in chain[1:]
             if file.lineage != chain[0].lineage
         ]
-        if chain and self.kineto and (mismatch := pairing.compare(chain[0], self.kineto)):
+        first = self.host or self.linked or self.chakra
+        if first and self.kineto and (mismatch := pairing.compare(first, self.kineto)):
             found.insert(0, mismatch)
         return found
 

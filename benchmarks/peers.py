@@ -1,0 +1,46 @@
+"""What trace-lint is measured against: ``python peers.py orjson|protobuf|hta PATH``."""
+
+import importlib
+import sys
+
+
+def parse_with_orjson(path: str) -> None:
+    import orjson
+
+    with open(path, "rb") as file:
+        orjson.loads(file.read())
+
+
+def parse_with_protobuf(path: str) -> None:
+    """Parse each length-prefixed message and drop it, with the descriptor that lies beside it."""
+    from google.protobuf import descriptor_pool, message_factory
+
+    pool = descriptor_pool.DescriptorPool()
+    with open(path + ".descriptor", "rb") as file:
+        pool.AddSerializedFile(file.read())
+    parse, parse_node = (
+        message_factory.GetMessageClass(pool.FindMessageTypeByName(name)).FromString
+        for name in ("et.GlobalMetadata", "et.Node")
+    )
+    with open(path, "rb") as file:
+        data = file.read()
+    position = 0
+    while position < len(data):
+        length = shift = 0
+        while data[position] >= 0x80:
+            length |= (data[position] & 0x7F) << shift
+            position, shift = position + 1, shift + 7
+        length |= data[position] << shift
+        parse(data[position + 1 : position + 1 + length])
+        parse, position = parse_node, position + 1 + length
+
+
+def load_with_hta(path: str) -> None:
+    importlib.import_module("hta.trace_analysis").TraceAnalysis(
+        trace_files={0: path}, trace_dir="/"
+    )
+
+
+if __name__ == "__main__":
+    peers = {"orjson": parse_with_orjson, "protobuf": parse_with_protobuf, "hta": load_with_hta}
+    peers[sys.argv[1]](sys.argv[2])
