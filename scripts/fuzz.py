@@ -16,9 +16,6 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["trace_lint", "trace_lint_rules"]):
-    import trace_lint.formats.chakra
-    import trace_lint.formats.host
-    import trace_lint.formats.kineto
     import trace_lint_rules  # noqa: F401
     from trace_lint.engine.pipeline import run_check
     from trace_lint.engine.session import Session
@@ -31,12 +28,18 @@ def write_seeds(kind: str, folder: Path) -> None:
     if kind == "json":
         job.write(folder, kineto="kineto", host="host", linked="linked")
         job.write(folder, kineto="kineto.gz")
-        node = {"id": "1", "type": "COMM_COLL_NODE", "attr": [{"name": "comm_size", "int64Val": "8"}]}
+        node = {
+            "id": "1",
+            "type": "COMM_COLL_NODE",
+            "attr": [{"name": "comm_size", "int64Val": "8"}],
+        }
         (folder / "dump").write_text(json.dumps({"version": "0.0.4"}) + json.dumps(node))
     else:
         job.write(folder, chakra="converted")
         nodes = [comp(1), comm(2, "all_reduce", [1], pg_name="1"), comm(3, "send", [2], comm_dst=0)]
-        write_graph(folder / "generated", [*nodes, comm(4, "recv", [1], comm_src=0), comp(5, [3, 4])])
+        write_graph(
+            folder / "generated", [*nodes, comm(4, "recv", [1], comm_src=0), comp(5, [3, 4])]
+        )
 
 
 def main() -> None:

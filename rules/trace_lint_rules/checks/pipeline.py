@@ -11,6 +11,7 @@ from trace_lint.model.pairing import Mismatch, name_agreement
 from trace_lint.text import listing, name_ranks, plural
 from trace_lint_rules import hints
 from trace_lint_rules.checks.kineto import DAMAGED
+from trace_lint_rules.checks.ranks import STAGE_NAMES
 
 _TABLE_ROWS = 8
 
@@ -54,7 +55,8 @@ def mismatched_pair(run: Run) -> Iterator[Problem]:
         for mismatch in process.mismatches:
             first, second = mismatch.first, mismatch.second
             yield Problem(
-                f"{first.name} and {second.name} were not recorded together",
+                f"the {STAGE_NAMES[first.kind]} {first.name} and the {STAGE_NAMES[second.kind]}"
+                f" {second.name} were not recorded together",
                 first,
                 key=mismatch.kind,
                 cause=_evidence(mismatch),

@@ -16,6 +16,7 @@ STAGE_NAMES = {
     "kineto": "Kineto trace",
     "linked": "linked trace",
     "chakra": "Chakra graph",
+    "chakra-json": "Chakra dump",
 }
 #: These finish on every member at nearly the same moment.
 _SYNCHRONISING = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "barrier")

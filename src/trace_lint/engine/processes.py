@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
+from functools import partial
 from typing import Any
 
 from trace_lint.engine import filenames
@@ -35,7 +37,8 @@ def find_processes(files: Iterable[Summary]) -> list[Process]:
     ]
     left = _attach(by_kind["kineto"], recorded, lambda file: file.pid, _evidence)
     left = _further_cycles(left, recorded, processes)
-    left = _attach(left, recorded, _guess_rank, _close_by)
+    twins = _twin_folders(recorded, by_kind["kineto"]) if left else set()
+    left = _attach(left, recorded, _guess_rank, partial(_close_by, twins))
     left = _attach_lone(left, recorded)
     processes += [Process(by_kind={"kineto": file}) for file in left]
     for process in processes:
@@ -112,11 +115,23 @@ def _evidence(host: Summary, kineto: Summary) -> tuple[Any, ...] | None:
     return -filenames.shared_depth(host.folder, kineto.folder), not agree, conflict, distance
 
 
-def _close_by(host: Summary, kineto: Summary) -> int | None:
-    """Files that nothing but their rank pairs must lie in one folder, or one inside the other."""
+def _twin_folders(recorded: list[Process], kinetos: list[Summary]) -> set[tuple[str, str]]:
+    """Folders like host/ and kineto/: other ranks pair across them, or each lacks the other."""
+    twins = {(p.files[0].folder, p.kineto.folder) for p in recorded if p.kineto}
+    of_hosts = {process.files[0].folder for process in recorded}
+    of_kinetos = {file.folder for file in kinetos}
+    if len(of_hosts) == len(of_kinetos) == 1:
+        first, second = min(of_hosts), min(of_kinetos)
+        if os.path.dirname(first) == os.path.dirname(second):
+            twins.add((first, second))
+    return twins
+
+
+def _close_by(twins: set[tuple[str, str]], host: Summary, kineto: Summary) -> int | None:
+    """Files that nothing but their rank pairs must lie together."""
     distance = filenames.distance(host.folder, kineto.folder)
-    inside = filenames.nested(host.folder, kineto.folder)
-    return distance if inside and distance <= 2 else None
+    inside = filenames.nested(host.folder, kineto.folder) and distance <= 2
+    return distance if inside or (host.folder, kineto.folder) in twins else None
 
 
 def _further_cycles(

@@ -103,27 +103,26 @@ class JsonBuffer:
                 self.position = end
                 return text
         except jsonscan.NeedMore:
-            # A stray quote looks the same as a long value, so let the mender try as well.
-            unfinished = not self.final
+            # A stray quote looks the same as a long value; past a point, let the mender say which.
+            unfinished = True
+            if key or not (self.final or len(data) - start > limits.MAX_MENDED_BYTES):
+                raise
         except RecursionError:
             raise limits.too_deep() from None
-        except (msgspec.DecodeError, UnicodeDecodeError):
+        except (msgspec.DecodeError, UnicodeDecodeError, limits.LimitExceeded):
             pass
         if key:
-            raise jsonscan.NeedMore if unfinished or self._cut() else jsonscan.Unmendable(start)
+            raise jsonscan.Unmendable(start)
         try:
             mended = jsonscan.mend(data, start, final=self.final, member=member)
-        except jsonscan.Unmendable as error:
-            if unfinished and error.offset == start:
+        except jsonscan.TooLong:
+            if unfinished:
                 raise jsonscan.NeedMore from None
             raise
         for flaw, position in mended.flaws:
             self.flaw(flaw, record, position)
         self.position = mended.end
         return mended.text
-
-    def _cut(self) -> bool:
-        return self.final and self.data.find(b'"', self.position + 1) < 0
 
     def _ends_cleanly(self, end: int) -> bool:
         match = jsonscan.SPACE.match(self.data, end)

@@ -41,6 +41,10 @@ class Unmendable(Exception):
         self.offset = offset
 
 
+class TooLong(Unmendable):
+    """The value is longer than any that is worth mending."""
+
+
 class Mended(NamedTuple):
     text: bytes
     end: int
@@ -166,7 +170,7 @@ def mend(data: bytes, start: int, *, final: bool, member: bool = False) -> Mende
         if not closers:
             return Mended(b"".join(out), position, flaws)
         if position - start > limits.MAX_MENDED_BYTES:
-            raise Unmendable(flaws[0][1] if flaws else start)
+            raise TooLong(flaws[0][1] if flaws else start)
 
 
 def _mend_scalar(word: bytes, offset: int, flaws: list[tuple[str, int]]) -> bytes:
@@ -193,13 +197,10 @@ def _lenient_string_end(data: bytes, start: int, in_object: bool, final: bool) -
         if not escaped and final and _UNDECIDED.match(data, position):
             return position
         if not escaped and _LOOKS_LIKE_MEMBERS.search(data, max(start, position - 512), position):
-            break
+            raise Unmendable(start)
         if position - start > limits.MAX_MENDED_BYTES:
-            break
-    else:
-        if final or len(data) - start <= limits.MAX_MENDED_BYTES:
-            raise NeedMore
-    raise Unmendable(start)
+            raise TooLong(start)
+    raise NeedMore
 
 
 def _mend_string(data: bytes, start: int, end: int, flaws: list[tuple[str, int]]) -> bytes:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
-from trace_lint.model import pairing
+from trace_lint.model import names, pairing
 from trace_lint.model.collectives import Call, CommNode, DeviceNode, Kernel
 from trace_lint.model.summary import Stage, Summary
 
@@ -92,7 +92,7 @@ def build_ledger(process: Process) -> list[Entry]:
     if kineto:
         _join_kineto(entries, kineto, host or linked)
     if linked:
-        _join_device_nodes(entries, linked, of_linked)
+        _join_device_nodes(entries, linked, of_linked, kineto is not None)
     if process.chakra:
         _join_comm_nodes(entries, process.chakra, linked is not None)
     if linked and not kineto:
@@ -154,12 +154,17 @@ def _covers(file: Summary | None, call: Call) -> bool:
     return any(low <= rf_id <= high for rf_id in call.rf_ids)
 
 
-def _join_device_nodes(entries: list[Entry], linked: Summary, of_linked: list[Entry]) -> None:
+def _join_device_nodes(
+    entries: list[Entry], linked: Summary, of_linked: list[Entry], has_kineto: bool
+) -> None:
     # The linker copies a kernel's name and start, which identify it whatever it hangs under.
     by_kernel = {(k.name, k.ts / 1000): entry for entry in entries for k in entry.kernels}
     for node in linked.device_nodes:
         under = None if node.call is None else of_linked[node.call]
-        entry = by_kernel.get((node.name, node.ts or 0.0)) or under
+        entry = by_kernel.get((node.name, node.ts or 0.0))
+        if entry is None and has_kineto and not names.is_comm_kernel(node.name):
+            continue  # A compute kernel that wrong ids have hung under a call.
+        entry = entry or under
         if entry is None:
             entries.append(entry := Entry())
         elif entry is not under and entry.linked and not entry.batch:

@@ -1,0 +1,43 @@
+name: trace-lint
+description: Checks PyTorch profiler traces, annotates the findings and writes a job summary.
+inputs:
+  paths:
+    description: Trace files or folders, one to a line.
+    default: .
+  args:
+    description: Further flags of `trace-lint check`, separated by spaces, such as `--for hta`.
+    default: ""
+  sarif-file:
+    description: Where to write a SARIF report as well.
+    default: ""
+  python:
+    description: The Python to install it with, 3.10 or later.
+    default: python3
+runs:
+  using: composite
+  steps:
+    - name: Install trace-lint
+      shell: bash
+      env:
+        PYTHON: ${{ inputs.python }}
+      run: |
+        "$PYTHON" -m venv "$RUNNER_TEMP/trace-lint"
+        "$RUNNER_TEMP/trace-lint/bin/pip" install --quiet "$GITHUB_ACTION_PATH"
+    - name: Check the traces
+      shell: bash
+      env:
+        PATHS: ${{ inputs.paths }}
+        ARGS: ${{ inputs.args }}
+        SARIF_FILE: ${{ inputs.sarif-file }}
+      run: |
+        paths=()
+        while IFS= read -r line; do
+          if [ -n "$line" ]; then paths+=("$line"); fi
+        done <<< "$PATHS"
+        read -r -a args <<< "${ARGS//$'\n'/ }"
+        check() { "$RUNNER_TEMP/trace-lint/bin/trace-lint" check "${args[@]}" "$@" -- "${paths[@]}"; }
+        check --exit-zero --output-format markdown >> "$GITHUB_STEP_SUMMARY"
+        if [ -n "$SARIF_FILE" ]; then
+          check --exit-zero --output-format sarif --output-file "$SARIF_FILE"
+        fi
+        check --output-format github

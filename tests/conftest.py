@@ -1,0 +1,36 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from trace_lint.cli import run
+from trace_lint_rules.forecasts import hta
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def own_surroundings(tmp_path_factory, monkeypatch):
+    """No test sees the user's cache, settings, colours or installed HTA."""
+    monkeypatch.setenv("TRACE_LINT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+    for name in ("NO_COLOR", "FORCE_COLOR", "TRACE_LINT_DEBUG"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(hta, "installed", lambda package: None)
+    monkeypatch.chdir(tmp_path_factory.mktemp("cwd"))
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command in this process, and gives its status, output and errors."""
+
+    def invoke(*arguments):
+        with pytest.raises(SystemExit) as stopped:
+            run([str(argument) for argument in arguments])
+        return stopped.value.code, *capsys.readouterr()
+
+    return invoke

@@ -1,0 +1,77 @@
+import logging
+import runpy
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import trace_lint
+from helpers import FIXTURES, snapshot
+
+BROKEN = FIXTURES / "missing-nccl-kernels"
+
+
+def test_one_line_guards_a_script():
+    assert trace_lint.check(FIXTURES / "sound", raise_on_failure=True)
+    assert not trace_lint.check([str(BROKEN)])
+    with pytest.raises(trace_lint.CheckFailed, match="missing-nccl-kernels") as failure:
+        trace_lint.check(BROKEN, raise_on_failure=True)
+    assert failure.value.report.findings[0].severity is trace_lint.Severity.ERROR
+
+
+def test_a_notebook_shows_the_html_report():
+    shown = trace_lint.check(BROKEN)._repr_html_()
+    assert "missing-nccl-kernels" in shown
+    assert "<html" not in shown
+
+
+def test_every_public_name_exists():
+    assert all(getattr(trace_lint, name) is not None for name in trace_lint.__all__)
+    assert callable(trace_lint.repair)
+
+
+def test_linting_imports_no_heavy_package():
+    code = f"import sys, trace_lint; trace_lint.check({str(FIXTURES)!r}); print(*sys.modules)"
+    imported = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert "numpy" in imported
+    assert not imported & {"torch", "pandas", "jsonschema", "rich", "fsspec", "distributed"}
+
+
+class Profiler:
+    step_num = 3
+
+    def __init__(self, trace):
+        self.trace = trace
+
+    def export_chrome_trace(self, path):
+        shutil.copy(self.trace, path)
+
+
+def test_the_wrapper_checks_what_a_handler_exports(tmp_path, caplog):
+    reports = []
+
+    def handler(profiler):
+        profiler.export_chrome_trace(tmp_path / f"step-{profiler.step_num}.json")
+
+    trace_lint.on_trace_ready(handler, on_report=reports.append)(Profiler(BROKEN / "rank-0.json"))
+    assert [finding.rule for finding in reports[0].findings] == ["missing-nccl-kernels"]
+    assert caplog.records[0].levelno == logging.WARNING
+    assert "step-3.json" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"timeout": 1e-6}, {"arguments": ["--nonsense"]}, {"on_report": lambda report: 1 / 0}],
+)
+def test_the_wrapper_never_breaks_the_job(options, tmp_path, caplog):
+    trace_lint.on_trace_ready(tmp_path / "new", **options)(Profiler(BROKEN / "rank-0.json"))
+    assert "could not check the trace" in caplog.text
+    assert len(list((tmp_path / "new").glob("*.pt.trace.json"))) == 1
+
+
+def test_the_generated_fixtures_are_current(tmp_path):
+    runpy.run_path(str(FIXTURES / "generate.py"))["generate"](tmp_path)
+    generated = snapshot(tmp_path)
+    assert generated
+    assert generated.items() <= snapshot(FIXTURES).items()
