@@ -1,0 +1,32 @@
+"""The on_trace_ready wrapper in a real torch.profiler."""
+
+import pytest
+import torch
+from torch.profiler import profile, record_function, schedule, tensorboard_trace_handler
+
+import trace_lint
+
+
+def train(handler, label="work"):
+    with profile(
+        schedule=schedule(wait=0, warmup=1, active=1, repeat=2), on_trace_ready=handler
+    ) as profiler:
+        for _ in range(4):
+            with record_function(label):
+                torch.ones(4, 4) @ torch.ones(4, 4)
+            profiler.step()
+
+
+@pytest.mark.parametrize(
+    "make", [str, lambda folder: tensorboard_trace_handler(str(folder), use_gzip=True)]
+)
+def test_each_cycle_is_checked_as_it_is_written(make, tmp_path):
+    reports = []
+    train(trace_lint.on_trace_ready(make(tmp_path), on_report=reports.append))
+    assert [report.passed for report in reports] == [True, True]
+    assert {report.runs[0].files[0].path for report in reports} == set(map(str, tmp_path.iterdir()))
+
+
+def test_a_broken_trace_is_logged_and_training_goes_on(tmp_path, caplog):
+    train(trace_lint.on_trace_ready(tmp_path), label='say "hello"')
+    assert caplog.text.count("error[invalid-json]") == 2
