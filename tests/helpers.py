@@ -78,6 +78,6 @@ def hostile_run(folder):
     )
     job.events("aten::mm")[0].update(name=HOSTILE, dur=-1)
     job.write(folder)
-    odd = b"\x1b[31m\n<img src=x onerror=alert(1)>,:\xff.json.tmp"
+    odd = b"\x1b[31m\n<img src=x onerror=alert(1)>,:%0A\xff.json.tmp"
     (folder / "kineto" / "rank-0.json").rename(folder / "kineto" / os.fsdecode(odd))
     return folder

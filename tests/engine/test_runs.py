@@ -59,6 +59,14 @@ def test_profiling_cycles_are_runs_that_hta_would_mix_up(tmp_path):
     assert fired(report) == {"wrong-analysis"}
 
 
+def test_cycles_stay_apart_on_skewed_clocks(tmp_path):
+    for cycle in range(3):
+        job = Job(first_step=5 * cycle, start_us=10**9 + 2000 * cycle)
+        job.kineto[1]["baseTimeNanoseconds"] = 1_500_000
+        job.write(tmp_path, kineto=f"w{{}}.{cycle}000000.json")
+    assert [[file.rank for file in run.files] for run in lint(tmp_path).runs] == [[0, 1]] * 3
+
+
 def test_one_host_et_can_span_two_cycles(tmp_path):
     job = Job(ranks=[0])
     job.write(tmp_path, "host")

@@ -14,9 +14,9 @@ def covers(frame, column, ranks):
 
 
 def indexed_by(frame, ranks):
-    return frame is not None and set(frame.dropna(how="all").index.get_level_values("rank")) >= set(
-        ranks
-    )
+    if frame is None or "rank" not in frame.index.names:
+        return False
+    return set(frame.dropna(how="all").index.get_level_values("rank")) >= set(ranks)
 
 
 def critical_path(hta, ranks):

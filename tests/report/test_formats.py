@@ -51,7 +51,7 @@ def test_a_name_cannot_make_a_workflow_command(hostile):
     lines = hostile.render("github").splitlines()
     assert len(lines) == len(hostile.findings)
     assert all(line.count("::", 2, line.index("title=")) == 0 for line in lines)
-    assert "%250A" in "".join(lines)
+    assert "%2C%3A%250A" in "".join(lines)
 
 
 def test_a_name_cannot_make_markup(hostile):

@@ -63,6 +63,18 @@ def test_the_first_difference_is_shown(theirs, said, stage, tmp_path):
     assert said in only(lint(job.write(tmp_path, stage)), "collective-mismatch").message
 
 
+def test_a_lost_step_marker_is_no_mismatch(tmp_path):
+    job = Job(steps=3)
+    report = lint(job.drop(job.nodes("ProfilerStep#2", rank=1)).write(tmp_path, "host"))
+    assert fired(report) == {"orphaned-subtree"}
+
+
+def test_an_absurd_rank_is_a_violation(tmp_path):
+    job = Job()
+    job.kineto[1]["distributedInfo"]["rank"] = 2**40
+    assert "distributedInfo.rank" in only(lint(job.write(tmp_path)), "schema-violation").message
+
+
 def test_a_member_that_never_calls_is_a_mismatch(tmp_path):
     job = Job(collectives=[A, Collective("broadcast", group="1", ranks=[0])], groups={"1": [0, 1]})
     assert "group 1" in only(lint(job.write(tmp_path, "kineto")), "collective-mismatch").message

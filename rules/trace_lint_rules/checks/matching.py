@@ -67,8 +67,9 @@ def witnesses(run: Run) -> list[Summary]:
 
 
 def common_steps(files: list[Summary]) -> set[int] | None:
-    """The steps that every file has, or None if one has no markers of its own."""
-    if any(not file.steps or file.was_repaired("missing-profiler-steps") for file in files):
+    """The steps that every file has, or None if one's markers are not all there."""
+    repairs = ("missing-profiler-steps", "orphaned-subtree")
+    if any(not f.steps or f.orphans or any(map(f.was_repaired, repairs)) for f in files):
         return None
     return set.intersection(*({step.number for step in file.steps} for file in files))
 

@@ -67,7 +67,8 @@ def mismatched_pair(run: Run) -> Iterator[Problem]:
                     else None
                 ),
             )
-        outside = sum(entry.outside_window for entry in process.ledger)
+        whole = not any(file.lost_records for file in process.files)
+        outside = sum(entry.outside_window for entry in process.ledger) * whole
         if outside and process.kineto and process.kineto.has_rf_ids and not process.mismatches:
             yield Problem(
                 "the host ET and the Kineto trace cover different steps: only one has"
@@ -108,7 +109,7 @@ def _operations(entries: list[Entry]) -> str:
 
 
 def _last_seen(entry: Entry, process: Process) -> tuple[Summary, str]:
-    if process.linked and (entry.device_nodes or entry.linked):
+    if process.linked and entry.lost_at != "kineto" and (entry.device_nodes or entry.linked):
         node = (
             entry.device_nodes[0].id if entry.device_nodes else entry.linked and entry.linked.record
         )

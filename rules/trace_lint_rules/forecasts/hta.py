@@ -77,7 +77,7 @@ def _folder(files: list[Summary], name: str) -> Iterator[Forecast]:
         yield from Analyses(rank, version).every_rank()
     yield from Analyses(folder.ranks[0], version).first_rank()
     yield from across_ranks(folder.ranks)
-    for step in version.pandas3_crashes if name.endswith(PANDAS3) else ():
+    for step, error in version.pandas3_crashes.items() if name.endswith(PANDAS3) else ():
         if step != "cupti_counter_data" or folder.ranks[0].view.counters:
             reason = f"in HTA {version.name}, it fails under pandas 3 even on a sound trace"
-            yield Forecast(step, "crash", reason, "`pip install 'pandas<3'`", key="pandas3")
+            yield Forecast(step, "crash", reason, "`pip install 'pandas<3'`", error, key="pandas3")

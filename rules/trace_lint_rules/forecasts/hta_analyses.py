@@ -19,6 +19,7 @@ from trace_lint_rules.forecasts.hta_load import Rank
 _MATTERS, _MATTERS_MUCH = 0.01, 0.1
 _TEMPORAL, _KERNELS, _IDLE, _OVERLAP = facts.STEPS[1:5]
 _NO_CONCAT = "ValueError: No objects to concatenate"
+_NO_WINDOW = "UndefinedVariableError: name 'nan' is not defined"
 _STRIPPED = "use the trace as torch wrote it"
 
 
@@ -402,11 +403,7 @@ class Analyses:
         if not view.gpu_events:
             return (
                 self.no_gpu(),
-                (
-                    version.no_queue_error
-                    if view.events
-                    else "UndefinedVariableError: name 'nan' is not defined"
-                ),
+                (version.no_queue_error if view.events else _NO_WINDOW),
             )
         if view.doubled_time or not self.classes.queue_balanced:
             return (
@@ -421,6 +418,12 @@ class Analyses:
             )
         if not self.classes.queued:
             return self._unknown_launch("crash", "HTA finds no launch"), version.no_queue_error
+        if self.rank.stepped and not view.steps:
+            reason = "the folder has step markers, but none of this rank's survives loading"
+            rules = "missing-profiler-steps", "step-mismatch"
+            return self.say(
+                "crash", "no-steps", reason, "record the same steps on every rank", *rules
+            ), _NO_WINDOW
         if view.foreign_launch_category:
             reason = (
                 f"launches have the category {view.foreign_launch_category}, not cuda_runtime or"

@@ -50,8 +50,8 @@ class Version:
     keeps_mtia_steps: bool
     no_queue_error: str
     duplicate_error: str
-    #: The steps that crash on any trace under pandas 3.
-    pandas3_crashes: tuple[str, ...]
+    #: The steps that crash on any trace under pandas 3, with their errors.
+    pandas3_crashes: dict[str, str]
 
     def classify(self, name: str) -> str:
         if self.comm.match(name):
@@ -75,7 +75,10 @@ _0_5_0 = Version(
     keeps_mtia_steps=False,
     no_queue_error="TypeError: 'NoneType' object is not subscriptable",
     duplicate_error="ValueError: cannot reindex on an axis with duplicate labels",
-    pandas3_crashes=("critical_path_analysis", "cupti_counter_data"),
+    pandas3_crashes={
+        "critical_path_analysis": "ValueError: Cannot specify both 'axis' and 'index'/'columns'",
+        "cupti_counter_data": "TypeError: The axis argument to unique is not supported",
+    },
 )  # fmt: skip
 _0_6_1 = replace(
     _0_5_0,
@@ -93,7 +96,7 @@ _0_6_1 = replace(
         "AssertionError: Queue length time series is required for kernel graph construction"
     ),
     duplicate_error="TypeError: list indices must be integers or slices, not Series",
-    pandas3_crashes=(),
+    pandas3_crashes={},
 )
 #: Oldest first. The first is the one on PyPI, which is shown unless another is installed.
 VERSIONS = {version.name: version for version in (_0_5_0, _0_6_1)}

@@ -23,6 +23,8 @@ class Rank(NamedTuple):
     trace: HtaTrace
     view: View
     trimmed: bool
+    #: Whether any file of the folder has a step marker.
+    stepped: bool
 
 
 class Folder:
@@ -62,13 +64,15 @@ class Folder:
                 loaded[rank] = usable[-1]
         names = {name for file in loaded.values() for name in self.traces[file].step_names}
         trimmed = sum(bool(version.step.match(name)) for name in names) > 1
-        self.ranks = [self._rank(number, file, trimmed) for number, file in loaded.items()]
+        self.ranks = [
+            self._rank(number, file, trimmed, bool(names)) for number, file in loaded.items()
+        ]
         self.problems += self._result(bool(claims))
 
-    def _rank(self, number: int, file: Summary, trimmed: bool) -> Rank:
+    def _rank(self, number: int, file: Summary, trimmed: bool, stepped: bool) -> Rank:
         trace = self.traces[file]
         at = trace.trimmed[self.version.name] if trimmed or trace.whole is None else trace.whole
-        return Rank(number, file, trace, trace.views[at], trimmed)
+        return Rank(number, file, trace, trace.views[at], trimmed, stepped)
 
     def _contest(self, rank: int, rivals: list[Summary]) -> Iterator[Forecast]:
         kinetos = [file for file in rivals if file.kind == "kineto"]
@@ -149,7 +153,8 @@ class Folder:
                 "AttributeError: 'list' object has no attribute 'items'",
                 hint,
             )
-        if field := violates(file, "ts", "traceEvents"):
+        broken = file.fault("schema") if file.refused * 2 > file.records else None
+        if field := violates(file, "ts", "traceEvents") or (broken and broken.key):
             return crash(
                 "schema",
                 f"`{field}` has the wrong type in {file.name}",

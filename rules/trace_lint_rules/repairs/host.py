@@ -102,9 +102,8 @@ def _mend_tree(edit: Edit, trace: HostTrace) -> None:
 def mend_host_trace(plan: Plan) -> None:
     for edit in rewritable(plan, "host", "linked"):
         file = edit.file
-        unclosed = any(
-            fault.kind == "truncated" or fault.key == "finish_ts" for fault in file.faults
-        )
+        broken = {fault.key for fault in file.faults}
+        unclosed = "finish_ts" in broken or file.fault("truncated") is not None
         if not (unclosed or file.orphans):
             continue
         trace = plan.read(file)
@@ -112,7 +111,9 @@ def mend_host_trace(plan: Plan) -> None:
             continue
         if file.orphans and not file.refused:
             _mend_tree(edit, trace)
-        if type(trace.header.get("finish_ts")) is not int and unclosed:
-            edit.trailing["finish_ts"] = trace.header.get("start_ts", 0)
+        if "finish_ts" in broken or (unclosed and "finish_ts" not in trace.header):
+            edit.trailing["finish_ts"] = (
+                0 if "start_ts" in broken else trace.header.get("start_ts", 0)
+            )
             edit.change("finish_ts", "set the missing finish_ts to start_ts")
             edit.losses.append("the time at which recording finished")

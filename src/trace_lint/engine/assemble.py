@@ -40,6 +40,10 @@ class _Cluster:
     def shares_rank(self, other: _Cluster) -> bool:
         return any(rank in self.ranks for rank in other.ranks if rank is not None)
 
+    def same_window(self, other: _Cluster) -> bool:
+        other_steps = self.steps and other.steps and self.steps.isdisjoint(other.steps)
+        return self.start < other.end and other.start < self.end and not other_steps
+
     def gap(self, other: _Cluster) -> float:
         if self.start > self.end or other.start > other.end:
             return 0
@@ -114,9 +118,9 @@ def _windows(folder: str, processes: list[Process]) -> list[_Cluster]:
         return [_cluster(folder, processes)]
     overlapping: list[_Cluster] = []
     for single in sorted((_cluster(folder, [p]) for p in processes), key=lambda c: c.start):
-        timed = single.start <= single.end
-        if timed and overlapping and single.start < overlapping[-1].end:
-            overlapping[-1].absorb(single)
+        same = (other for other in reversed(overlapping) if other.same_window(single))
+        if home := next(same, None):
+            home.absorb(single)
         else:
             overlapping.append(single)
     windows: list[_Cluster] = []

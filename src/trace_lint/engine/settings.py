@@ -41,7 +41,7 @@ class Settings(_Table):
     extend_select: list[str] = []
     ignore: list[str] = []
     fail_on: Severity = Severity.ERROR
-    targets: list[str] = Field([], alias="for")
+    targets: list[str] = Field(default=[], alias="for")
     severity: dict[str, Severity] = {}
     per_file_ignores: dict[str, list[str]] = {}
     #: Thresholds, by rule.
@@ -52,9 +52,9 @@ class Settings(_Table):
     comm_groups: str | None = None
     plugins: list[str] = []
     declared_rules: list[DeclaredRule] = []
-    jobs: int | None = Field(None, ge=1)
+    jobs: int | None = Field(default=None, ge=1)
     cache: bool = True
-    cache_size_mb: int = Field(512, ge=0)
+    cache_size_mb: int = Field(default=512, ge=0)
 
     def ranks(self) -> frozenset[int] | None:
         """``expected-ranks``: a list, ranges such as ``"0-3,8"``, or a number of ranks."""

@@ -29,6 +29,13 @@ _ESCAPE = re.compile(
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F][0-9a-fA-F]{2}")
 _CONTROL = re.compile(rb"[\x00-\x1f]")
 _LOOKS_LIKE_MEMBERS = re.compile(rb'"\s*:.*\n|\n.*"\s*:|\{\s*"(?:ph|id)"\s*:', re.DOTALL)
+_PLAIN = rb'"[ !#-\[\]-~]*"'
+#: Members that need no mending and are followed by another, which are passed over in one go.
+_SOUND_MEMBERS = re.compile(
+    rb"(?:\s*%s\s*:\s*(?:%s|%s)(?=%s)\s*,){1,64}".replace(rb"\s", rb"[ \t\r\n]")
+    % (_PLAIN, _PLAIN, _LITERAL.pattern, _NEXT_KEY)
+)
+_IS_PLAIN = re.compile(_PLAIN).fullmatch
 _LOOKAHEAD = 256
 
 
@@ -118,6 +125,9 @@ def mend(data: bytes, start: int, *, final: bool, member: bool = False) -> Mende
     closers: list[int] = []
     expect, position, comma = "value", start, (0, 0)
     while True:
+        if expect == "key" and (sound := _SOUND_MEMBERS.match(data, position)):
+            out.append(sound[0])
+            position, comma = sound.end(), (0, 0)
         token = _skip(SPACE, data, position)
         if token == len(data):
             raise NeedMore
@@ -205,6 +215,8 @@ def _lenient_string_end(data: bytes, start: int, in_object: bool, final: bool) -
 
 def _mend_string(data: bytes, start: int, end: int, flaws: list[tuple[str, int]]) -> bytes:
     body = data[start + 1 : end - 1]
+    if _IS_PLAIN(data, start, end):
+        return data[start:end]
     # Blanking the valid escapes keeps every offset.
     plain = _ESCAPE.sub(lambda match: b" " * len(match[0]), body)
     if (quote := plain.find(b'"')) >= 0:

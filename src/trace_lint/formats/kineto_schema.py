@@ -76,7 +76,7 @@ Event = Annotated[Slice | Flow | OtherEvent, Field(discriminator="ph")]
 
 class DistributedInfo(Record):
     backend: str = ""
-    rank: Int64 | None = None
+    rank: Annotated[int, Field(ge=-1, le=MAX_WORLD_SIZE)] | None = None
     world_size: WorldSize | None = None
     nccl_version: Any = None
     pg_config: Any = None

@@ -59,7 +59,9 @@ class HostTrace(Trace):
 
     @cached_property
     def is_root(self) -> Mask:
-        return self.mask(names.is_process_root)
+        own_parent = (self.id == self.parent_id) & (self.id <= 1)
+        root: Mask = self.mask(names.is_process_root) | own_parent
+        return root
 
     @cached_property
     def parents_are_stale(self) -> bool:

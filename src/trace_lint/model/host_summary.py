@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any
 
+from trace_lint.formats.limits import MAX_WORLD_SIZE
 from trace_lint.model import graph, names
 from trace_lint.model.arrays import np
 from trace_lint.model.calls import CommRecord, batch_before, make_call, settle_backends
@@ -81,7 +82,7 @@ class _Collectives:
         self._batch()
         if trace.is_linked:
             self._device_nodes()
-        elif len(own := self._own_ranks()) == 1:
+        elif len(own := self._own_ranks()) == 1 and min(own) <= MAX_WORLD_SIZE:
             trace.summary.implied_rank = own.pop()
 
     def _own_ranks(self) -> set[int]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 
+from trace_lint.formats.limits import MAX_WORLD_SIZE
 from trace_lint.model import names
 from trace_lint.model.arrays import merge_intervals, np
 from trace_lint.model.identity import sample_record_ids
@@ -34,7 +35,7 @@ def summarize(trace: KinetoTrace) -> None:
         for args in trace.comm_args.values()
         if str(args.group) == "0" and type(args.own_rank) is int and args.collective == "allreduce"
     }
-    if len(own) == 1 and 0 <= min(own) < 2**31:
+    if len(own) == 1 and 0 <= min(own) <= MAX_WORLD_SIZE:
         summary.implied_rank = own.pop()
 
     summary.device_events = len(trace.with_role(*DEVICE_ROLES, "counters"))
@@ -87,9 +88,14 @@ def _activity(trace: KinetoTrace) -> None:
     summary, rows = trace.summary, trace.sane(trace.with_role(*DEVICE_ROLES))
     if not len(rows) or summary.start is None or summary.end is None:
         return
+    # One collective that waits for minutes at the end would leave no slice for the rest.
+    latest = int(trace.ts[rows].max()) - summary.start
+    summary.active_until = summary.start + latest * 5 // 4
+    if summary.end - summary.start < 3 * latest or not latest:
+        summary.active_until = summary.end
     starts, ends = merge_intervals(trace.ts[rows] - summary.start, trace.end(rows) - summary.start)
     done = np.concatenate(([0], np.cumsum(ends - starts)))
-    edges = np.linspace(0, max(1, summary.end - summary.start), ACTIVITY_SLICES + 1)
+    edges = np.linspace(0, max(1, summary.active_until - summary.start), ACTIVITY_SLICES + 1)
     times = np.column_stack((starts, ends)).ravel()
     busy = np.diff(np.interp(edges, times, np.column_stack((done[:-1], done[1:])).ravel()))
     summary.gpu_activity = np.ceil(np.clip(busy / edges[1], 0, 1) * 255).astype(np.uint8).tobytes()

@@ -26,6 +26,11 @@ def remark(entry: Entry, process: Process) -> str:
         converting = "lost while converting" if process.linked else "lost before the .et"
         where = LOST_WHERE.get(entry.lost_at, converting)
         return f"{where} ({entry.loss.mechanism})" if entry.loss else where
+    cut = [stage for stage in STAGES if (file := process.at(stage)) and file.lost_records]
+    if any(not entry.count(stage) for stage in cut) and (
+        entry.needs_kernel or entry.outside_window
+    ):
+        return "absent from a damaged file"
     if entry.outside_window:
         return "outside the window that both recorders share"
     if max(len(entry.device_nodes), len(entry.comm_nodes)) > 1:

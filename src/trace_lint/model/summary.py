@@ -77,8 +77,9 @@ class Summary(msgspec.Struct, eq=False):
     #: The process and thread of the earliest host-side event.
     main_track: tuple[int | str, int | str] | None = None
     steps: list[Step] = []
-    #: The busy share of the GPU, 0 to 255, in equal slices from ``start`` to ``end``.
+    #: The busy share of the GPU, 0 to 255, in equal slices from ``start`` to ``active_until``.
     gpu_activity: bytes = b""
+    active_until: int | None = None
     #: When device records cease although launches go on.
     gpu_stops: int | None = None
     device_events: int = 0

@@ -116,11 +116,12 @@ def _timeline(
     def seconds(ts: int) -> float:
         return round((file.base_time + ts - origin) / 1e9, 6)
 
+    until = end if file.active_until is None else file.active_until
     spans = [(kernel.ts, kernel.ts + kernel.dur) for kernel in file.kernels]
     spans = spans or [(c.ts, c.ts + c.dur) for c in file.calls if c.ts and c.backend != "nccl"]
     merged: list[list[int]] = []
     for begin, finish in spans:
-        if merged and begin - merged[-1][1] <= (end - start) / _MARKS:
+        if merged and begin - merged[-1][1] <= (until - start) / _MARKS:
             merged[-1][1] = max(merged[-1][1], finish)
         elif start <= begin <= end:
             merged.append([begin, finish])
@@ -131,6 +132,7 @@ def _timeline(
         start=seconds(start),
         end=seconds(end),
         steps=[(step.number, seconds(step.ts), seconds(step.ts + step.dur)) for step in steps],
+        gpu_end=seconds(until),
         gpu=file.gpu_activity.translate(_DIGITS).decode(),
         collectives=[(seconds(begin), seconds(finish)) for begin, finish in merged],
         gpu_stops=None if file.gpu_stops is None else seconds(file.gpu_stops),

@@ -69,7 +69,7 @@ def strips(run: RunReport) -> Iterator[str]:
     lines = run.timelines
     if not lines:
         return
-    span = max(max(line.end for line in lines), 1e-6)
+    span = max(max(line.gpu_end for line in lines), 1e-6)
     yield "<h3>Time</h3><p class=legend>"
     yield " ".join(f'<i class="{kind}"></i>{name}' for kind, name in _LEGEND.items()) + "</p>"
     ticks = "".join(f"<span>{duration(span * 1e9 * at / 4) if at else 0}</span>" for at in range(5))
@@ -109,7 +109,7 @@ def _strip(line: Timeline, span: float) -> str:
     if line.gpu:
         x, slice_width = (
             line.start / span * _WIDTH,
-            (line.end - line.start) / span * _WIDTH / len(line.gpu),
+            (line.gpu_end - line.start) / span * _WIDTH / len(line.gpu),
         )
         outline = "".join(
             f"V{22 - int(level) * 15 / 9:.0f}h{len(list(same)) * slice_width:.2f}"

@@ -102,6 +102,7 @@ class Timeline(_Model):
     start: float
     end: float
     steps: list[tuple[int, float, float]]
+    gpu_end: float = Field(description="Where `gpu` ends: before `end`, if a long wait follows.")
     gpu: str = Field(description="The GPU's busy share in equal slices, one digit 0 to 9 each.")
     collectives: list[tuple[float, float]] = Field(description="Neighbours are merged.")
     gpu_stops: float | None

@@ -55,7 +55,7 @@ def _findings(findings: list[Finding], terminal: Terminal, verbose: bool) -> Ite
     families = list(wording.families(findings))
     for finding, consequences in families if verbose else families[:_FAMILIES]:
         yield from _finding(finding, "", terminal, verbose, set())
-        said = {finding.hint}
+        said = {finding.hint, *(place.path for place in finding.locations[:1])}
         for consequence in consequences:
             if consequence.rule == finding.rule and not verbose:
                 lead = f"  => {consequence.severity.value}[{consequence.rule}] "
@@ -80,11 +80,14 @@ def _finding(
     yield from terminal.wrap(label, finding.message, finding.severity.value, len(indent))
     if finding.severity == Severity.NOTE and not verbose:
         return
-    if finding.locations and (verbose or not arrow):
+    elsewhere = finding.group != "tools" and any(p.path not in said for p in finding.locations[:1])
+    if finding.locations and (verbose or not arrow or elsewhere):
         yield from terminal.wrap(f"{indent}at     ", wording.where(finding))
     if finding.table:
         yield from ["", *terminal.table(finding.table, indent + "  "), ""]
-    if finding.cause and (verbose or not any(line in finding.cause for line in said)):
+    if finding.cause and (
+        verbose or not any(" " in line and line in finding.cause for line in said)
+    ):
         yield from terminal.wrap(f"{indent}cause  ", finding.cause)
         said.add(finding.cause)
     # A tool's trouble ends with its cause, so its own hint would only distract.

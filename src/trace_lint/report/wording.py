@@ -104,9 +104,9 @@ def where(finding: Finding) -> str:
         text += f", and likewise in {plural(finding.file_count - 1, 'more file')}{spread}"
     elif len(paths) > 1:
         text += f", with {listing(paths[1:], 2)}"
-    return text + (
-        f"; {finding.count:,} in all" if finding.count > max(1, finding.file_count) else ""
-    )
+    told = finding.file_count == 1 and f"{finding.count:,} " in finding.message
+    counted = finding.count > max(1, finding.file_count) and not told
+    return text + (f"; {finding.count:,} in all" if counted else "")
 
 
 def one_paragraph(finding: Finding) -> str:
