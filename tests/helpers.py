@@ -1,5 +1,6 @@
 import io
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -81,3 +82,8 @@ def hostile_run(folder):
     odd = b"\x1b[31m\n<img src=x onerror=alert(1)>,:%0A\xff.json.tmp"
     (folder / "kineto" / "rank-0.json").rename(folder / "kineto" / os.fsdecode(odd))
     return folder
+
+
+def code_blocks(page):
+    """The language, title and text of each fenced block."""
+    return re.findall(r'^```(\w+)(?: title="(.*?)")?\n(.*?)^```', page.read_text(), re.M | re.S)

@@ -1,10 +1,17 @@
 """The on_trace_ready wrapper in a real torch.profiler."""
 
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 import torch
 from torch.profiler import profile, record_function, schedule, tensorboard_trace_handler
 
 import trace_lint
+from helpers import ROOT, code_blocks
 
 
 def train(handler, label="work"):
@@ -30,3 +37,16 @@ def test_each_cycle_is_checked_as_it_is_written(make, tmp_path):
 def test_a_broken_trace_is_logged_and_training_goes_on(tmp_path, caplog):
     train(trace_lint.on_trace_ready(tmp_path), label='say "hello"')
     assert caplog.text.count("error[invalid-json]") == 2
+
+
+def test_the_recipe_in_the_docs_records_a_sound_run():
+    (_, title, script), _ = code_blocks(ROOT / "docs" / "recording.md")
+    Path(title).write_text(script)
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    launch = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}", title]
+    command = [sys.executable, "-m", "torch.distributed.run", *launch]
+    subprocess.run(command, check=True, timeout=300, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"})
+    (run,) = trace_lint.check("traces", fail_on="warning", raise_on_failure=True).runs
+    assert [(row.op, row.host) for row in run.collectives] == [("all_reduce", 3)] * 2

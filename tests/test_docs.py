@@ -1,0 +1,73 @@
+"""Runs the examples in the README and the docs.
+
+A block with a title is written to that file, a Python block without one is run, and each command
+of a console block must print the lines that follow it, however they are wrapped.
+"""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from helpers import FIXTURES, ROOT, code_blocks
+from trace_lint.engine.settings import Settings
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RUNNABLE = [p for p in PAGES if re.search(r"^```(console|python)$", p.read_text(), re.M)]
+
+
+def squeezed(text):
+    return " ".join(text.split())
+
+
+@pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)
+def test_examples(page, cli):
+    shutil.copytree(FIXTURES, "fixtures")
+    for language, title, text in code_blocks(page):
+        if title:
+            Path(title).write_text(text)
+        elif language == "python":
+            subprocess.run([sys.executable, "-c", text], check=True)
+        elif language == "console":
+            for example in text.split("$ ")[1:]:
+                command, *expected = example.splitlines()
+                status, output, _ = cli(*shlex.split(command)[1:])
+                assert status in (0, 1), command
+                assert [line for line in expected if squeezed(line) not in squeezed(output)] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_every_setting_is_documented():
+    text = (ROOT / "docs" / "settings.md").read_text()
+    assert [f.alias for f in Settings.model_fields.values() if f"`{f.alias}" not in text] == []
+
+
+def test_the_hook_examples_name_real_hooks():
+    offered = {hook["id"] for hook in yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())}
+    blocks = (
+        text for page in PAGES for language, _, text in code_blocks(page) if language == "yaml"
+    )
+    assert {
+        hook["id"] for text in blocks for hook in yaml.safe_load(text)["repos"][0]["hooks"]
+    } == offered
+
+
+def test_the_gitlab_example_reports_and_fails(cli):
+    shutil.copytree(FIXTURES / "truncated", "traces")
+    job = yaml.safe_load((ROOT / "examples/ci/gitlab.yml").read_text())["trace-lint"]
+    assert [cli(*shlex.split(line)[1:])[0] for line in job["script"][1:]] == [0, 1]
+    assert "<failure" in Path(job["artifacts"]["reports"]["junit"]).read_text()
