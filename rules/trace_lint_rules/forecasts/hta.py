@@ -10,8 +10,9 @@ from trace_lint import Forecast, Run, Summary, forecaster
 from trace_lint.model.names import schema_version as version_numbers
 from trace_lint_rules import hints
 from trace_lint_rules.forecasts import hta_facts as facts
-from trace_lint_rules.forecasts.hta_analyses import Analyses, across_ranks
+from trace_lint_rules.forecasts.hta_analyses import Analyses
 from trace_lint_rules.forecasts.hta_load import Folder
+from trace_lint_rules.forecasts.hta_ranks import across_ranks
 from trace_lint_rules.forecasts.hta_view import hta_trace
 
 __all__ = ["hta", "hta_trace"]

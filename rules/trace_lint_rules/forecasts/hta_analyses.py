@@ -2,173 +2,21 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from statistics import mean, stdev
 
 from trace_lint import Forecast
-from trace_lint.model.forecast import Outcome
-from trace_lint.text import percent, plural, shorten
+from trace_lint.text import percent, plural
 from trace_lint_rules import hints
 from trace_lint_rules.forecasts import hta_facts as facts
-from trace_lint_rules.forecasts.hta_load import Rank
+from trace_lint_rules.forecasts.hta_causes import MATTERS_MUCH, STRIPPED, Causes
 
-#: The share of GPU time from which a distortion makes a result wrong; for rounding, and for the
-#: launches that the statistics omit, where a little is always there, the larger one.
-_MATTERS, _MATTERS_MUCH = 0.01, 0.1
 _TEMPORAL, _KERNELS, _IDLE, _OVERLAP = facts.STEPS[1:5]
 _NO_CONCAT = "ValueError: No objects to concatenate"
 _NO_WINDOW = "UndefinedVariableError: name 'nan' is not defined"
-_STRIPPED = "use the trace as torch wrote it"
 
 
-class Analyses:
-    def __init__(self, rank: Rank, version: facts.Version) -> None:
-        self.rank, self.version = rank, version
-        self.file, self.view = rank.file, rank.view
-        self.classes = rank.view.classes[version.name]
-
-    def say(self, outcome: Outcome, key: str, reason: str, hint: str, *rules: str) -> Forecast:
-        return Forecast("", outcome, reason, hint, "", rules, self.file, key)
-
-    def no_gpu(self) -> Forecast:
-        """Why no GPU event survives loading."""
-        file, trace = self.file, self.rank.trace
-        if self.view.counters:
-            reason = "the trace was recorded in CUPTI counter mode, which has no kernel events"
-            return self.say(
-                "empty", "counter-mode", reason, "record once more without `profiler_metrics`"
-            )
-        if not file.device_events:
-            reason = "no GPU event was recorded" + (
-                "" if file.uses_gpu else ", as in any CPU-only job"
-            )
-            hint = (
-                hints.CUDA_ACTIVITY
-                if file.uses_gpu
-                else f"HTA analyses GPU work; if there is any, {hints.CUDA_ACTIVITY}"
-            )
-            return self.say("empty", "no-gpu", reason, hint, "no-gpu-activity", "truncated-file")
-        if not self.view.events:
-            reason = "trimming the last step leaves this rank with no events"
-            hint = "record the same steps, two or more, on every rank"
-            return self.say(
-                "empty", "emptied", reason, hint, "missing-profiler-steps", "step-mismatch"
-            )
-        if trace.device_events and not trace.with_stream:
-            reason = (
-                f"none of the {trace.device_events:,} GPU events has an integer `args.stream`, so"
-                " HTA takes them for CPU events"
-            )
-            return self.say(
-                "empty",
-                "no-stream",
-                reason,
-                f"{_STRIPPED}, or set each kernel's `args.stream` to its `tid`",
-            )
-        if not trace.with_launch:
-            reason = (
-                "no GPU event has a launch call, and HTA drops such events from a trace of two"
-                " steps or more"
-            )
-            hint = (
-                f"{_STRIPPED}, with its cuda_runtime events, or record a single step, which HTA"
-                " does not trim"
-            )
-            return self.say("empty", "no-launch", reason, hint, "kernel-without-launch")
-        reason = "every GPU event belongs to the last step, which HTA drops"
-        hint = (
-            "call `TraceAnalysis(..., include_last_profiler_step=True)`, or record more active"
-            " steps"
-        )
-        return self.say("empty", "last-step", reason, hint)
-
-    def distortions(self) -> Iterator[tuple[tuple[str, ...], Forecast]]:
-        """What makes results silently wrong, and in which steps."""
-        view, total = self.view, self.view.gpu_time
-        if view.outliers:
-            reason = (
-                "a GPU event with an impossible time stretches the window, so idle time will be"
-                " near 100%"
-            )
-            yield (
-                (_TEMPORAL, _IDLE),
-                self.say(
-                    "wrong",
-                    "timestamp",
-                    reason,
-                    "remove that event from a copy, or record again",
-                    "bad-timestamp",
-                ),
-            )
-        if view.doubled_time > _MATTERS * total:
-            reason = (
-                "kernels are counted once for each call with their correlation id, which adds"
-                f" {percent(view.doubled_time, total)} to GPU time"
-            )
-            yield (
-                (_KERNELS, _IDLE, "cuda_kernel_launch_stats"),
-                self.say(
-                    "wrong",
-                    "doubled",
-                    reason,
-                    "keep one call for each correlation id",
-                    "duplicate-correlation",
-                ),
-            )
-        for confusion, (time, example) in self.classes.confused.items():
-            truth, taken = confusion.split(">")
-            if truth == "communication" or time > _MATTERS * total:
-                fate = (
-                    "counted as neither compute nor communication"
-                    if taken == "other"
-                    else f"counted as {taken}"
-                )
-                reason = (
-                    f"{percent(time, total)} of GPU time is {truth} that will be {fate}, by names"
-                    f" like {shorten(example, 50)}"
-                )
-                hint = (
-                    f"{hints.repair_for('hta')} renames those kernels"
-                    if truth == "communication"
-                    else "rename those kernels in a copy of the trace"
-                )
-                rules = ["unrecognized-comm-kernel"] * (truth == "communication")
-                yield (
-                    (_TEMPORAL, _KERNELS, _OVERLAP),
-                    self.say("wrong", f"{truth}-as-{taken}", reason, hint, *rules),
-                )
-        if view.false_busy > _MATTERS * view.span:
-            reason = (
-                f"{view.false_busy_by} events carry a stream, so HTA counts them as GPU work:"
-                f" {percent(view.false_busy, view.span)} of the window will look busy and is not"
-            )
-            hint = "for breakdowns, record without `enable_cuda_sync_events`"
-            hint = (
-                hint
-                if view.false_busy_by == "cuda_sync"
-                else f"remove `args.stream` from the {view.false_busy_by} events in a copy"
-            )
-            yield (_TEMPORAL,), self.say("wrong", "false-busy", reason, hint)
-        if view.rounding_loss > _MATTERS_MUCH * total:
-            reason = (
-                "HTA rounds starts up and ends down to a microsecond, which loses"
-                f" {percent(view.rounding_loss, total)} of GPU time"
-            )
-            yield (
-                (_TEMPORAL, _KERNELS, _IDLE),
-                self.say("wrong", "rounding", reason, "run HTA with `HTA_DISABLE_NS_ROUNDING=1`"),
-            )
-        if self.file.gpu_stops is not None:
-            reason = (
-                "device records stop part-way, so the result covers only the start of the window"
-            )
-            yield (
-                (_TEMPORAL, _KERNELS, _IDLE, _OVERLAP),
-                self.say("wrong", "records-stop", reason, hints.BUFFER, "lost-gpu-records"),
-            )
-
+class Analyses(Causes):
     def every_rank(self) -> Iterator[Forecast]:
         view = self.view
         if not view.gpu_annotations:
@@ -230,7 +78,7 @@ class Analyses:
                 self.no_gpu()
                 if not view.gpu_time
                 else self.say(
-                    "crash", "categories", "no GPU event has a category that HTA knows", _STRIPPED
+                    "crash", "categories", "no GPU event has a category that HTA knows", STRIPPED
                 )
             )
             yield _IDLE, replace(why, outcome="crash", error=_NO_CONCAT)
@@ -245,8 +93,8 @@ class Analyses:
                 ),
             )
         if not classes.communication:
-            yield _OVERLAP, self._no_communication()
-        elif missing := self._calls_without_kernel():
+            yield _OVERLAP, self.no_communication()
+        elif missing := self.calls_without_kernel():
             reason = f"the overlap leaves out {plural(missing, 'NCCL call')} without a kernel"
             yield (
                 _OVERLAP,
@@ -265,89 +113,16 @@ class Analyses:
         yield from (("cuda_kernel_launch_stats", found) for found in self._launch_stats())
         yield from (("queue_length_summary", found) for found in self._queue())
 
-    def _calls_without_kernel(self) -> int:
-        served = {kernel.call for kernel in self.file.kernels}
-        calls = (
-            call
-            for at, call in enumerate(self.file.calls)
-            if at not in served and call.backend == "nccl"
-        )
-        return sum(not (c.batch or c.moves_nothing) and c.excuse in (None, "lost") for c in calls)
-
-    def _no_communication(self) -> Forecast:
-        file = self.file
-        if any(key.startswith("communication>") for key in self.classes.confused):
-            reason = (
-                f"the overlap is NaN, because HTA does not take {shorten(file.kernels[0].name, 50)}"
-                " for communication"
-            )
-            return self.say(
-                "empty",
-                "comm-names",
-                reason,
-                f"{hints.repair_for('hta')} renames the kernels",
-                "unrecognized-comm-kernel",
-            )
-        if file.kernels:
-            reason = (
-                "the overlap is NaN, because trimming the last step drops every communication"
-                " kernel"
-            )
-            hint = (
-                "call `TraceAnalysis(..., include_last_profiler_step=True)`, or record more active"
-                " steps"
-            )
-            return self.say("empty", "comm-trimmed", reason, hint, "kernel-without-launch")
-        if file.world_size != 1 and self._calls_without_kernel():
-            reason = (
-                "the overlap is NaN, because HTA counts only NCCL kernels, not the nccl:* calls on"
-                " the CPU"
-            )
-            return self.say(
-                "empty", "no-comm-kernels", reason, hints.BUFFER, "missing-nccl-kernels"
-            )
-        why = (
-            "gloo runs no kernels"
-            if any(c.backend == "gloo" for c in file.calls)
-            else "a group of one rank launches no kernels"
-        )
-        reason = (
-            f"the overlap is NaN, because {why if file.calls else 'the trace has no communication'}"
-        )
-        return self.say(
-            "empty",
-            "no-communication",
-            reason,
-            "record a job that communicates over NCCL, with two ranks or more",
-        )
-
-    def _unknown_launch(self, outcome: Outcome, reason: str) -> Forecast:
-        launch = self.view.omitted_launch
-        hint = (
-            hints.NO_GRAPHS
-            if "Graph" in launch
-            else "in a copy of the trace, rename those calls to cudaLaunchKernel"
-        )
-        if not launch:
-            return self.say(
-                outcome,
-                "launches",
-                "no GPU event is tied to a launch call",
-                _STRIPPED,
-                "kernel-without-launch",
-            )
-        return self.say(outcome, "launches", f"{reason}: it does not know {launch}", hint)
-
     def _launch_stats(self) -> Iterator[Forecast]:
         view = self.view
         total = view.launch_rows + view.launches_omitted
         if view.launches_uncorrelated:
             reason = "without correlation ids, HTA pairs every CPU event with every kernel"
-            yield self.say("wrong", "uncorrelated", reason, _STRIPPED, "kernel-without-launch")
+            yield self.say("wrong", "uncorrelated", reason, STRIPPED, "kernel-without-launch")
         elif not view.launch_rows:
-            yield self._unknown_launch("empty", "HTA finds no launch")
-        elif view.launches_omitted > _MATTERS_MUCH * total:
-            yield self._unknown_launch(
+            yield self.unknown_launch("empty", "HTA finds no launch")
+        elif view.launches_omitted > MATTERS_MUCH * total:
+            yield self.unknown_launch(
                 "wrong", f"HTA omits {percent(view.launches_omitted, total)} of GPU events"
             )
 
@@ -362,7 +137,7 @@ class Analyses:
             )
             yield replace(found, error="AssertionError")
         elif not self.classes.queued:
-            yield self._unknown_launch("empty", "HTA finds no launch")
+            yield self.unknown_launch("empty", "HTA finds no launch")
 
     def first_rank(self) -> Iterator[Forecast]:
         """The analyses that are run on one rank."""
@@ -417,7 +192,7 @@ class Analyses:
                 version.duplicate_error,
             )
         if not self.classes.queued:
-            return self._unknown_launch("crash", "HTA finds no launch"), version.no_queue_error
+            return self.unknown_launch("crash", "HTA finds no launch"), version.no_queue_error
         if self.rank.stepped and not view.steps:
             reason = "the folder has step markers, but none of this rank's survives loading"
             rules = "missing-profiler-steps", "step-mismatch"
@@ -439,74 +214,3 @@ class Analyses:
                 "AssertionError: Could not find runtime index",
             )
         return None, ""
-
-
-def across_ranks(ranks: list[Rank]) -> Iterator[Forecast]:
-    steps = {step for rank in ranks for step in rank.view.steps}
-    if not steps:
-        found = Forecast(
-            "profiler_steps",
-            "empty",
-            "no step marker survives loading",
-            hints.SCHEDULE,
-            "",
-            ("missing-profiler-steps", "step-mismatch"),
-            key="no-steps",
-        )
-        yield found
-        error = "ValueError: invalid value for argument: profiler_steps=None"
-        yield replace(found, step="potential_stragglers", outcome="crash", error=error)
-    elif failure := _stragglers(ranks, len(steps)):
-        key, reason, hint, error = failure
-        yield Forecast("potential_stragglers", "crash", reason, hint, error, key=key)
-
-
-def _stragglers(ranks: list[Rank], steps: int) -> tuple[str, str, str, str] | None:
-    windows = [rank.view.step_window for rank in ranks if rank.view.step_window]
-    span = max((w[1] for w in windows), default=0) - min((w[0] for w in windows), default=0)
-    lengths: dict[tuple[int, str], dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
-    for rank in ranks:
-        for stream, step, name, length in rank.view.candidates:
-            if length >= span / steps / 100:
-                lengths[stream, name][step].append(length)
-    if not lengths:
-        error = "ValueError: attempt to get argmax of an empty sequence"
-        kernels = [kernel for rank in ranks for kernel in rank.file.kernels[:50]]
-        if kernels and not any(
-            kernel.name.startswith(facts.STRAGGLER_PREFIX) for kernel in kernels
-        ):
-            reason = (
-                "HTA looks only for kernels named ncclKernel*, and these are"
-                f" {shorten(kernels[0].name, 40)}"
-            )
-            return (
-                "straggler-names",
-                reason,
-                f"{hints.repair_for('hta:potential_stragglers')} renames them",
-                error,
-            )
-        reason = "no ncclKernel* on a stream above 0, in a step above 0, lasts 1% of a step"
-        return (
-            "no-candidates",
-            reason,
-            "record a NCCL job, with a wait or warm-up step so that steps start above 0",
-            error,
-        )
-    spreads = {
-        key: mean(spread)
-        for key, by_step in lengths.items()
-        if (spread := [stdev(same) for same in by_step.values() if len(same) > 1])
-    }
-    hint = "load two ranks or more, with the same steps"
-    if not spreads:
-        reason = "no two ranks share a communication kernel's name, stream and step"
-        return "one-rank", reason, hint, "TypeError: cannot unpack non-iterable float object"
-    if any(len(same) < 2 for same in lengths[max(spreads, key=lambda key: spreads[key])].values()):
-        reason = "in one step, only one rank has the kernel that HTA compares"
-        return (
-            "uneven-steps",
-            reason,
-            f"{hint}, or pass `num_candidates=1`",
-            "IndexError: list index out of range",
-        )
-    return None
