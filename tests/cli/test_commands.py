@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 from pathlib import Path
 
@@ -74,6 +75,18 @@ def on_a_terminal(*arguments, **environment):
 def test_a_terminal_gets_colour_unless_it_is_refused():
     assert b"\x1b[1;31merror[" in on_a_terminal(BROKEN)
     assert b"\x1b" not in on_a_terminal(BROKEN, NO_COLOR="1")
+
+
+@pytest.mark.parametrize(
+    "command", [["check"], ["check", "-v"], ["collectives"], ["repair", "--dry-run"]]
+)
+def test_colour_changes_no_text(command, cli, monkeypatch):
+    arguments = [*command, FIXTURES / "lost-broadcasts"]
+    plain = cli(*arguments)[1]
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    coloured = cli(*arguments)[1]
+    assert coloured != plain
+    assert re.sub(r"\x1b\[[\d;]*m", "", coloured) == plain
 
 
 def test_a_terminal_gets_a_progress_bar_for_long_work(tmp_path):

@@ -1,7 +1,9 @@
 """A real Dask cluster and a real S3 server, both on loopback."""
 
 import os
+import re
 import socket
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -9,7 +11,6 @@ from pathlib import Path
 import pytest
 import s3fs
 from distributed import LocalCluster
-from moto.server import ThreadedMotoServer
 
 from helpers import FIXTURES, FLAT, snapshot
 from trace_lint.testing import Job, lint
@@ -67,19 +68,31 @@ def test_a_scheduler_that_does_not_answer_is_an_error(cli, monkeypatch):
     assert "cannot reach the Dask scheduler" in errors
 
 
+@pytest.fixture(scope="module")
+def endpoint(tmp_path_factory):
+    """moto's server, found on PATH or in $MOTO_SERVER."""
+    command = [os.environ.get("MOTO_SERVER", "moto_server"), "-H", "127.0.0.1", "-p", "0"]
+    log = tmp_path_factory.mktemp("moto") / "log"
+    with log.open("w") as output, subprocess.Popen(command, stderr=output) as server:
+        try:
+            while not (address := re.search(r"(http://127\.0\.0\.1:\d+)\s", log.read_text())):
+                assert server.poll() is None, log.read_text()
+                time.sleep(0.1)
+            yield address[1]
+        finally:
+            server.kill()
+
+
 @pytest.fixture
-def bucket(monkeypatch):
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://{}:{}".format(*server.get_host_and_port()))
+def bucket(endpoint, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint)
     for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
         monkeypatch.setenv(name, "testing")
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     s3fs.S3FileSystem.clear_instance_cache()
     store = s3fs.S3FileSystem()
     store.makedirs("traces", exist_ok=True)
-    yield store
-    server.stop()
+    return store
 
 
 @pytest.mark.parametrize("jobs", [1, 2])
