@@ -96,6 +96,8 @@ class Inputs:
         for node in nodes:
             node.type = chakra.COMP if node.type == chakra.METADATA else node.type
             node.ctrl_deps[:] = [other for other in node.ctrl_deps if other]
+            for group in (attr for attr in node.attr if attr.name == "pg_name"):
+                group.string_val = "0"
         with path.open("wb") as file:
             file.write(header)
             while file.tell() < megabytes * MB:

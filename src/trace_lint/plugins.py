@@ -9,7 +9,6 @@ import inspect
 import re
 import typing
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -53,8 +52,7 @@ def _scopes(function: Callable[..., Any]) -> tuple[type, ...]:
     return typing.cast("tuple[type, ...]", scopes)
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(msgspec.Struct, frozen=True):
     name: str
     group: str
     severity: Severity
@@ -65,7 +63,7 @@ class Rule:
     default: bool = True
     fields: tuple[str, ...] = ()
     #: The thresholds that settings may change, with their defaults.
-    options: dict[str, Any] = field(default_factory=dict)
+    options: dict[str, Any] = {}
     #: Whether it turns the steps named by ``--for`` into findings, and so runs whenever any are.
     gate: bool = False
     #: For a run rule: whether it infers nothing from absent files, and so suits ``--files-only``.
@@ -119,8 +117,7 @@ def rule(
     return decorate
 
 
-@dataclass(frozen=True)
-class Digest(Generic[T]):
+class Digest(msgspec.Struct, Generic[T], frozen=True, dict=True):
     name: str
     compute: Callable[[Any], T]
     scopes: tuple[type, ...]
@@ -153,8 +150,7 @@ def digest(*, fields: Sequence[str] = ()) -> Callable[[Callable[[Any], T]], Dige
 Predict = Callable[[Run, str], Iterable[Forecast]]
 
 
-@dataclass(frozen=True)
-class Forecaster:
+class Forecaster(msgspec.Struct, frozen=True):
     name: str
     steps: tuple[str, ...]
     versions: Callable[[], Sequence[str]]
@@ -180,8 +176,7 @@ def forecaster(
     return lambda function: Forecaster(tool, tuple(steps), listed, needs, hint, function)
 
 
-@dataclass(frozen=True)
-class LossExplainer:
+class LossExplainer(msgspec.Struct, frozen=True):
     name: str
     explain: Callable[[Entry, Process], Loss | None]
 
@@ -191,8 +186,7 @@ def loss_explainer(function: Callable[[Entry, Process], Loss | None]) -> LossExp
     return LossExplainer(function.__name__, function)
 
 
-@dataclass(frozen=True)
-class Repair:
+class Repair(msgspec.Struct, frozen=True):
     name: str
     plan: Callable[[Plan], None]
     #: The tool that it prepares a copy for, or None if it always applies.
@@ -207,8 +201,7 @@ def repair(*, tool: str | None = None) -> Callable[[Callable[[Plan], None]], Rep
 Member = Rule | Digest[Any] | Forecaster | LossExplainer | Repair
 
 
-@dataclass(frozen=True)
-class Pack:
+class Pack(msgspec.Struct, frozen=True):
     name: str
     members: tuple[Member, ...]
 

@@ -49,7 +49,7 @@ def workload(trace: ChakraTrace) -> Workload:
     found.memory = _first(
         trace, runs[among(types[runs], np.array([chakra.MEM_LOAD, chakra.MEM_STORE]))]
     )
-    ready, finish = (np.array(times) for times in trace.schedule)
+    ready, finish = trace.schedule
     is_p2p = among(types, np.array([chakra.SEND, chakra.RECV]))
     found.odd_statistics = bool(
         ((types == chakra.INVALID) | (trace.is_cpu & (types == chakra.COMP))).any()

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, replace
+
+import msgspec
+from msgspec.structs import replace
 
 STEPS = (
     "load", "temporal_breakdown", "gpu_kernel_breakdown", "idle_time_breakdown",
@@ -35,8 +37,7 @@ STRAGGLER_PREFIX = "ncclKernel"
 SYNC_NAMES = ("Event Sync", "Context Sync")
 
 
-@dataclass(frozen=True)
-class Version:
+class Version(msgspec.Struct, frozen=True):
     name: str
     #: Kernel classes, each matched from the start of a name, in this order.
     comm: re.Pattern[str]

@@ -29,9 +29,9 @@ def run(arguments: list[str]) -> None:
     if arguments and arguments[0] not in (*COMMANDS, *_OWN_FLAGS):
         arguments = ["check", *arguments]
     try:
-        from trace_lint.cli.app import app
+        from trace_lint.cli.app import narrowed
 
-        app(args=arguments, prog_name="trace-lint")
+        narrowed(arguments[:1])(args=arguments, prog_name="trace-lint")
     except KeyboardInterrupt:
         sys.exit(130)
     except TraceLintError as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import sys
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -23,6 +24,17 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 Selectors = list[str] | None
+
+
+def narrowed(names: list[str]) -> typer.Typer:
+    """The app with only these commands, if it has them: Typer builds every command to run one."""
+    narrow = copy.copy(app)
+    narrow.registered_commands = [
+        command
+        for command in app.registered_commands
+        if command.callback and command.callback.__name__ in names
+    ] or app.registered_commands
+    return narrow
 
 
 def _session(config: str | None, isolated: bool, files_only: bool = False, **flags: Any) -> Session:

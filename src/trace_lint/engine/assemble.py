@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+
+import msgspec
 
 from trace_lint.engine import filenames
 from trace_lint.engine.processes import anchor, find_processes
@@ -15,12 +16,11 @@ from trace_lint.model.summary import Summary
 _SKEW = 60 * 10**9
 
 
-@dataclass(eq=False)
-class _Cluster:
+class _Cluster(msgspec.Struct, eq=False):
     folder: str
-    processes: list[Process] = field(default_factory=list)
-    ranks: set[int | None] = field(default_factory=set)
-    steps: set[int] = field(default_factory=set)
+    processes: list[Process] = []
+    ranks: set[int | None] = set()
+    steps: set[int] = set()
     start: float = float("inf")
     end: float = float("-inf")
 

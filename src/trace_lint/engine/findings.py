@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+
+import msgspec
 
 from trace_lint.engine.baseline import Accepted
 from trace_lint.engine.session import Session
@@ -17,16 +18,15 @@ MAX_LOCATIONS = 20
 _DERIVATION = ("host", "linked", "chakra", "chakra-json")
 
 
-@dataclass(eq=False)
-class Group:
+class Group(msgspec.Struct, eq=False):
     """The problems that become one finding."""
 
     rule: str
     severity: Severity
     run: int | None
-    problems: list[Problem] = field(default_factory=list)
+    problems: list[Problem] = []
     cause: Group | None = None
-    ranks: set[int | None] = field(default_factory=set)
+    ranks: set[int | None] = set()
     finding: Finding | None = None
 
     @property

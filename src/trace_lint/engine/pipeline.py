@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+import msgspec
 
 from trace_lint.engine import baseline, worker
 from trace_lint.engine.assemble import assemble
@@ -21,8 +22,7 @@ from trace_lint.report.model import Report
 from trace_lint.text import listing, plural
 
 
-@dataclass
-class Result:
+class Result(msgspec.Struct):
     report: Report
     runs: list[Run]
     files: list[Summary]

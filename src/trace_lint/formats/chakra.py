@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import functools
 import re
-from itertools import chain
 from typing import Any
 
 import msgspec
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from trace_lint.formats import chakra_proto, limits
+from trace_lint.formats import chakra_batch, chakra_proto, limits
 from trace_lint.formats import chakra_schema as schema
 from trace_lint.formats.columns import Column
 from trace_lint.formats.jsonstream import concatenated
@@ -22,8 +21,6 @@ from trace_lint.model.chakra import COMM_TYPES, Attributes, ChakraTrace, Depende
 from trace_lint.model.faults import Place
 from trace_lint.model.summary import Summary
 
-#: The attribute is_cpu_op = true, on the wire. Finding it costs far less than listing attributes.
-_CPU_ON_WIRE = b"\x0a\x09is_cpu_op\xd8\x01\x01"
 _CPU_IN_DUMP = re.compile(
     rb'"is_cpu_op"\s*,\s*"boolVal"\s*:\s*true|"boolVal"\s*:\s*true\s*,\s*"name"\s*:\s*"is_cpu_op"'
 )
@@ -32,43 +29,39 @@ _WRAP = 2**64
 
 class _Builder:
     def __init__(self) -> None:
-        self.id, self.duration, self.type = Column("Q"), Column("Q"), Column("i")
-        self.is_cpu = Column("?")
-        self.counts, self.deps = (Column("i"), Column("i")), (Column("Q"), Column("Q"))
+        self.columns = chakra_batch.Batch(*map(Column, "QiQ?iQiQ"))
         self.comm: dict[int, tuple[str, Attributes]] = {}
         self.rows = 0
 
-    def add(self, nodes: list[Any], is_cpu: list[bool]) -> list[int]:
-        """Append the nodes, and give back their types."""
-        types = [node.type for node in nodes]
-        self.type.extend(types)
-        self.is_cpu.extend(is_cpu)
-        self.id.extend([node.id for node in nodes])
-        self.duration.extend([node.duration_micros for node in nodes])
-        listed = [node.ctrl_deps[:] for node in nodes], [node.data_deps[:] for node in nodes]
-        for counts, deps, lists in zip(self.counts, self.deps, listed, strict=True):
-            counts.extend(list(map(len, lists)))
-            deps.extend(list(chain.from_iterable(lists)))
-        self.rows += len(nodes)
-        return types
+    def add_batch(self, batch: chakra_batch.Batch) -> None:
+        for column, values in zip(self.columns, batch, strict=True):
+            column.extend_array(values)
+        self.rows += len(batch.id)
+
+    def add_dumped(self, node: Any, kind: int, is_cpu: bool) -> None:
+        own, duration = int(node.id) % _WRAP, int(node.duration_micros) % _WRAP
+        row = [[own], [kind], [duration], [is_cpu]]
+        for deps in (node.ctrl_deps, node.data_deps):
+            row += [len(deps)], [int(dep) % _WRAP for dep in deps]
+        for column, values in zip(self.columns, row, strict=True):
+            column.extend(values)
+        self.rows += 1
 
     def finish(self, source: Source, summary: Summary, header: dict[str, Any]) -> ChakraTrace:
         identity.read_lineage(summary, header)
         identity.read_repairs(summary, header)
         summary.records = self.rows + summary.refused
-        ctrl, data = (
-            Dependencies(np.repeat(np.arange(self.rows), counts.array()), deps.array())
-            for counts, deps in zip(self.counts, self.deps, strict=True)
-        )
+        read = chakra_batch.Batch(*(column.array() for column in self.columns))
+        rows = np.arange(self.rows)
         trace = ChakraTrace(
             summary=summary,
             header=header,
-            id=self.id.array(),
-            type=self.type.array(),
-            duration=self.duration.array(),
-            is_cpu=self.is_cpu.array(),
-            ctrl_deps=ctrl,
-            data_deps=data,
+            id=read.id,
+            type=read.type,
+            duration=read.duration,
+            is_cpu=read.is_cpu,
+            ctrl_deps=Dependencies(np.repeat(rows, read.ctrl_counts), read.ctrl_deps),
+            data_deps=Dependencies(np.repeat(rows, read.data_counts), read.data_deps),
             comm=self.comm,
         )
         unknown = np.flatnonzero((trace.type < 0) | (trace.type >= len(schema.NODE_TYPES)))
@@ -85,13 +78,14 @@ def _attributes(message: Any) -> Attributes:
 
 
 def read_protobuf(source: Source, summary: Summary) -> ChakraTrace:
-    summary.kind = "chakra"
+    summary.kind, source.is_text = "chakra", False
     builder, messages = _Builder(), chakra_proto.messages()
     header: dict[str, Any] | None = None
     for frames, offset in chakra_proto.frames(source):
         if header is None:
             first = frames.pop(0)
-            metadata = _parse(messages.metadata, first, source, Place("metadata", None, 0))
+            body = chakra_proto.unframe(first)
+            metadata = _parse(messages.metadata, body, source, Place("metadata", None, 0))
             if metadata is None:
                 source.faults.add("unreadable", "not-chakra", "the file is not Chakra protobuf")
                 break
@@ -104,44 +98,34 @@ def read_protobuf(source: Source, summary: Summary) -> ChakraTrace:
             source.faults.add("unreadable", "protobuf", message, Place(None, None, at))
             frames = [each for each in frames if each != b"\0"]
         try:
-            nodes = messages.nodes.FromString(b"\x0a".join([b"", *frames])).nodes[:]
+            batch = chakra_batch.parse(frames)
         except DecodeError:
-            nodes, frames = _one_by_one(frames, offset, builder.rows, source)
-        first_row = builder.rows
-        types = builder.add(nodes, [_CPU_ON_WIRE in each for each in frames])
-        for at in np.flatnonzero(np.array(types) >= min(COMM_TYPES)).tolist():
-            if types[at] in COMM_TYPES:
-                builder.comm[first_row + at] = nodes[at].name, _attributes(nodes[at])
+            frames = _undamaged(frames, offset, builder.rows, source)
+            batch = chakra_batch.parse(frames)
+        is_comm = (batch.type >= min(COMM_TYPES)) & (batch.type <= max(COMM_TYPES))
+        for at in np.flatnonzero(is_comm).tolist():
+            node = messages.node.FromString(chakra_proto.unframe(frames[at]))
+            builder.comm[builder.rows + at] = node.name, _attributes(node)
+        builder.add_batch(batch)
     return builder.finish(source, summary, header or {})
 
 
-def _parse(message: Any, framed: bytes, source: Source, place: Place) -> Any:
+def _parse(message: Any, data: bytes, source: Source, place: Place) -> Any:
     try:
-        return message.FromString(chakra_proto.unframe(framed))
+        return message.FromString(data)
     except DecodeError:
         source.faults.add("unreadable", "protobuf", "a record is not valid protobuf", place)
         return None
 
 
-def _one_by_one(
-    frames: list[bytes], offset: int, count: int, source: Source
-) -> tuple[list[Any], list[bytes]]:
-    nodes, kept = [], []
+def _undamaged(frames: list[bytes], offset: int, count: int, source: Source) -> list[bytes]:
+    kept = []
     for number, framed in enumerate(frames, count + 1):
         place = Place(f"record {number}", None, offset)
-        if (node := _parse(chakra_proto.messages().node, framed, source, place)) is not None:
-            nodes.append(node)
+        if _parse(chakra_proto.messages().merged, b"\x0a" + framed, source, place) is not None:
             kept.append(framed)
         offset += len(framed)
-    return nodes, kept
-
-
-class _DumpedNode(msgspec.Struct, gc=False):
-    id: int
-    type: int
-    duration_micros: int
-    ctrl_deps: list[int]
-    data_deps: list[int]
+    return kept
 
 
 @functools.cache
@@ -190,12 +174,5 @@ def read_dump(source: Source, summary: Summary) -> ChakraTrace:
         except RecursionError:
             source.faults.add("limit", "nesting", str(limits.too_deep()), place)
             break
-        node = _DumpedNode(
-            int(record.id) % _WRAP,
-            kind,
-            int(record.duration_micros) % _WRAP,
-            [int(dep) % _WRAP for dep in record.ctrl_deps],
-            [int(dep) % _WRAP for dep in record.data_deps],
-        )
-        builder.add([node], [_CPU_IN_DUMP.search(text) is not None])
+        builder.add_dumped(record, kind, _CPU_IN_DUMP.search(text) is not None)
     return builder.finish(source, summary, header)

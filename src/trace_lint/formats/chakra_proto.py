@@ -24,8 +24,8 @@ _MODELS = (
 class Messages(NamedTuple):
     metadata: Any
     node: Any
-    #: Many nodes as one repeated field, which parses faster than a message each.
-    nodes: Any
+    #: Many nodes, merged into one whose numbers are all repeated fields; see chakra_batch.
+    merged: Any
 
 
 @functools.cache
@@ -45,10 +45,14 @@ def messages() -> Messages:
         _add(attribute, f"{kind}_val", chakra_schema.Wire(3 + 2 * position, kind)).oneof_index = 0
         listed = chakra_schema.Wire(4 + 2 * position, holder.name)
         _add(attribute, f"{kind}_list", listed).oneof_index = 0
-    _add(file.message_type.add(name="Nodes"), "nodes", chakra_schema.Wire(1, "Node", True))
+    columns = file.message_type.add(name="Columns", field=built["Node"].field)
+    for field in columns.field:
+        is_number = field.type not in (_Field.TYPE_STRING, _Field.TYPE_MESSAGE)
+        field.label = _Field.LABEL_REPEATED if is_number else _Field.LABEL_OPTIONAL
+    _add(file.message_type.add(name="Merged"), "nodes", chakra_schema.Wire(1, "Columns"))
     pool = descriptor_pool.DescriptorPool()
     pool.AddSerializedFile(file.SerializeToString())
-    names = ("GlobalMetadata", "Node", "Nodes")
+    names = ("GlobalMetadata", "Node", "Merged")
     found = (pool.FindMessageTypeByName(f"et.{name}") for name in names)
     return Messages(*map(message_factory.GetMessageClass, found))
 
@@ -108,17 +112,18 @@ def frames(source: Source) -> Iterator[tuple[list[bytes], int]]:
             length = 0
             try:
                 while position < size:
-                    length, start = data[position], position + 1
-                    if length >= 0x80:
-                        if data[start] < 0x80:
-                            length, start = length - 0x80 | data[start] << 7, start + 1
-                        else:
-                            length, start = read_varint(data, position)
-                    if start + length > size:
-                        wanted = start + length - size
+                    if (low := data[position]) < 0x80:
+                        end = position + 1 + low
+                    elif (high := data[position + 1]) < 0x80:
+                        end = position + low - 0x7E + high * 0x80
+                    else:
+                        length, start = read_varint(data, position)
+                        end = start + length
+                    if end > size:
+                        wanted = end - size
                         break
-                    batch.append(data[position : start + length])
-                    position = start + length
+                    batch.append(data[position:end])
+                    position = end
             except IndexError:
                 pass
             if batch:

@@ -1,8 +1,8 @@
 """Chakra. The models describe chakra_jsonizer's dump, and ``Wire`` adds the protobuf side."""
 
-from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
+import msgspec
 from pydantic import Field
 
 from trace_lint.formats.structs import Record
@@ -24,8 +24,7 @@ VALUE_TYPES = (
 )  # fmt: skip
 
 
-@dataclass(frozen=True)
-class Wire:
+class Wire(msgspec.Struct, frozen=True):
     """A field's number and type in the protobuf encoding."""
 
     number: int

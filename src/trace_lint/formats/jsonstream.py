@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Generator, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -29,16 +28,14 @@ _ANY_RECORD = rb'\{\s{0,80}"(?:ph|id)"\s*:'
 _SLOW_BATCH = 1024
 
 
-@dataclass(frozen=True)
-class Member:
+class Member(msgspec.Struct, frozen=True):
     """A top-level member other than the records."""
 
     key: str
     text: bytes
 
 
-@dataclass(frozen=True)
-class Batch(Generic[T]):
+class Batch(msgspec.Struct, Generic[T], frozen=True):
     records: list[T]
     #: Each record's position in the array.
     indexes: Sequence[int]

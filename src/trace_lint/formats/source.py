@@ -46,6 +46,8 @@ class Source:
         self.encoding = "utf-8"
         #: The first ``"rank": N`` in the text, which is what a text search takes for the rank.
         self.spelled_rank: int | None = None
+        #: A reader clears this for binary content, which is not worth that search.
+        self.is_text = True
         self.size = 0
         self._file = file
         self._seam = b""
@@ -70,7 +72,7 @@ class Source:
         return data[:size]
 
     def _find_rank(self, piece: bytes) -> None:
-        if self.spelled_rank is not None:
+        if self.spelled_rank is not None or not self.is_text:
             return
         text = self._seam + piece
         match = _SPELLED_RANK.search(text)

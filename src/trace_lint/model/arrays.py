@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
+    Floats = NDArray[np.float64]
     Ints = NDArray[np.int64]
     Mask = NDArray[np.bool_]
 else:
@@ -23,9 +24,10 @@ else:
             return value
 
     np = _NumPy()
-    Ints = Mask = Any
+    Floats = Ints = Mask = Any
 
 __all__ = [
+    "Floats",
     "Ints",
     "Mask",
     "among",

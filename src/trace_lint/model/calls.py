@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+import msgspec
 
 from trace_lint.model import names
 from trace_lint.model.collectives import Call, Part
@@ -14,8 +15,7 @@ _PEER = re.compile(r"(?:->|<-)(\d{1,9})")
 _NOT_CALLS = ("wait", "init", "split", "register", "abort", "shutdown")
 
 
-@dataclass
-class CommRecord:
+class CommRecord(msgspec.Struct):
     """A ``c10d::*``, ``record_param_comms`` or ``nccl:*`` record, with what it states."""
 
     name: str

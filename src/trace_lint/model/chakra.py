@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from trace_lint.model import graph, names
-from trace_lint.model.arrays import Ints, Mask, lookup, np
+from trace_lint.model.arrays import Floats, Ints, Mask, lookup, np
 from trace_lint.model.collectives import CommNode
 from trace_lint.model.trace import Trace
 
@@ -27,8 +28,8 @@ class Dependencies(NamedTuple):
 class Schedule(NamedTuple):
     """When each node could start and finish, in microseconds, if nothing competed."""
 
-    ready: list[float]
-    finish: list[float]
+    ready: Floats
+    finish: Floats
 
 
 @dataclass(eq=False)
@@ -81,22 +82,30 @@ class ChakraTrace(Trace):
         return graph.topological_order(len(self), self.edges)
 
     @cached_property
-    def ordered_edges(self) -> tuple[list[int], list[int]]:
+    def ordered_edges(self) -> tuple[Sequence[int], Sequence[int]]:
         """The edges of the nodes that can run, each after all those that it waits for."""
-        place = np.full(len(self), -1, dtype=np.int64)
-        place[self.order] = np.arange(len(self.order))
-        keep = np.flatnonzero(place[self.edges.node] >= 0)
-        keep = keep[np.argsort(place[self.edges.node[keep]], kind="stable")]
-        return self.edges.node[keep].tolist(), self.edges.needs[keep].tolist()
+        node, needs = self.edges
+        # A node often names its parent both as a control and as a data dependency.
+        keep = np.ones(len(node), dtype=bool)
+        keep[1:] = (node[1:] != node[:-1]) | (needs[1:] != needs[:-1])
+        node, needs = node[keep], needs[keep]
+        if not (needs < node).all():
+            place = np.full(len(self), -1, dtype=np.int64)
+            place[self.order] = np.arange(len(self.order))
+            runs = np.flatnonzero(place[node] >= 0)
+            runs = runs[np.argsort(place[node[runs]], kind="stable")]
+            node, needs = node[runs], needs[runs]
+        return node.data, needs.data
 
     @cached_property
     def schedule(self) -> Schedule:
-        takes = np.where(self.type == INVALID, 1e-4, np.maximum(self.duration, 1e-3)).tolist()
-        ready = [0.0] * len(self)
+        durations = np.where(self.type == INVALID, 1e-4, np.maximum(self.duration, 1e-3))
+        ready, takes = [0.0] * len(self), durations.tolist()
         for node, needs in zip(*self.ordered_edges, strict=True):
             if (done := ready[needs] + takes[needs]) > ready[node]:
                 ready[node] = done
-        return Schedule(ready, np.add(ready, takes).tolist())
+        starts = np.fromiter(ready, np.float64, len(ready))
+        return Schedule(starts, starts + durations)
 
 
 def summarize(trace: ChakraTrace) -> None:
@@ -137,5 +146,5 @@ def _comm_node(trace: ChakraTrace, row: int, name: str, attributes: Attributes) 
         tag=integer("comm_tag"),
         dimensions=typed("involved_dim", "bool_list"),
         mistyped=mistyped,
-        ready=trace.schedule.ready[row],
+        ready=float(trace.schedule.ready[row]),
     )

@@ -27,6 +27,8 @@ def topmost(parent: Ints) -> Ints:
 
 def repeated(ids: Ints) -> Ints:
     """The rows whose id a later row has too."""
+    if (ids[1:] > ids[:-1]).all():
+        return np.arange(0)
     return np.flatnonzero(lookup(ids, ids) != np.arange(len(ids)))
 
 

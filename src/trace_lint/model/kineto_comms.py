@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import bisect
 from collections import defaultdict, deque
-from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
+
+import msgspec
 
 from trace_lint.model import names
 from trace_lint.model.arrays import Ints, np
@@ -17,15 +18,14 @@ from trace_lint.model.kineto import KinetoTrace
 _CLOCK_SLACK = 1_000_000
 
 
-@dataclass(eq=False)
-class _Span:
+class _Span(msgspec.Struct, eq=False):
     """A call, or a batch marker, and where it lies."""
 
     track: int
     ts: int
     end: int
-    records: list[CommRecord] = field(default_factory=list)
-    rows: list[int] = field(default_factory=list)
+    records: list[CommRecord] = []
+    rows: list[int] = []
 
 
 def _integer(value: Any) -> int | None:

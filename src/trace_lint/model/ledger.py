@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
+
+import msgspec
 
 from trace_lint.model import names, pairing
 from trace_lint.model.collectives import Call, CommNode, DeviceNode, Kernel
@@ -22,17 +23,16 @@ class Loss(NamedTuple):
     caused_by: tuple[str, ...] = ()
 
 
-@dataclass(eq=False, slots=True)
-class Entry:
+class Entry(msgspec.Struct, eq=False):
     """One collective on one rank. What a stage lacks is None or empty."""
 
     host: Call | None = None
     kineto: Call | None = None
     #: The call's nodes in the linked file.
     linked: Call | None = None
-    kernels: list[Kernel] = field(default_factory=list)
-    device_nodes: list[DeviceNode] = field(default_factory=list)
-    comm_nodes: list[CommNode] = field(default_factory=list)
+    kernels: list[Kernel] = []
+    device_nodes: list[DeviceNode] = []
+    comm_nodes: list[CommNode] = []
     #: Whether the linker put its kernel under something other than its call.
     misattached: bool = False
     #: Whether only one of the two recorders was running when it was called.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import textwrap
-from dataclasses import dataclass
+from typing import NamedTuple
 
 #: A command stays on one line, so that it can be copied.
 _CODE = re.compile(r"`[^`]*`")
@@ -15,8 +15,7 @@ _CODES = {
 }  # fmt: skip
 
 
-@dataclass(frozen=True)
-class Terminal:
+class Terminal(NamedTuple):
     color: bool = False
     width: int = 100
 

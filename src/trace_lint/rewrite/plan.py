@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any
+
+import msgspec
 
 from trace_lint.errors import TraceLintError
 from trace_lint.model.run import Run
@@ -12,8 +13,7 @@ from trace_lint.model.summary import Summary
 from trace_lint.model.trace import Trace
 
 
-@dataclass(eq=False)
-class Edit:
+class Edit(msgspec.Struct, eq=False):
     """What happens to one file. Without a change, it is copied byte for byte."""
 
     file: Summary
@@ -24,35 +24,34 @@ class Edit:
     #: Why it is not copied, if it is not.
     left_out: str = ""
     #: The defect and a description of each change. They are recorded in the file.
-    changes: list[tuple[str, str]] = field(default_factory=list)
+    changes: list[tuple[str, str]] = []
     #: What cannot be brought back, and what could have been mended with more information.
-    losses: list[str] = field(default_factory=list)
-    obstacles: list[str] = field(default_factory=list)
+    losses: list[str] = []
+    obstacles: list[str] = []
 
     #: JSON: header members to set. Those in ``leading`` open the file, the others close it.
-    leading: dict[str, Any] = field(default_factory=dict)
-    trailing: dict[str, Any] = field(default_factory=dict)
+    leading: dict[str, Any] = {}
+    trailing: dict[str, Any] = {}
     #: JSON: functions from a record's text to its new text, and records to add at the end.
-    records: list[Callable[[bytes], bytes]] = field(default_factory=list)
-    appended: list[dict[str, Any]] = field(default_factory=list)
+    records: list[Callable[[bytes], bytes]] = []
+    appended: list[dict[str, Any]] = []
     #: Chakra: functions that alter a protobuf node in place, and say whether they did.
-    nodes: list[Callable[[Any], bool]] = field(default_factory=list)
+    nodes: list[Callable[[Any], bool]] = []
 
     def change(self, defect: str, description: str) -> None:
         """Have the file rewritten. That alone gives whole, valid JSON in UTF-8."""
         self.changes.append((defect, description))
 
 
-@dataclass(eq=False)
-class Plan:
+class Plan(msgspec.Struct, eq=False):
     runs: list[Run]
     edits: dict[Summary, Edit]
     #: The step in ``--for TOOL:STEP``.
     step: str | None = None
     #: The ranks that the user gave with ``--rank`` or ``--ranks-from-names``.
-    given_ranks: dict[Summary, int] = field(default_factory=dict)
+    given_ranks: dict[Summary, int] = {}
     #: Further files, by name: their content, and what they are.
-    new_files: dict[str, tuple[bytes, str]] = field(default_factory=dict)
+    new_files: dict[str, tuple[bytes, str]] = {}
 
     def of_kind(self, *kinds: str) -> list[Edit]:
         """The edits of the files of these kinds that will be copied."""
