@@ -84,7 +84,7 @@ class Inputs:
         return path
 
     def chakra(self, megabytes: int) -> Path:
-        """A converted graph, made fit to simulate so that the forecast has to walk all of it."""
+        """A converted graph, without the faults that would spare the forecast walking it."""
         path = self._file(f"chakra-{megabytes}", "chakra.0.et")
         Path(f"{path}.descriptor").write_bytes(messages().node.DESCRIPTOR.file.serialized_pb)
         if path.exists():
@@ -96,8 +96,6 @@ class Inputs:
         for node in nodes:
             node.type = chakra.COMP if node.type == chakra.METADATA else node.type
             node.ctrl_deps[:] = [other for other in node.ctrl_deps if other]
-            for group in (attr for attr in node.attr if attr.name == "pg_name"):
-                group.string_val = "0"
         with path.open("wb") as file:
             file.write(header)
             while file.tell() < megabytes * MB:

@@ -2,13 +2,14 @@
 
     python benchmarks/run.py WORK_DIR [--hta-python PYTHON] [--only NAME ...]
 
-The inputs, about 6 GB, are made in WORK_DIR and kept. Needs a POSIX system.
+The inputs, about 9 GB, are made in WORK_DIR and kept. Needs a POSIX system.
 """
 
 from __future__ import annotations
 
 import argparse
 import os
+import shlex
 import statistics
 import subprocess
 import sys
@@ -66,6 +67,15 @@ def lint(path: Path, *flags: object) -> Command:
     return [program, "check", path, "--isolated", *(flags or ("--no-cache", "--jobs", 1))]
 
 
+def halves(folder: Path) -> Command:
+    """Two separate commands at once, each with half of the files: what the machine allows."""
+    files = sorted(folder.iterdir())
+    first, second = (
+        shlex.join(map(str, [*lint(own[0]), *own[1:]])) for own in (files[::2], files[1::2])
+    )
+    return ["sh", "-c", f"{first} & {second} && wait $!"]
+
+
 class Suite:
     def __init__(self, inputs: Inputs, repeats: int, hta_python: str | None) -> None:
         self.inputs, self.repeats, self.hta_python = inputs, repeats, hta_python
@@ -78,8 +88,10 @@ class Suite:
             for costs in zip(*rounds, strict=True)
         ]
 
-    def against(self, work: str, path: Path, peer: str, limit: float) -> tuple[Row, Cost]:
-        ours, theirs = self.measure(lint(path), [sys.executable, PEERS, peer, path])
+    def against(
+        self, work: str, path: Path, peer: str, limit: float, times: int = 1
+    ) -> tuple[Row, Cost]:
+        ours, theirs = self.measure(lint(path), [sys.executable, PEERS, peer, path], times=times)
         said = f"{ours.cpu:.2f} s against {theirs.cpu:.2f} s"
         return Row(f"{work}, CPU time against {peer}", said, ours.cpu / theirs.cpu, limit), ours
 
@@ -107,7 +119,7 @@ class Suite:
         yield self.against("300 MB host ET", self.inputs.host(300), "orjson", 0.6)[0]
 
     def chakra(self) -> Iterator[Row]:
-        yield self.against("100 MB `.et`", self.inputs.chakra(100), "protobuf", 2)[0]
+        yield self.against("100 MB `.et`", self.inputs.chakra(100), "protobuf", 2, times=5)[0]
 
     def ranks(self) -> Iterator[Row]:
         few, many = self.measure(*(lint(self.inputs.ranks(n), "--no-cache") for n in (128, 1024)))
@@ -117,12 +129,14 @@ class Suite:
         yield Row("1,024 ranks, lines of output", "", many.lines, 40)
 
     def jobs(self) -> Iterator[Row]:
-        folder = self.inputs.kineto(100, ranks=8).parent
-        one, two = self.measure(*(lint(folder, "--no-cache", "--jobs", n) for n in (1, 2)))
-        said = f"{two.wall:.2f} s against {one.wall:.2f} s"
-        yield Row(
-            "8 files of 100 MB, times faster with 2 jobs", said, one.wall / two.wall, 1.7, True
-        )
+        for size in (300, 100):
+            folder = self.inputs.kineto(size, ranks=8).parent
+            one, two, apart = self.measure(
+                *(lint(folder, "--no-cache", "--jobs", n) for n in (1, 2)), halves(folder)
+            )
+            work = f"8 files of {size} MB, times faster with 2 jobs"
+            said = f"{two.wall:.2f} s against {one.wall:.2f} s; {apart.wall:.2f} s without a pool"
+            yield Row(work, said, one.wall / two.wall, 1.7, True)
 
     def cache(self) -> Iterator[Row]:
         path = self.inputs.kineto(300)
@@ -151,7 +165,7 @@ def main() -> int:
     parser.add_argument("--shared", type=Path, default=ROOT.parent / "shared")
     parser.add_argument("--hta-python", help="a Python with HolisticTraceAnalysis 0.5.0")
     parser.add_argument("--only", nargs="+", choices=NAMES, default=NAMES)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=7)
     options = parser.parse_args()
     suite = Suite(
         Inputs(options.shared, options.work.resolve()), options.repeats, options.hta_python

@@ -244,3 +244,12 @@ def test_the_exported_schemas_accept_sound_files_and_refuse_others(stage):
     for document in dump(SOUND[stage]) if stage == "chakra" else [json.loads(SOUND[stage])]:
         validator.validate(document)
     assert not validator.is_valid({"attr": 1, "traceEvents": [{"ph": "X"}], "nodes": [{}]})
+
+
+def test_a_fault_many_chunks_in_has_its_line_and_offset():
+    event = b'{"ph": "X", "cat": "cpu_op",\n "name": "a", "pid": 1, "tid": 1, "ts": 1, "dur": 1}'
+    events = [event] * 10_000 + [event.replace(b'"a"', b'"\xff"'), event]
+    data = b'{"schemaVersion": 1, "traceEvents": [\n' + b",\n".join(events) + b"]}"
+    [fault] = read(data)[0].faults
+    at = data.index(b"\xff")
+    assert (fault.places[0].line, fault.places[0].offset) == (data.count(b"\n", 0, at) + 1, at)

@@ -8,6 +8,7 @@ import msgspec
 
 from trace_lint.formats import jsonscan, limits
 from trace_lint.formats.source import Source
+from trace_lint.model.arrays import np
 from trace_lint.model.faults import FaultKind, Place
 
 _check_syntax = msgspec.json.Decoder(msgspec.Raw).decode
@@ -23,6 +24,13 @@ def is_utf8(data: bytes) -> bool:
         return data.isascii() or data.decode() is not None
     except UnicodeDecodeError:
         return False
+
+
+def _newlines(data: bytes, start: int, end: int) -> int:
+    """NumPy counts a whole chunk several times faster, but takes longer to start."""
+    if end - start < 4096:
+        return data.count(b"\n", start, end)
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8)[start:end] == ord("\n")))
 
 
 class JsonBuffer:
@@ -53,9 +61,9 @@ class JsonBuffer:
 
     def _line_at(self, position: int) -> int:
         if position >= self._counted:
-            self._line += self.data.count(b"\n", self._counted, position)
+            self._line += _newlines(self.data, self._counted, position)
         else:
-            self._line -= self.data.count(b"\n", position, self._counted)
+            self._line -= _newlines(self.data, position, self._counted)
         self._counted = position
         return self._line
 
