@@ -110,9 +110,13 @@ class Suite:
             )
 
     def gigabytes(self) -> Iterator[Row]:
-        small, large = self.measure(lint(self.inputs.kineto(300)), lint(self.inputs.kineto(3000)))
-        said = f"{large.cpu:.1f} s against {small.cpu:.2f} s"
-        yield Row("3 GB against 300 MB, CPU time", said, large.cpu / small.cpu, 11)
+        # Ten runs last as long as the large one, and so meet as many of the machine's slow spells.
+        small = shlex.join(map(str, lint(self.inputs.kineto(300))))
+        ten, large = self.measure(
+            ["sh", "-c", " && ".join([small] * 10)], lint(self.inputs.kineto(3000))
+        )
+        said = f"{large.cpu:.1f} s against {ten.cpu / 10:.2f} s"
+        yield Row("3 GB against 300 MB, CPU time", said, 10 * large.cpu / ten.cpu, 11)
         yield Row("3 GB, peak MB", "", large.megabytes, 1500)
 
     def host(self) -> Iterator[Row]:
