@@ -1,3 +1,4 @@
+import functools
 import os
 import signal
 import subprocess
@@ -32,7 +33,9 @@ def start_with_rule(body):
     Path("trace-lint.toml").write_text('plugins = ["mine.py"]')
     command = [*COMMAND, FIXTURES / "sound-kineto", "--jobs", "2"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen(command, text=True, start_new_session=True, **pipes)
+    # A shell's background job ignores SIGINT, and its children would inherit that.
+    listen = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    return subprocess.Popen(command, text=True, start_new_session=True, preexec_fn=listen, **pipes)
 
 
 def test_a_worker_that_dies_is_a_clear_error():
