@@ -20,7 +20,7 @@ class Terminal(NamedTuple):
     width: int = 100
 
     def paint(self, text: str, style: str) -> str:
-        return f"\x1b[{_CODES[style]}m{text}\x1b[0m" if self.color and text else text
+        return f"\x1b[{_CODES[style]}m{text}\x1b[0m" if self.color and text.strip() else text
 
     def wrap(self, lead: str, text: str, style: str = "dim", hang: int | None = None) -> list[str]:
         """Text that follows a painted lead, wrapped beneath itself."""

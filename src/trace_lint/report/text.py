@@ -106,7 +106,7 @@ def _readiness(run: RunReport, terminal: Terminal, verbose: bool) -> Iterator[st
     width = max(map(len, by_tool))
     for tool, rows in by_tool.items():
         for outcome, text in _in_full(rows) if verbose else _in_brief(rows):
-            first, *rest = Terminal(width=terminal.width).wrap(" " * (width + 13), text)
+            first, *rest = terminal.wrap(" " * (width + 13), text)
             lead = f"  {tool:<{width}}  {terminal.paint(f'{outcome:<7}', outcome)}  "
             yield from [lead + first.strip(), *rest]
             tool = ""
