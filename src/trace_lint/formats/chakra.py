@@ -17,6 +17,7 @@ from trace_lint.formats.jsonstream import concatenated
 from trace_lint.formats.source import Source
 from trace_lint.formats.structs import Violations, derive
 from trace_lint.model import identity
+from trace_lint.model.arrays import among
 from trace_lint.model.chakra import COMM_TYPES, Attributes, ChakraTrace, Dependencies, summarize
 from trace_lint.model.faults import Place
 from trace_lint.model.summary import Summary
@@ -102,8 +103,7 @@ def read_protobuf(source: Source, summary: Summary) -> ChakraTrace:
         except DecodeError:
             frames = _undamaged(frames, offset, builder.rows, source)
             batch = chakra_batch.parse(frames)
-        is_comm = (batch.type >= min(COMM_TYPES)) & (batch.type <= max(COMM_TYPES))
-        for at in np.flatnonzero(is_comm).tolist():
+        for at in np.flatnonzero(among(batch.type, np.array(COMM_TYPES))).tolist():
             node = messages.node.FromString(chakra_proto.unframe(frames[at]))
             builder.comm[builder.rows + at] = node.name, _attributes(node)
         builder.add_batch(batch)
