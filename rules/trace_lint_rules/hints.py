@@ -22,6 +22,10 @@ RECORD_HOST_ET = (
     "record one: `observer = ExecutionTraceObserver().register_callback(f'rank-{rank}.json')`, "
     "then `profile(..., execution_trace_observer=observer)`"
 )
+AS_WRITTEN = "use the trace as torch wrote it"
+KEEP_LAST_STEP = (
+    "call `TraceAnalysis(..., include_last_profiler_step=True)`, or record more active steps"
+)
 NO_GRAPHS = "record with CUDA graphs off (in vLLM, `--enforce-eager`)"
 
 

@@ -9,7 +9,7 @@ from trace_lint import Forecast
 from trace_lint.text import percent, plural
 from trace_lint_rules import hints
 from trace_lint_rules.forecasts import hta_facts as facts
-from trace_lint_rules.forecasts.hta_causes import MATTERS_MUCH, STRIPPED, Causes
+from trace_lint_rules.forecasts.hta_causes import MATTERS_MUCH, Causes
 
 _TEMPORAL, _KERNELS, _IDLE, _OVERLAP = facts.STEPS[1:5]
 _NO_CONCAT = "ValueError: No objects to concatenate"
@@ -78,7 +78,10 @@ class Analyses(Causes):
                 self.no_gpu()
                 if not view.gpu_time
                 else self.say(
-                    "crash", "categories", "no GPU event has a category that HTA knows", STRIPPED
+                    "crash",
+                    "categories",
+                    "no GPU event has a category that HTA knows",
+                    hints.AS_WRITTEN,
                 )
             )
             yield _IDLE, replace(why, outcome="crash", error=_NO_CONCAT)
@@ -118,7 +121,9 @@ class Analyses(Causes):
         total = view.launch_rows + view.launches_omitted
         if view.launches_uncorrelated:
             reason = "without correlation ids, HTA pairs every CPU event with every kernel"
-            yield self.say("wrong", "uncorrelated", reason, STRIPPED, "kernel-without-launch")
+            yield self.say(
+                "wrong", "uncorrelated", reason, hints.AS_WRITTEN, "kernel-without-launch"
+            )
         elif not view.launch_rows:
             yield self.unknown_launch("empty", "HTA finds no launch")
         elif view.launches_omitted > MATTERS_MUCH * total:

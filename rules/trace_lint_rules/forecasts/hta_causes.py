@@ -14,7 +14,6 @@ from trace_lint_rules.forecasts.hta_load import Rank
 #: The share of GPU time from which a distortion makes a result wrong; for rounding, and for the
 #: launches that the statistics omit, where a little is always there, the larger one.
 MATTERS, MATTERS_MUCH = 0.01, 0.1
-STRIPPED = "use the trace as torch wrote it"
 _TEMPORAL, _KERNELS, _IDLE, _OVERLAP = facts.STEPS[1:5]
 
 
@@ -62,7 +61,7 @@ class Causes:
                 "empty",
                 "no-stream",
                 reason,
-                f"{STRIPPED}, or set each kernel's `args.stream` to its `tid`",
+                f"{hints.AS_WRITTEN}, or set each kernel's `args.stream` to its `tid`",
             )
         if not trace.with_launch:
             reason = (
@@ -70,16 +69,12 @@ class Causes:
                 " steps or more"
             )
             hint = (
-                f"{STRIPPED}, with its cuda_runtime events, or record a single step, which HTA"
-                " does not trim"
+                f"{hints.AS_WRITTEN}, with its cuda_runtime events, or record a single step,"
+                " which HTA does not trim"
             )
             return self.say("empty", "no-launch", reason, hint, "kernel-without-launch")
         reason = "every GPU event belongs to the last step, which HTA drops"
-        hint = (
-            "call `TraceAnalysis(..., include_last_profiler_step=True)`, or record more active"
-            " steps"
-        )
-        return self.say("empty", "last-step", reason, hint)
+        return self.say("empty", "last-step", reason, hints.KEEP_LAST_STEP)
 
     def distortions(self) -> Iterator[tuple[tuple[str, ...], Forecast]]:
         """What makes results silently wrong, and in which steps."""
@@ -141,9 +136,8 @@ class Causes:
                 f"{view.false_busy_by} events carry a stream, so HTA counts them as GPU work:"
                 f" {percent(view.false_busy, view.span)} of the window will look busy and is not"
             )
-            hint = "for breakdowns, record without `enable_cuda_sync_events`"
             hint = (
-                hint
+                "for breakdowns, record without `enable_cuda_sync_events`"
                 if view.false_busy_by == "cuda_sync"
                 else f"remove `args.stream` from the {view.false_busy_by} events in a copy"
             )
@@ -194,11 +188,9 @@ class Causes:
                 "the overlap is NaN, because trimming the last step drops every communication"
                 " kernel"
             )
-            hint = (
-                "call `TraceAnalysis(..., include_last_profiler_step=True)`, or record more active"
-                " steps"
+            return self.say(
+                "empty", "comm-trimmed", reason, hints.KEEP_LAST_STEP, "kernel-without-launch"
             )
-            return self.say("empty", "comm-trimmed", reason, hint, "kernel-without-launch")
         if file.world_size != 1 and self.calls_without_kernel():
             reason = (
                 "the overlap is NaN, because HTA counts only NCCL kernels, not the nccl:* calls on"
@@ -234,7 +226,7 @@ class Causes:
                 outcome,
                 "launches",
                 "no GPU event is tied to a launch call",
-                STRIPPED,
+                hints.AS_WRITTEN,
                 "kernel-without-launch",
             )
         return self.say(outcome, "launches", f"{reason}: it does not know {launch}", hint)

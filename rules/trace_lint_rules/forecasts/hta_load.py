@@ -159,7 +159,7 @@ class Folder:
                 "schema",
                 f"`{field}` has the wrong type in {file.name}",
                 "TypeError",
-                "use the trace as torch wrote it",
+                hints.AS_WRITTEN,
                 "schema-violation",
             )
         if trace is None or not trace.loadable:
