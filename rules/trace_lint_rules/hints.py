@@ -23,6 +23,8 @@ RECORD_HOST_ET = (
     "then `profile(..., execution_trace_observer=observer)`"
 )
 AS_WRITTEN = "use the trace as torch wrote it"
+HOST_ET_AS_WRITTEN = "use the host ET as torch wrote it"
+KINETO_AS_WRITTEN = "use the Kineto trace as torch wrote it"
 KEEP_LAST_STEP = (
     "call `TraceAnalysis(..., include_last_profiler_step=True)`, or record more active steps"
 )

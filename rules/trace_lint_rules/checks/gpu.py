@@ -248,7 +248,7 @@ def lost_gpu_records(trace: KinetoTrace) -> Iterator[Problem]:
     group="kineto",
     severity=Severity.WARNING,
     hint=(
-        "use the trace as torch wrote it, with its cuda_runtime and cuda_driver events; if it is "
+        f"{hints.AS_WRITTEN}, with its cuda_runtime and cuda_driver events; if it is "
         "unedited, record with a current torch, whose Kineto knows the newer launch calls"
     ),
 )

@@ -50,7 +50,7 @@ def _while_recording(entry: Entry) -> Loss:
         cause = "the Kineto trace has the call but no kernel"
         return Loss("no-kernel", cause, hints.BUFFER, ("missing-nccl-kernels",))
     cause = "the Kineto trace covers that time, but lacks the call"
-    hint = "use the Kineto trace as torch wrote it, recorded with `ProfilerActivity.CPU` too"
+    hint = f"{hints.KINETO_AS_WRITTEN}, recorded with `ProfilerActivity.CPU` too"
     return Loss("call-not-recorded", cause, hint, _DAMAGE)
 
 
@@ -111,9 +111,7 @@ def kernel_loss(kernel: Kernel, entry: Entry, process: Process) -> Loss | None:
         )
     if kernel.launch is None:
         cause = "no launch call has the kernel's correlation id"
-        hint = (
-            "use the Kineto trace as torch wrote it, with its cuda_runtime and cuda_driver events"
-        )
+        hint = f"{hints.KINETO_AS_WRITTEN}, with its cuda_runtime and cuda_driver events"
         return Loss("missing-launch", cause, hint, ("kernel-without-launch",))
     if is_graph_launch(kernel.launch):
         return Loss(
@@ -148,7 +146,7 @@ def kernel_loss(kernel: Kernel, entry: Entry, process: Process) -> Loss | None:
         return Loss(
             "missing-owner",
             cause,
-            f"use the host ET as torch wrote it, or {_TOGETHER}",
+            f"{hints.HOST_ET_AS_WRITTEN}, or {_TOGETHER}",
             ("orphaned-subtree", *_DAMAGE),
         )
     return None

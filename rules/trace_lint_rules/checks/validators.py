@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from trace_lint import HostTrace, KinetoTrace, Problem, Severity, Skip, rule
 from trace_lint.model.arrays import np
 from trace_lint.text import duration, plural, shorten
+from trace_lint_rules import hints
 
 _WAITED_ON = "wait_on_cuda_event_record_corr_id"
 _SYNC_EVENTS = (
@@ -133,7 +134,7 @@ def duplicate_sequence_number(trace: KinetoTrace) -> Iterator[Problem]:
     group="validators",
     default=False,
     fields=list(_ARGUMENT_TYPES),
-    hint="use the trace as torch wrote it, or leave the argument out of HTA's `ParserConfig`",
+    hint=f"{hints.AS_WRITTEN}, or leave the argument out of HTA's `ParserConfig`",
 )
 def mistyped_argument(trace: KinetoTrace) -> Iterator[Problem]:
     """A well-known argument, beyond those in the schema, has an unusual type.

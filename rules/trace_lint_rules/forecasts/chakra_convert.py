@@ -119,7 +119,7 @@ def _file_failure(file: Summary) -> Forecast | None:
             "field",
             f"`{field}` is missing or mistyped in {file.name}",
             error,
-            "use the host ET as torch wrote it",
+            hints.HOST_ET_AS_WRITTEN,
             "schema-violation",
         )
     if file.schema not in facts.CONVERT_SCHEMAS:

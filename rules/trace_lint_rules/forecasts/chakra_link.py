@@ -84,7 +84,7 @@ def host_load_failure(step: str, host: Summary) -> Forecast | None:
             step,
             "crash",
             f"`{field}` is missing or mistyped in {host.name}",
-            "use the host ET as torch wrote it",
+            hints.HOST_ET_AS_WRITTEN,
             error,
             ("schema-violation",),
             host,
@@ -115,7 +115,6 @@ def link_failure(host: Summary, kineto: Summary) -> Forecast | None:
     if failure := parse_failure("link", kineto, inflates=True):
         return failure
     found, seen = link_input.of(kineto), hta_trace.of(kineto)
-    as_written = "use the Kineto trace as torch wrote it"
     if (
         field := violates(kineto, "id", "ts", "dur", "traceEvents")
         or "traceEvents" * kineto.bare_array
@@ -125,7 +124,7 @@ def link_failure(host: Summary, kineto: Summary) -> Forecast | None:
             "field",
             f"`{field}` is missing or mistyped in {kineto.name}",
             error,
-            as_written,
+            hints.KINETO_AS_WRITTEN,
             "schema-violation",
         )
     if found.repeated_correlation is not None:
@@ -137,7 +136,7 @@ def link_failure(host: Summary, kineto: Summary) -> Forecast | None:
             "correlation",
             "two launches share a correlation id",
             error,
-            as_written,
+            hints.KINETO_AS_WRITTEN,
             "duplicate-correlation",
             "kernel-without-launch",
         )

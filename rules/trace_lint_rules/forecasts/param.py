@@ -136,7 +136,7 @@ def _forecasts(file: Summary) -> Iterator[Forecast]:
             yield say(
                 "peer",
                 reason,
-                "use the host ET as torch wrote it",
+                hints.HOST_ET_AS_WRITTEN,
                 "IndexError: list index out of range",
             )
         elif not known and name != "wait":
@@ -190,7 +190,7 @@ def _unseen(file: Summary) -> Iterator[Forecast]:
             STEP,
             "wrong",
             reason,
-            "run those collectives on NCCL, and use the host ET as torch wrote it",
+            f"run those collectives on NCCL, and {hints.HOST_ET_AS_WRITTEN}",
             at=file,
             key="unseen",
         )
