@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from trace_lint.formats.chakra_proto import frame, frames, messages, unframe
+from trace_lint.formats.chakra.proto import frame, frames, messages, unframe
 from trace_lint.formats.source import open_source
 from trace_lint.model import chakra
 from trace_lint.model.faults import FaultLog

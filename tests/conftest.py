@@ -2,7 +2,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from trace_lint.cli import run
-from trace_lint_rules.forecasts import hta
+from trace_lint_rules.tools.hta import forecast as hta
 
 settings.register_profile(
     "seeded",

@@ -17,12 +17,16 @@ from trace_lint_rules.checks import (
     tools,
     validators,
 )
-from trace_lint_rules.forecasts import astra_sim, chakra_convert, chakra_link, hta, param
-from trace_lint_rules.repairs import astra_sim as astra_sim_repairs
 from trace_lint_rules.repairs import files as file_repairs
 from trace_lint_rules.repairs import host as host_repairs
 from trace_lint_rules.repairs import kineto as kineto_repairs
 from trace_lint_rules.repairs import tools as tool_repairs
+from trace_lint_rules.tools.astra_sim import forecast as astra_sim
+from trace_lint_rules.tools.astra_sim import repair as astra_sim_repairs
+from trace_lint_rules.tools.chakra import convert as chakra_convert
+from trace_lint_rules.tools.chakra import link as chakra_link
+from trace_lint_rules.tools.hta import forecast as hta
+from trace_lint_rules.tools.param import forecast as param
 
 pack = Pack.from_modules(
     "builtin",

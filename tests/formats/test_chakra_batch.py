@@ -3,8 +3,8 @@ from google.protobuf.message import DecodeError
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trace_lint.formats import chakra_batch
-from trace_lint.formats.chakra_proto import frame, messages
+from trace_lint.formats.chakra import batch as chakra_batch
+from trace_lint.formats.chakra.proto import frame, messages
 
 Node = messages().node
 SMALL = st.sampled_from([0, 1, 2, 7, chakra_batch.MARKER])

@@ -8,7 +8,10 @@ from hypothesis import strategies as st
 from pydantic import TypeAdapter, ValidationError
 
 from helpers import read
-from trace_lint.formats import host, host_schema, kineto, kineto_schema
+from trace_lint.formats.host import reader as host
+from trace_lint.formats.host import schema as host_schema
+from trace_lint.formats.kineto import reader as kineto
+from trace_lint.formats.kineto import schema as kineto_schema
 from trace_lint.testing import Collective, Job
 
 JOB = Job(ranks=[0], steps=1, collectives=[Collective("broadcast")])

@@ -11,7 +11,7 @@ from google.protobuf.json_format import MessageToJson
 
 from helpers import FIXTURES, faults, read
 from trace_lint.formats import export
-from trace_lint.formats.chakra_proto import frames, messages, unframe
+from trace_lint.formats.chakra.proto import frames, messages, unframe
 from trace_lint.formats.source import Source
 from trace_lint.model.faults import FaultLog
 from trace_lint.testing import Job, lint

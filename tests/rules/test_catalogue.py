@@ -45,7 +45,7 @@ def test_no_case_or_page_outlives_its_rule():
 
 
 def test_the_pack_uses_only_the_public_api():
-    public = re.compile(r"trace_lint($|\.model|\.text$|\.rewrite\.records$)")
+    public = re.compile(r"trace_lint($|\.model|\.analysis|\.formats|\.text$|\.rewrite\.records$)")
     imported = {
         node.module
         for path in Path(trace_lint_rules.__file__).parent.rglob("*.py")

@@ -16,7 +16,7 @@ from trace_lint.testing import (
     write_graph,
     write_json,
 )
-from trace_lint_rules.forecasts import hta
+from trace_lint_rules.tools.hta import forecast as hta
 
 
 def rename_kernels(old, new):

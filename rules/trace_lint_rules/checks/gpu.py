@@ -11,7 +11,8 @@ from trace_lint.model.collectives import Call
 from trace_lint.text import duration, listing, percent, plural, shorten
 from trace_lint_rules import hints
 from trace_lint_rules.checks.kineto import DAMAGED, partly, whole_traces
-from trace_lint_rules.forecasts import chakra_facts, hta_facts
+from trace_lint_rules.tools.chakra import facts as chakra_facts
+from trace_lint_rules.tools.hta import facts as hta_facts
 
 _CUPTI = (
     "rerun with `KINETO_LOG_LEVEL=0` and read stderr. Likely causes, in order: a CUDA toolkit on "

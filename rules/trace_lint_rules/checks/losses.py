@@ -7,7 +7,7 @@ from trace_lint.model.collectives import Call, Kernel
 from trace_lint.model.names import is_graph_launch
 from trace_lint.text import shorten
 from trace_lint_rules import hints
-from trace_lint_rules.forecasts import chakra_facts as facts
+from trace_lint_rules.tools.chakra import facts
 
 _RELINK = (
     "link again from this rank's own host ET and Kineto trace, with `chakra_trace_link "

@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from trace_lint import Entry, Problem, Process, Run, Severity, Skip, Summary, rule
+from trace_lint.analysis.pairing import Mismatch, name_agreement
 from trace_lint.model.ledger_rows import as_table, count_rows
-from trace_lint.model.pairing import Mismatch, name_agreement
 from trace_lint.text import listing, name_ranks, plural
 from trace_lint_rules import hints
 from trace_lint_rules.checks.kineto import DAMAGED

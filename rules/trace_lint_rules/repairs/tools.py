@@ -11,8 +11,8 @@ import msgspec
 from trace_lint import Edit, Plan, Run, repair
 from trace_lint.rewrite.records import joined, members, spaced
 from trace_lint.text import plural
-from trace_lint_rules.forecasts import hta_facts
 from trace_lint_rules.repairs.files import rename, rewritable
+from trace_lint_rules.tools.hta import facts as hta_facts
 
 
 def keep_only(plan: Plan, wanted: set[Edit], why: str) -> None:

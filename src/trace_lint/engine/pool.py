@@ -43,7 +43,7 @@ def run_in_pool(
     context: Any = multiprocessing.get_context("fork" if fork else "spawn")
     recipe = session if fork else (session.settings, session.root, session.files_only)
     if fork:
-        import trace_lint.formats.kineto  # noqa: F401  (imported once, for all the workers)
+        import trace_lint.formats.kineto.reader  # noqa: F401  (imported once, for all the workers)
     pending = files[::-1]
     processes: dict[Any, Any] = {}
     busy: dict[Any, Found] = {}

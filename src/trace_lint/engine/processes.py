@@ -8,8 +8,8 @@ from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 from typing import Any
 
+from trace_lint.analysis import pairing
 from trace_lint.engine import filenames
-from trace_lint.model import pairing
 from trace_lint.model.run import Process
 from trace_lint.model.summary import Summary
 

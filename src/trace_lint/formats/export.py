@@ -6,7 +6,9 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from trace_lint.formats import chakra_schema, host_schema, kineto_schema
+from trace_lint.formats.chakra import schema as chakra_schema
+from trace_lint.formats.host import schema as host_schema
+from trace_lint.formats.kineto import schema as kineto_schema
 
 DIALECT = "https://json-schema.org/draft/2020-12/schema"
 MODELS: dict[str, Any] = {

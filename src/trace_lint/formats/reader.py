@@ -61,15 +61,15 @@ def read_file(
 def _dispatch(source: Source, summary: Summary, name: str, fields: Sequence[str]) -> Trace | None:
     verdict = recognize(source, name)
     if verdict.reader == "kineto":
-        from trace_lint.formats import kineto
+        from trace_lint.formats.kineto import reader as kineto
 
         return kineto.read(source, summary, fields)
     if verdict.reader == "host":
-        from trace_lint.formats import host
+        from trace_lint.formats.host import reader as host
 
         return host.read(source, summary)
     if verdict.reader != "none":
-        from trace_lint.formats import chakra
+        from trace_lint.formats.chakra import reader as chakra
 
         read = chakra.read_protobuf if verdict.reader == "chakra" else chakra.read_dump
         return read(source, summary)

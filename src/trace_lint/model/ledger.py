@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
-from trace_lint.model import names, pairing
+from trace_lint.analysis import pairing
+from trace_lint.model import names
 from trace_lint.model.collectives import Call, CommNode, DeviceNode, Kernel
 from trace_lint.model.summary import Stage, Summary
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from trace_lint.model import pairing
+from trace_lint.analysis import pairing
 from trace_lint.model.ledger import Entry, build_ledger
 from trace_lint.model.summary import STAGES, Group, Stage, Summary
 

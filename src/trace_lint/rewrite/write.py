@@ -12,7 +12,7 @@ import msgspec
 
 from trace_lint.errors import TraceLintError
 from trace_lint.files import atomic_file
-from trace_lint.formats.jsonstream import JsonStream, Member
+from trace_lint.formats.json.stream import JsonStream, Member
 from trace_lint.formats.source import Source, open_binary, open_source
 from trace_lint.model.faults import FaultLog, Place
 from trace_lint.model.summary import REPAIRS_KEY
@@ -74,7 +74,7 @@ def _json(edit: Edit, source: Source, out: Any, notes: list[str]) -> None:
 
 
 def _chakra(edit: Edit, source: Source, out: Any, notes: list[str]) -> None:
-    from trace_lint.formats.chakra_proto import frame, frames, messages, unframe
+    from trace_lint.formats.chakra.proto import frame, frames, messages, unframe
 
     for batch, offset in frames(source):
         if offset == 0:

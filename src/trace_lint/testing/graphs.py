@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from trace_lint.formats.chakra_proto import frame, messages
+from trace_lint.formats.chakra.proto import frame, messages
 from trace_lint.model import chakra
 from trace_lint.model.names import CHAKRA_OPS
 

@@ -1,0 +1,1 @@
+"""Chakra's linker and converter."""

@@ -1,0 +1,1 @@
+"""PARAM's comm_replay."""

@@ -1,0 +1,1 @@
+"""Internal: how calls are made of records, files paired, and collectives followed."""

@@ -1,0 +1,52 @@
+"""Released names that have since moved. Each still imports from where it was.
+
+Nothing in trace-lint uses these aliases, and the docs give only the new places.
+"""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+#: Modules that are gone, and the modules that now hold their names.
+MOVED_MODULES: dict[str, tuple[str, ...]] = {
+    "trace_lint.model.calls": ("trace_lint.analysis.calls",),
+    "trace_lint.model.host_summary": ("trace_lint.formats.host.summary",),
+    "trace_lint.model.identity": ("trace_lint.formats.identity",),
+    "trace_lint.model.kineto_comms": ("trace_lint.formats.kineto.collectives",),
+    "trace_lint.model.kineto_summary": ("trace_lint.formats.kineto.summary",),
+    "trace_lint.model.pairing": ("trace_lint.analysis.pairing",),
+}
+
+#: Names that left a module that still exists, as ``module:name`` before and after.
+MOVED_NAMES: dict[str, str] = {}
+
+
+def moved_from(module: str) -> Callable[[str], Any]:
+    """A ``__getattr__`` for a module, which finds the names that have left it."""
+
+    def find(name: str) -> Any:
+        if target := MOVED_NAMES.get(f"{module}:{name}"):
+            new_module, _, new_name = target.partition(":")
+            return getattr(importlib.import_module(new_module), new_name)
+        # Introspection asks every loaded module for names such as __file__; that imports nothing.
+        homes = () if name.startswith("__") else MOVED_MODULES.get(module, ())
+        for home in map(importlib.import_module, homes):
+            if hasattr(home, name):
+                return getattr(home, name)
+        raise AttributeError(f"module {module!r} has no attribute {name!r}")
+
+    return find
+
+
+def offer_moved_modules(package: ModuleType) -> None:
+    """Make the modules that have left a package importable, without loading their new homes."""
+    for name in MOVED_MODULES:
+        parent, _, leaf = name.rpartition(".")
+        if parent == package.__name__:
+            alias = sys.modules[name] = ModuleType(name)
+            vars(alias)["__getattr__"] = moved_from(name)
+            setattr(package, leaf, alias)

@@ -1,0 +1,1 @@
+"""Chakra graphs, as protobuf or as a JSON dump."""

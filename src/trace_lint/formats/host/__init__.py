@@ -1,0 +1,1 @@
+"""Host Execution Traces, and the linked traces made from them."""

@@ -1,0 +1,204 @@
+"""Reduces a host or linked trace's columns to its summary."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any
+
+from trace_lint.analysis.calls import CommRecord, batch_before, make_call, settle_backends
+from trace_lint.formats.identity import parse_groups, sample_record_ids
+from trace_lint.formats.limits import MAX_WORLD_SIZE
+from trace_lint.model import graph, names
+from trace_lint.model.arrays import np
+from trace_lint.model.collectives import Call, DeviceNode, Part
+from trace_lint.model.host import HostTrace, NodeDetail
+from trace_lint.model.summary import Step
+
+
+def summarize(trace: HostTrace) -> None:
+    summary = trace.summary
+    summary.has_root = bool(trace.is_root.any())
+    summary.orphans = int(trace.orphaned.sum())
+    operators = ~trace.has_cat | trace.legacy
+    sample_record_ids(summary, trace.rf_id[operators], trace.name[operators], trace.names)
+    numbers = {names.step_number(name) for name in trace.names}
+    summary.steps = [Step(number) for number in sorted(n for n in numbers if n is not None)]
+    if trace.group_table:
+        table = trace.group_table[1]
+        summary.groups = parse_groups(table)
+        summary.world_size = next((g.size for g in summary.groups if g.name == "0"), None) or None
+        if summary.groups and isinstance(table[0], dict):
+            summary.backend = str(table[0].get("backend_config", ""))
+    _Collectives(trace)
+
+
+def _count(value: Any) -> int | None:
+    return value if type(value) is int and 0 <= value < 2**63 else None
+
+
+def input_bytes(detail: NodeDetail) -> int | None:
+    """Elements times element size, over the input tensors. None for a list of lists."""
+    total = 0
+    for value, kind in zip(detail.values, detail.types, strict=False):
+        if not isinstance(kind, str) or "Tensor" not in kind or not isinstance(value, list):
+            continue
+        for tensor in value if kind.startswith("GenericList[Tensor") else [value]:
+            if not isinstance(tensor, list) or len(tensor) < 5 or isinstance(tensor[3], list):
+                return None
+            total += (_count(tensor[3]) or 0) * (_count(tensor[4]) or 0)
+    return _count(total)
+
+
+def read_inputs(detail: NodeDetail) -> tuple[str | None, Any, Any, Any]:
+    """A record_param_comms node's collective name, sequence number, group and rank argument."""
+    for at, value in enumerate(detail.values):
+        if isinstance(value, str) and at >= 3:
+            seq, group, rank = detail.values[at - 3 : at]
+            seq = seq[0] if isinstance(seq, list) and seq else seq
+            return value, seq, group[0] if isinstance(group, list) and group else None, rank
+    return None, None, None, None
+
+
+def _attr_group(detail: NodeDetail) -> str | None:
+    return str(detail.attrs.get("pg_name") or "") or None
+
+
+class _Collectives:
+    def __init__(self, trace: HostTrace) -> None:
+        self.trace = trace
+        self.rf_ids = np.sort(trace.rf_id[~trace.has_cat & ~trace.orphaned])
+        self.call_of: dict[int, Call] = {}
+        steps = np.flatnonzero(trace.mask(lambda name: names.step_number(name) is not None))
+        self.steps = steps[np.argsort(trace.id[steps])]
+        found = []
+        for head, records in self._nests().items():
+            if call := make_call([record for _, record in records]):
+                self._place(call, head)
+                self.call_of.update((row, call) for row, _ in records)
+                found.append(call)
+        found.sort(key=lambda call: call.record)
+        self.found = settle_backends(found, trace.summary.backend)
+        trace.summary.calls = [call for call in self.found if call.op != names.BATCH]
+        self._batch()
+        if trace.is_linked:
+            self._device_nodes()
+        elif len(own := self._own_ranks()) == 1 and min(own) <= MAX_WORLD_SIZE:
+            trace.summary.implied_rank = own.pop()
+
+    def _own_ranks(self) -> set[int]:
+        """An all-reduce records the caller's rank, which in the default group is global."""
+        calls = self.trace.summary.calls
+        return {
+            c.peer for c in calls if c.op == "all_reduce" and c.group == "0" and c.peer is not None
+        }
+
+    def _nests(self) -> dict[int, list[tuple[int, CommRecord]]]:
+        trace = self.trace
+        roles = {row: names.call_role(trace.name_of(row)) for row in trace.details}
+        nests: dict[int, list[tuple[int, CommRecord]]] = defaultdict(list)
+        heads: dict[int, int] = {}
+        for row in sorted(filter(roles.get, roles), key=lambda row: int(trace.id[row])):
+            head = row
+            for _ in range(8):
+                parent = int(trace.parent[head])
+                if roles[head] == "c10d" or roles.get(parent) not in ("c10d", "record"):
+                    break
+                head = parent
+            heads[row] = head
+        for row, head in heads.items():
+            record = self._record(row, roles[row] or "")
+            # With stale parents nothing nests, so one of the three records stands for the call.
+            if not record.is_bookkeeping and (
+                roles[row] == "record" or not trace.parents_are_stale
+            ):
+                nests[head].insert(0 if row == head else len(nests[head]), (row, record))
+        return nests
+
+    def _context(self, row: int) -> str:
+        trace = self.trace
+        if trace.name_of(row) == names.RECORD_PARAM_COMMS and trace.parent[row] >= 0:
+            return trace.name_of(trace.parent[row])
+        return trace.name_of(row)
+
+    def _record(self, row: int, role: str) -> CommRecord:
+        trace, detail = self.trace, self.trace.details[row]
+        rf_id, node = int(trace.rf_id[row]), int(trace.id[row])
+        copies = int(self.rf_ids.searchsorted(rf_id, "right") - self.rf_ids.searchsorted(rf_id))
+        size, group = input_bytes(detail), _attr_group(detail)
+        part = Part(role, rf_id, node, size, group, self._context(row), copies)
+        record = CommRecord(trace.name_of(row), node, part)
+        if role == "record":
+            collective, seq, listed_group, rank = read_inputs(detail)
+            attrs = detail.attrs
+            record.collective = str(attrs.get("collective_name") or collective or "") or None
+            record.group = group or (listed_group if isinstance(listed_group, str) else None)
+            record.seq, record.peer = _count(seq), _count(rank)
+            record.in_elements = _count(attrs.get("in_msg_nelems"))
+            record.out_elements = _count(attrs.get("out_msg_nelems"))
+            record.dtype = str(attrs.get("dtype") or "") or None
+            record.group_size = _count(attrs.get("pg_size"))
+            if record.group_size is None and collective:
+                record.group_size = _count(detail.values[-1])
+        return record
+
+    def _place(self, call: Call, head: int) -> None:
+        trace = self.trace
+        call.timed = bool(trace.timed[head])
+        call.under_thread = bool(trace.under_thread[head])
+        if trace.orphaned[head]:
+            top = trace.top[head]
+            call.missing_ancestor = int(trace.parent_id[top if top >= 0 else head])
+        # Ids grow with time, so the latest step marker before a call is its step, on any thread.
+        if before := int(trace.id[self.steps].searchsorted(trace.id[head])):
+            call.step = names.step_number(trace.name_of(self.steps[before - 1]))
+
+    def _batch(self) -> None:
+        """The calls before a ``coalesced`` marker share a kernel."""
+        tid_of = {call.record: int(self.trace.tid[row]) for row, call in self.call_of.items()}
+        threads: dict[int, list[Call]] = defaultdict(list)
+        for number, call in enumerate(self.found, start=1):
+            thread = threads[tid_of[call.record]]
+            if call.op != names.BATCH:
+                thread.append(call)
+                continue
+            for member in batch_before(thread, set(), marked=True):
+                member.batch = number
+            thread.clear()
+
+    def _device_nodes(self) -> None:
+        trace, summary = self.trace, self.trace.summary
+        position = {call.record: i for i, call in enumerate(summary.calls)}
+        by_rf = {rf_id: call for call in summary.calls for rf_id in call.rf_ids}
+        shadowed = set(graph.repeated(trace.id).tolist())
+        named = {row for row in trace.details if names.is_comm_kernel(trace.name_of(row))}
+        served = {id(self.call_of.get(int(trace.parent[row]))) for row in named}
+        for row, detail in trace.details.items():
+            name, parent = trace.name_of(row), int(trace.parent[row])
+            call = self.call_of.get(parent)
+            if row not in named and not (
+                trace.has_cat[row]
+                and call is not None
+                and id(call) not in served
+                and not call.moves_nothing
+                and not names.call_role(name)
+                and not name.startswith(("Memcpy", "Memset"))
+            ):
+                continue
+            call = call or by_rf.get(int(trace.rf_id[row]))
+            summary.device_nodes.append(
+                DeviceNode(
+                    id=int(trace.id[row]),
+                    name=name,
+                    op=names.operation(name) or "unknown",
+                    rf_id=int(trace.rf_id[row]),
+                    ts=detail.ts,
+                    has_cat=bool(trace.has_cat[row]),
+                    call=position.get(call.record) if call else None,
+                    group=_attr_group(detail) or detail.pg_name,
+                    input_bytes=input_bytes(detail),
+                    context=self._context(parent) if parent >= 0 else "",
+                    has_parent=parent >= 0 or trace.parents_are_stale,
+                    under_thread=bool(trace.under_thread[row]),
+                    shadowed=row in shadowed,
+                )
+            )

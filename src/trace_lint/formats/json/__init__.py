@@ -1,0 +1,1 @@
+"""The streaming reader that the JSON formats share."""

@@ -1,0 +1,151 @@
+"""A sliding window over JSON text that hands out one checked value at a time."""
+
+from __future__ import annotations
+
+import re
+
+import msgspec
+
+from trace_lint.formats import limits
+from trace_lint.formats.json import scan as jsonscan
+from trace_lint.formats.source import Source
+from trace_lint.model.arrays import np
+from trace_lint.model.faults import FaultKind, Place
+
+_check_syntax = msgspec.json.Decoder(msgspec.Raw).decode
+
+
+class EndOfData(Exception):
+    """The file stops inside the document."""
+
+
+def is_utf8(data: bytes) -> bool:
+    """msgspec does not look at the bytes of what it skips."""
+    try:
+        return data.isascii() or data.decode() is not None
+    except UnicodeDecodeError:
+        return False
+
+
+def _newlines(data: bytes, start: int, end: int) -> int:
+    """NumPy counts a whole chunk several times faster, but takes longer to start."""
+    if end - start < 4096:
+        return data.count(b"\n", start, end)
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8)[start:end] == ord("\n")))
+
+
+class JsonBuffer:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.data = b""
+        self.position = 0
+        self.final = False
+        self._base = 0
+        self._line = 1
+        self._counted = 0
+
+    @property
+    def offset(self) -> int:
+        return self._base + self.position
+
+    def fill(self, at_least: int = 1) -> bool:
+        """Drop what was consumed and read on. False at the end of the file."""
+        more = b"" if self.final else self.source.read(at_least)
+        if not more:
+            self.final = True
+            return False
+        self._line_at(self.position)
+        self._base += self.position
+        self.data = self.data[self.position :] + more
+        self.position = self._counted = 0
+        return True
+
+    def _line_at(self, position: int) -> int:
+        if position >= self._counted:
+            self._line += _newlines(self.data, self._counted, position)
+        else:
+            self._line -= _newlines(self.data, position, self._counted)
+        self._counted = position
+        return self._line
+
+    def place(self, record: str | None = None, position: int | None = None) -> Place:
+        position = self.position if position is None else position
+        return Place(record, self._line_at(position), self._base + position)
+
+    def log(self, kind: FaultKind, key: str, message: str, place: Place) -> None:
+        self.source.faults.add(kind, key, message, place)
+
+    def flaw(self, key: str, record: str | None = None, position: int | None = None) -> None:
+        self.log("syntax", key, jsonscan.FLAWS[key], self.place(record, position))
+
+    def next_byte(self) -> int:
+        """Skip white space and show the byte after it."""
+        while True:
+            match = jsonscan.SPACE.match(self.data, self.position)
+            self.position = match.end() if match else self.position
+            if self.position < len(self.data):
+                return self.data[self.position]
+            if not self.fill():
+                raise EndOfData
+
+    def value(self, record: str | None, *, member: bool = False, key: bool = False) -> bytes:
+        """Consume one value. It comes back as valid JSON, and what had to be mended is logged."""
+        while True:
+            try:
+                return self._value(record, member, key)
+            except jsonscan.NeedMore:
+                held = len(self.data) - self.position
+                if held > limits.MAX_RECORD_BYTES:
+                    raise limits.too_large() from None
+                if self.final:
+                    raise EndOfData from None
+                self.fill(max(1, min(held, limits.MAX_RECORD_BYTES + 1 - held)))
+
+    def _value(self, record: str | None, member: bool, key: bool) -> bytes:
+        data, start = self.data, self.position
+        unfinished = False
+        try:
+            end = jsonscan.value_end(data, start)
+            text = data[start:end]
+            _check_syntax(text)
+            if is_utf8(text) and (key or text[0] != 0x22 or self._ends_cleanly(end)):
+                self.position = end
+                return text
+        except jsonscan.NeedMore:
+            # A stray quote looks the same as a long value; past a point, let the mender say which.
+            unfinished = True
+            if key or not (self.final or len(data) - start > limits.MAX_MENDED_BYTES):
+                raise
+        except RecursionError:
+            raise limits.too_deep() from None
+        except (msgspec.DecodeError, UnicodeDecodeError, limits.LimitExceeded):
+            pass
+        if key:
+            raise jsonscan.Unmendable(start)
+        try:
+            mended = jsonscan.mend(data, start, final=self.final, member=member)
+        except jsonscan.TooLong:
+            if unfinished:
+                raise jsonscan.NeedMore from None
+            raise
+        for flaw, position in mended.flaws:
+            self.flaw(flaw, record, position)
+        self.position = mended.end
+        return mended.text
+
+    def _ends_cleanly(self, end: int) -> bool:
+        match = jsonscan.SPACE.match(self.data, end)
+        end = match.end() if match else end
+        if end == len(self.data) and not self.final:
+            raise jsonscan.NeedMore
+        return end == len(self.data) or self.data[end] in b",}]"
+
+    def skip_to(self, pattern: re.Pattern[bytes], keep: int = 256) -> None:
+        """Pass over damage, to the next match."""
+        self.position += 1
+        while not (match := pattern.search(self.data, self.position)):
+            self.position = max(self.position, len(self.data) - keep)
+            if not self.fill():
+                self.position = len(self.data)
+                raise EndOfData
+        self.position = match.start()

@@ -1,0 +1,1 @@
+"""Kineto traces, as torch.profiler exports them."""
