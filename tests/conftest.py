@@ -34,3 +34,27 @@ def cli(capsys):
         return stopped.value.code, *capsys.readouterr()
 
     return invoke
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--update-snapshots",
+        action="store_true",
+        help="rewrite the snapshot files that differ; read the diff before you commit it",
+    )
+
+
+@pytest.fixture
+def snapshot(request):
+    """`snapshot(name, text)` compares a text with `snapshots/NAME.txt` beside the test's file."""
+
+    def compare(name, text):
+        path = request.path.parent / "snapshots" / f"{name}.txt"
+        if request.config.getoption("--update-snapshots"):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, encoding="utf-8")
+        assert path.exists(), f"no snapshot at {path}: run pytest --update-snapshots, and read it"
+        saved = path.read_text(encoding="utf-8")
+        assert text == saved, f"{path} differs: if it should, run pytest --update-snapshots"
+
+    return compare
