@@ -7,7 +7,6 @@ from trace_lint_rules.checks import (
     gpu,
     host,
     kineto,
-    losses,
     pipeline,
     quality,
     ranks,
@@ -20,18 +19,22 @@ from trace_lint_rules.checks import (
 from trace_lint_rules.repairs import files as file_repairs
 from trace_lint_rules.repairs import host as host_repairs
 from trace_lint_rules.repairs import kineto as kineto_repairs
-from trace_lint_rules.repairs import tools as tool_repairs
 from trace_lint_rules.tools.astra_sim import forecast as astra_sim
 from trace_lint_rules.tools.astra_sim import repair as astra_sim_repairs
 from trace_lint_rules.tools.chakra import convert as chakra_convert
 from trace_lint_rules.tools.chakra import link as chakra_link
+from trace_lint_rules.tools.chakra import losses as chakra_losses
+from trace_lint_rules.tools.chakra import repair as chakra_repairs
 from trace_lint_rules.tools.hta import forecast as hta
+from trace_lint_rules.tools.hta import repair as hta_repairs
 from trace_lint_rules.tools.param import forecast as param
+from trace_lint_rules.tools.param import repair as param_repairs
 
 pack = Pack.from_modules(
     "builtin",
-    *(files, kineto, gpu, timing, stalls, host, losses, pipeline, chakra, ranks, sequences),
+    *(files, kineto, gpu, timing, stalls, host, pipeline, chakra, ranks, sequences),
     *(tools, validators, quality),
-    *(hta, chakra_link, chakra_convert, param, astra_sim),
-    *(file_repairs, kineto_repairs, host_repairs, tool_repairs, astra_sim_repairs),
+    *(hta, chakra_link, chakra_convert, chakra_losses, param, astra_sim),
+    *(file_repairs, kineto_repairs, host_repairs),
+    *(hta_repairs, chakra_repairs, param_repairs, astra_sim_repairs),
 )

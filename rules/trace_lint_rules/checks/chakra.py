@@ -12,16 +12,7 @@ from trace_lint.model.names import P2P
 from trace_lint.text import listing, plural
 from trace_lint_rules import hints
 from trace_lint_rules.checks.kineto import DAMAGED
-
-
-def deleted_root(trace: ChakraTrace) -> int | None:
-    """The id of the process root, if the converter deleted it and left the references."""
-    dangling = trace.dangling.get("ctrl_deps")
-    if dangling is None or trace.summary.lineage is None:
-        return None
-    # The root is node 0 after linking and node 1 before, and precedes every other node.
-    lowest = int(dangling.on.min())
-    return lowest if 0 <= lowest <= 1 and lowest < trace.id.min() else None
+from trace_lint_rules.tools.chakra.facts import deleted_root
 
 
 @rule(

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from trace_lint import Problem, Severity, Summary, rule
 from trace_lint.model.faults import Fault, FaultKind, Place
 from trace_lint_rules import hints
-
-JSON_KINDS = ("kineto", "host", "linked")
+from trace_lint_rules.mendable import can_rewrite, proper_name
 
 
 def _faults(file: Summary, kind: FaultKind) -> Iterator[tuple[Fault, Problem]]:
@@ -18,29 +17,6 @@ def _faults(file: Summary, kind: FaultKind) -> Iterator[tuple[Fault, Problem]]:
             for at, (record, line, offset) in enumerate(places):
                 count = 1 if at else fault.count - len(places) + 1
                 yield fault, Problem(fault.message, None, record, line, offset, fault.key, count)
-
-
-def can_rewrite(file: Summary) -> bool:
-    """Whether a repair can make a whole JSON file of what is there."""
-    hopeless = file.fault("limit", "unreadable") or any(f.key == "moving" for f in file.faults)
-    if hopeless or file.kind not in JSON_KINDS:
-        return False
-    if not file.fault("truncated"):
-        return True
-    if file.kind == "kineto":
-        return file.has_work
-    return file.records > 1 and file.schema is not None and "None" not in (file.lineage or "None")
-
-
-def proper_name(file: Summary) -> str:
-    """The name that says what the file is."""
-    name = file.name.removesuffix(".tmp")
-    if file.gzipped and not name.endswith("gz"):
-        return name + ".gz"
-    if not file.gzipped and name.endswith(".gz"):
-        name = name.removesuffix(".gz")
-        return name if name.endswith((".json", ".et")) else name + ".json"
-    return name
 
 
 @rule(group="file", severity=Severity.ERROR, hint="copy the file again from where it was recorded")

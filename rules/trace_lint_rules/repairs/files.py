@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 
 from trace_lint import Edit, Plan, repair
-from trace_lint_rules.checks.files import JSON_KINDS, can_rewrite, proper_name
+from trace_lint_rules.mendable import JSON_KINDS, can_rewrite, proper_name
+from trace_lint_rules.repairs.layout import rename
 
 _MENDED = {
     "utf-8": "replaced bytes that are not UTF-8",
@@ -23,18 +24,6 @@ _MENDED = {
 
 def rewritable(plan: Plan, *kinds: str) -> list[Edit]:
     return [edit for edit in plan.of_kind(*kinds) if can_rewrite(edit.file)]
-
-
-def rename(plan: Plan, edit: Edit, name: str) -> None:
-    """Give a file this path in the copy or, if another has it, the nearest one that is free."""
-    taken = {
-        other.name for other in plan.edits.values() if other is not edit and not other.left_out
-    }
-    folder, base = os.path.split(name)
-    edit.name, attempt = name, 1
-    while edit.name in taken:
-        attempt += 1
-        edit.name = os.path.join(folder, f"copy{attempt}-{base}")
 
 
 @repair()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from trace_lint import Forecast, Summary
 from trace_lint_rules import hints
-from trace_lint_rules.checks.files import can_rewrite
+from trace_lint_rules.mendable import can_rewrite
 
 _ERRORS = {
     "utf-8": "UnicodeDecodeError: 'utf-8' codec can't decode byte",

@@ -7,7 +7,7 @@ import msgspec
 from trace_lint import ChakraTrace, digest
 from trace_lint.model import chakra, graph
 from trace_lint.model.arrays import Ints, among, np
-from trace_lint_rules.checks.chakra import deleted_root
+from trace_lint_rules.tools.chakra.facts import deleted_root
 
 
 class Workload(msgspec.Struct):

@@ -11,9 +11,8 @@ from trace_lint.model import chakra
 from trace_lint.model.names import P2P
 from trace_lint.rewrite.records import spaced
 from trace_lint.text import plural
-from trace_lint_rules.checks.chakra import deleted_root
-from trace_lint_rules.repairs.files import rename
-from trace_lint_rules.repairs.tools import set_compression
+from trace_lint_rules.repairs.layout import rename, set_compression
+from trace_lint_rules.tools.chakra.facts import deleted_root
 
 GROUP_FILE = "comm_groups.json"
 

@@ -12,8 +12,7 @@ from trace_lint.model.collectives import DeviceNode
 from trace_lint.model.names import P2P, is_thread_root
 from trace_lint.text import shorten
 from trace_lint_rules import hints
-from trace_lint_rules.checks import losses
-from trace_lint_rules.tools.chakra import facts
+from trace_lint_rules.tools.chakra import facts, losses
 from trace_lint_rules.tools.chakra.link import (
     describe,
     link_damage,

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+from trace_lint import ChakraTrace
+
 VERSION = "21585d8"
 #: The linker reads a host ET with PARAM's loader, so these are PARAM's as well.
 LINK_SCHEMAS = (
@@ -45,3 +47,13 @@ def comm_type(name: str, context: str) -> str | None:
     letters = re.sub("[_-]", "", name).lower()
     fallback = "all_to_all" if SEND_RECV in name else None
     return next((op for op in _TYPES if op.replace("_", "") in letters), fallback)
+
+
+def deleted_root(trace: ChakraTrace) -> int | None:
+    """The id of the process root, if the converter deleted it and left the references."""
+    dangling = trace.dangling.get("ctrl_deps")
+    if dangling is None or trace.summary.lineage is None:
+        return None
+    # The root is node 0 after linking and node 1 before, and precedes every other node.
+    lowest = int(dangling.on.min())
+    return lowest if 0 <= lowest <= 1 and lowest < trace.id.min() else None

@@ -13,8 +13,7 @@ from trace_lint.model.arrays import distinct, lookup, np
 from trace_lint.model.collectives import DeviceNode
 from trace_lint.text import listing, name_ranks, plural
 from trace_lint_rules import hints
-from trace_lint_rules.checks import losses
-from trace_lint_rules.tools.chakra import facts
+from trace_lint_rules.tools.chakra import facts, losses
 from trace_lint_rules.tools.hta.digest import hta_trace, stream_of
 from trace_lint_rules.tools.loading import parse_failure, violates
 

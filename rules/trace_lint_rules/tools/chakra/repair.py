@@ -1,0 +1,20 @@
+"""The repair that prepares a copy for Chakra's linker and converter."""
+
+from __future__ import annotations
+
+from trace_lint import Plan, repair
+from trace_lint_rules.repairs.files import rewritable
+from trace_lint_rules.repairs.layout import rename, set_compression
+
+
+@repair(tool="chakra")
+def prepare_for_chakra(plan: Plan) -> None:
+    """The linker and the converter read host and linked traces only as plain JSON."""
+    for edit in rewritable(plan, "host", "linked"):
+        if edit.gzipped:
+            set_compression(edit, False)
+            name = edit.name.removesuffix(".gz")
+            rename(plan, edit, name if name.endswith(".json") else name + ".json")
+    for edit in plan.of_kind("kineto"):
+        if not edit.name.endswith((".json", ".gz")):
+            rename(plan, edit, edit.name + ".json")
