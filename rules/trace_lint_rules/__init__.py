@@ -1,6 +1,7 @@
 """trace-lint's built-in pack. It loads, and uses the API, as anyone else's would."""
 
 from trace_lint import Pack
+from trace_lint_rules import devices
 from trace_lint_rules.checks import (
     chakra,
     files,
@@ -32,6 +33,7 @@ from trace_lint_rules.tools.param import repair as param_repairs
 
 pack = Pack.from_modules(
     "builtin",
+    devices,
     *(files, kineto, gpu, timing, stalls, host, pipeline, chakra, ranks, sequences),
     *(tools, validators, quality),
     *(hta, chakra_link, chakra_convert, chakra_losses, param, astra_sim),

@@ -12,8 +12,10 @@ from trace_lint.errors import TraceLintError
 from trace_lint.version import __version__
 
 if TYPE_CHECKING:
+    from trace_lint.analysis.intervals import Intervals
     from trace_lint.api import CheckFailed, check
     from trace_lint.model.chakra import ChakraTrace
+    from trace_lint.model.devices import DeviceFamily, Library
     from trace_lint.model.forecast import Forecast
     from trace_lint.model.host import HostTrace
     from trace_lint.model.kineto import KinetoTrace, Label
@@ -28,16 +30,19 @@ if TYPE_CHECKING:
     from trace_lint.rewrite.plan import Edit, Plan
 
 __all__ = [
-    "ChakraTrace", "CheckFailed", "Edit", "Entry", "Finding", "Forecast", "HostTrace",
-    "KinetoTrace", "Label", "Loss", "Pack", "Plan", "Problem", "Process", "Report", "Run",
-    "Severity", "Skip", "Summary", "Trace", "TraceLintError", "__version__", "check", "digest",
-    "forecaster", "loss_explainer", "on_trace_ready", "repair", "rule",
+    "ChakraTrace", "CheckFailed", "DeviceFamily", "Edit", "Entry", "Finding", "Forecast",
+    "HostTrace", "Intervals", "KinetoTrace", "Label", "Library", "Loss", "Pack", "Plan", "Problem",
+    "Process", "Report", "Run", "Severity", "Skip", "Summary", "Trace", "TraceLintError",
+    "__version__", "check", "digest", "forecaster", "loss_explainer", "on_trace_ready", "repair",
+    "rule",
 ]  # fmt: skip
 
 # Imported on first use, which keeps `trace-lint --version` and a training job's start quick.
 _HOMES = {
+    "analysis.intervals": ("Intervals",),
     "api": ("CheckFailed", "check"),
     "model.chakra": ("ChakraTrace",),
+    "model.devices": ("DeviceFamily", "Library"),
     "model.forecast": ("Forecast",),
     "model.host": ("HostTrace",),
     "model.kineto": ("KinetoTrace", "Label"),

@@ -22,7 +22,16 @@ MOVED_MODULES: dict[str, tuple[str, ...]] = {
 }
 
 #: Names that left a module that still exists, as ``module:name`` before and after.
-MOVED_NAMES: dict[str, str] = {}
+MOVED_NAMES: dict[str, str] = {
+    "trace_lint.model.arrays:busy_time": "trace_lint.analysis.intervals:busy_time",
+    "trace_lint.model.arrays:merge_intervals": "trace_lint.analysis.intervals:merge_intervals",
+}
+
+#: Constants that are now attributes of the device table.
+DEVICE_CONSTANTS = {
+    "trace_lint.model.kineto:ROLES": "roles",
+    "trace_lint.model.kineto:ROLE_OF": "role_of",
+}
 
 
 def moved_from(module: str) -> Callable[[str], Any]:
@@ -32,6 +41,8 @@ def moved_from(module: str) -> Callable[[str], Any]:
         if target := MOVED_NAMES.get(f"{module}:{name}"):
             new_module, _, new_name = target.partition(":")
             return getattr(importlib.import_module(new_module), new_name)
+        if attribute := DEVICE_CONSTANTS.get(f"{module}:{name}"):
+            return getattr(importlib.import_module("trace_lint.model.devices").table(), attribute)
         # Introspection asks every loaded module for names such as __file__; that imports nothing.
         homes = () if name.startswith("__") else MOVED_MODULES.get(module, ())
         for home in map(importlib.import_module, homes):

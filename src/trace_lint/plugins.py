@@ -17,6 +17,7 @@ import msgspec
 
 from trace_lint.errors import TraceLintError
 from trace_lint.model.chakra import ChakraTrace
+from trace_lint.model.devices import DeviceFamily, Library
 from trace_lint.model.forecast import Forecast
 from trace_lint.model.host import HostTrace
 from trace_lint.model.kineto import KinetoTrace
@@ -198,7 +199,7 @@ def repair(*, tool: str | None = None) -> Callable[[Callable[[Plan], None]], Rep
     return lambda function: Repair(function.__name__, function, tool)
 
 
-Member = Rule | Digest[Any] | Forecaster | LossExplainer | Repair
+Member = Rule | Digest[Any] | Forecaster | LossExplainer | Repair | DeviceFamily | Library
 
 
 class Pack(msgspec.Struct, frozen=True):
@@ -208,6 +209,6 @@ class Pack(msgspec.Struct, frozen=True):
     @classmethod
     def from_modules(cls, name: str, *modules: ModuleType) -> Pack:
         """The pack of everything that the decorators made in these modules."""
-        kinds = (Rule, Digest, Forecaster, LossExplainer, Repair)
+        kinds = (Rule, Digest, Forecaster, LossExplainer, Repair, DeviceFamily, Library)
         found = {id(v): v for m in modules for v in vars(m).values() if isinstance(v, kinds)}
         return cls(name, tuple(found.values()))

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from trace_lint import KinetoTrace, Problem, Severity, Skip, rule
-from trace_lint.model.arrays import Ints, lookup, merge_intervals, np
+from trace_lint import Intervals, KinetoTrace, Problem, Severity, Skip, rule
+from trace_lint.model.arrays import Ints, lookup, np
 from trace_lint.model.names import is_comm_kernel, is_graph_launch
 from trace_lint.text import duration, percent, plural, shorten
 from trace_lint_rules import hints
@@ -163,7 +163,7 @@ def mostly_idle_gpu(
     """
     _kernels(trace)
     rows = trace.sane(trace.with_role("kernel", "copy"))
-    starts, ends = merge_intervals(trace.ts[rows], trace.end(rows))
+    starts, ends = Intervals.union_of(trace.ts[rows], trace.end(rows))
     gaps, span = starts[1:] - ends[:-1], int(ends[-1] - starts[0])
     if gaps.sum() > idle_share * span:
         yield Problem(

@@ -46,6 +46,8 @@ class Cache:
                 session.registry.fingerprint(),
                 [(rule.name, session.options(rule)) for rule in session.rules if rule.in_worker],
                 session.settings.declared_rules,
+                session.settings.devices,
+                session.settings.libraries,
                 session.fields,
                 session.files_only,
             ))  # fmt: skip

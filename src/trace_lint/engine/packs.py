@@ -13,10 +13,10 @@ from types import ModuleType
 from typing import Any
 
 from trace_lint.errors import TraceLintError
+from trace_lint.model.devices import PACKS_ENTRY_POINT, DeviceFamily, Library
 from trace_lint.plugins import NAME, Digest, Forecaster, LossExplainer, Pack, Repair, Rule
 from trace_lint.version import __version__
 
-ENTRY_POINT = "trace_lint.packs"
 BUILTIN = "builtin"
 
 
@@ -29,6 +29,7 @@ class Registry:
     forecasters: dict[str, Forecaster] = field(default_factory=dict)
     explainers: list[LossExplainer] = field(default_factory=list)
     repairs: list[Repair] = field(default_factory=list)
+    devices: list[DeviceFamily | Library] = field(default_factory=list)
     #: The files and package folders that the code comes from.
     sources: list[Path] = field(default_factory=list)
 
@@ -40,6 +41,8 @@ class Registry:
                 self.explainers.insert(0, member)
             elif isinstance(member, Repair):
                 self.repairs.append(member)
+            elif isinstance(member, (DeviceFamily, Library)):
+                self.devices.append(member)
             else:
                 table: dict[str, Any] = self.rules if isinstance(member, Rule) else self.forecasters
                 if table.setdefault(member.name, member) is not member:
@@ -67,7 +70,9 @@ def _python_files(source: Path) -> Iterator[str]:
 
 def load(plugins: Sequence[str] = ()) -> Registry:
     registry = Registry()
-    points = {(p.name, p.value): p for p in importlib.metadata.entry_points(group=ENTRY_POINT)}
+    points = {
+        (p.name, p.value): p for p in importlib.metadata.entry_points(group=PACKS_ENTRY_POINT)
+    }
     if not any(name == BUILTIN for name, _ in points):
         raise TraceLintError("the built-in rules are not installed; run `pip install .`")
     for key in sorted(points, key=lambda key: (key[0] != BUILTIN, key)):

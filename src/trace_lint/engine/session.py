@@ -13,6 +13,7 @@ from trace_lint.engine import packs
 from trace_lint.engine.settings import Settings, unknown
 from trace_lint.errors import TraceLintError
 from trace_lint.formats.source import is_url
+from trace_lint.model import devices
 from trace_lint.plugins import Pack, Rule
 
 
@@ -39,6 +40,12 @@ class Session:
             from trace_lint.engine.declared import make_rule
 
             self.registry.add(Pack("settings", tuple(map(make_rule, settings.declared_rules))))
+        self.devices = devices.DeviceTable([
+            *self.registry.devices,
+            *(devices.DeviceFamily(**dict(row)) for row in settings.devices),
+            *(devices.Library(**dict(row)) for row in settings.libraries),
+        ])  # fmt: skip
+        devices.use(self.devices)
         self.targets = [self._target(text) for text in settings.targets]
         self.expected_ranks = settings.ranks()
         self.rules = self._select()

@@ -36,6 +36,44 @@ class DeclaredRule(_Table):
     kinds: list[str] = ["kineto"]
 
 
+class DeviceRow(_Table):
+    """A device family to add, or additions to the one of this name."""
+
+    name: str
+    title: str = ""
+    categories: dict[str, tuple[str, ...]] = {}
+    tensors: tuple[str, ...] = ()
+    launches: tuple[str, ...] = ()
+    graph_launches: tuple[str, ...] = ()
+    capture_begins: tuple[str, ...] = ()
+    capture_ends: tuple[str, ...] = ()
+    device_syncs: tuple[str, ...] = ()
+    stream_syncs: tuple[str, ...] = ()
+    event_syncs: tuple[str, ...] = ()
+    hints: dict[str, str] = {}
+
+
+class LibraryRow(_Table):
+    """A communication library to add, or additions to the one of this name."""
+
+    name: str
+    title: str = ""
+    backends: tuple[str, ...] = ()
+    kernels: tuple[str, ...] = ()
+    runs_kernels: bool = False
+    runs_on_threads: bool = False
+    device: str = ""
+    hints: dict[str, str] = {}
+
+
+#: The model of each list of tables in the settings.
+_ROW_MODELS: dict[str, type[_Table]] = {
+    "declared-rules": DeclaredRule,
+    "devices": DeviceRow,
+    "libraries": LibraryRow,
+}
+
+
 class Settings(_Table):
     select: list[str] | None = None
     extend_select: list[str] = []
@@ -52,6 +90,8 @@ class Settings(_Table):
     comm_groups: str | None = None
     plugins: list[str] = []
     declared_rules: list[DeclaredRule] = []
+    devices: list[DeviceRow] = []
+    libraries: list[LibraryRow] = []
     jobs: int | None = Field(default=None, ge=1)
     cache: bool = True
     cache_size_mb: int = Field(default=512, ge=0)
@@ -133,7 +173,7 @@ def _validate(table: Any, path: Path) -> Settings:
         errors = invalid.errors()
         error = next((e for e in errors if e["type"] == "extra_forbidden"), errors[0])
         if error["type"] == "extra_forbidden":
-            model = Settings if len(error["loc"]) == 1 else DeclaredRule
+            model = Settings if len(error["loc"]) == 1 else _ROW_MODELS[str(error["loc"][0])]
             keys = (info.alias or name for name, info in model.model_fields.items())
             raise TraceLintError(f"{path}: {unknown('key', str(error['loc'][-1]), keys)}") from None
         where = ".".join(map(str, error["loc"]))

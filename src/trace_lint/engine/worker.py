@@ -14,6 +14,7 @@ import msgspec
 from trace_lint.engine.discover import Found, stamp_of
 from trace_lint.engine.session import Session
 from trace_lint.formats.source import is_url
+from trace_lint.model import devices
 from trace_lint.model.problem import Problem, Skip
 from trace_lint.model.summary import Summary
 from trace_lint.plugins import Rule
@@ -106,6 +107,7 @@ def inspect(file: Found, session: Session) -> bytes:
     if file.obstacle:
         always = file.named or file.is_folder
         return encode(Inspection(unreadable(file.path, file.obstacle, always=always)))
+    devices.use(session.devices)
     with paused_gc():
         summary, trace = read_path(file.path, session.fields)
         inspection = Inspection(summary)

@@ -1,12 +1,14 @@
 """NumPy, imported on first use, and the array helpers that several modules share.
 
-A run served from the cache never touches a column, and so never pays for the import.
+Commands that read no trace, such as ``explain``, never pay for the import.
 """
 
 from __future__ import annotations
 
 import importlib
 from typing import TYPE_CHECKING, Any
+
+from trace_lint import compat
 
 if TYPE_CHECKING:
     import numpy as np
@@ -31,11 +33,11 @@ __all__ = [
     "Ints",
     "Mask",
     "among",
-    "busy_time",
     "distinct",
+    "expand_ranges",
     "lookup",
-    "merge_intervals",
     "np",
+    "take",
     "tally",
 ]
 
@@ -56,27 +58,29 @@ def tally(keys: Ints, wanted: Ints) -> Ints:
 
 
 def among(values: Ints, keys: Ints) -> Mask:
-    """``np.isin``, which, like ``np.unique``, would cost the import of ``numpy.ma``."""
-    return lookup(keys, values) >= 0
+    """For each value, whether it is one of the keys."""
+    return np.isin(values, keys)
 
 
 def distinct(values: Ints) -> list[int]:
     """The different values, in order."""
-    ordered = np.sort(values)
-    found: list[int] = np.append(ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]).tolist()
+    found: list[int] = np.unique(values).tolist()
     return found
 
 
-def merge_intervals(starts: Ints, ends: Ints) -> tuple[Ints, Ints]:
-    """The union of intervals, as sorted and disjoint ones."""
-    if not len(starts):
-        return starts, ends
-    order = np.argsort(starts, kind="stable")
-    starts, ends = starts[order], np.maximum.accumulate(np.maximum(starts, ends)[order])
-    opens = np.flatnonzero(np.concatenate(([True], starts[1:] > ends[:-1])))
-    return starts[opens], ends[np.append(opens[1:] - 1, len(ends) - 1)]
+def expand_ranges(starts: Ints, stops: Ints) -> tuple[Ints, Ints]:
+    """Every number of every ``range(start, stop)``: which range it is of, and the number."""
+    lengths = np.maximum(stops - starts, 0)
+    of_range = np.repeat(np.arange(len(lengths)), lengths)
+    offsets = starts - (np.cumsum(lengths) - lengths)
+    return of_range, np.arange(len(of_range)) + offsets[of_range]
 
 
-def busy_time(starts: Ints, ends: Ints) -> int:
-    starts, ends = merge_intervals(starts, ends)
-    return int((ends - starts).sum())
+def take(values: Any, rows: Ints, default: Any = -1) -> Any:
+    """``values[rows]``, with the default where a row is -1."""
+    if not len(values):
+        return np.full(len(rows), default, dtype=values.dtype)
+    return np.where(rows < 0, default, values[rows])
+
+
+__getattr__ = compat.moved_from(__name__)

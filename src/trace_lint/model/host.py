@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from trace_lint.model import graph, names
-from trace_lint.model.arrays import Ints, Mask, lookup, np
+from trace_lint.model.arrays import Ints, Mask, lookup, np, take
 from trace_lint.model.trace import Trace
 
 
@@ -56,6 +56,17 @@ class HostTrace(Trace):
 
     def record(self, row: Any) -> str:
         return f"node {self.id[row]}"
+
+    def step_of(self, rows: Ints) -> Ints:
+        """The number of the step that each row belongs to, or -1.
+
+        Ids grow with time, so that is the latest step marker before it, on any thread.
+        """
+        markers = np.flatnonzero(self.mask(lambda name: names.step_number(name) is not None))
+        markers = markers[np.argsort(self.id[markers])]
+        numbers = np.array([names.step_number(self.name_of(row)) for row in markers], np.int64)
+        steps: Ints = take(numbers, np.searchsorted(self.id[markers], self.id[rows]) - 1)
+        return steps
 
     @cached_property
     def is_root(self) -> Mask:

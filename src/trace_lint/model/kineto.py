@@ -7,33 +7,27 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from trace_lint.model import names
-from trace_lint.model.arrays import Ints, Mask, among, lookup, np
+from trace_lint import compat
+from trace_lint.model import devices, names
+from trace_lint.model.arrays import Ints, Mask, among, lookup, np, take
 from trace_lint.model.trace import Trace
 
-#: Every known category, by what its events are. Unknown ones have the role ``other``.
-ROLES = {
-    "op": ("cpu_op", "Operator"),
-    "annotation": ("user_annotation",),
-    "python": ("python_function",),
-    "runtime": (
-        "cuda_runtime", "cuda_driver", "Runtime", "mtia_runtime", "xpu_runtime", "xpu_driver",
-        "privateuse1_runtime", "privateuse1_driver",
-    ),
-    "kernel": ("kernel", "Kernel"),
-    "copy": ("gpu_memcpy", "gpu_memset", "Memcpy", "Memset"),
-    "device": ("mtia_ccp_events", "hpu_op"),
-    "counters": ("cuda_profiler_range",),
-    "sync": ("cuda_sync",),
-    "gpu_annotation": ("gpu_user_annotation",),
-    "span": ("Trace",),
-}  # fmt: skip
-ROLE_OF = {category: role for role, categories in ROLES.items() for category in categories}
 HOST_ROLES = ("op", "annotation", "python", "runtime")
 DEVICE_ROLES = ("kernel", "copy", "device")
 
 _SECOND = 10**9
-_UNFINISHED_TAIL = 1024  # the depth of CUDA's launch queue
+#: Without a synchronisation, the last launches may still be queued when recording stops: up to
+#: this share of all launches, but at least a few, and no more than a launch queue holds.
+_QUEUED_SHARE, _QUEUED_AT_LEAST, _QUEUED_AT_MOST = 0.05, 3, 1024
+#: A start is impossible if it is this far from the middle half of the events, and also this many
+#: times that half's length. No profiling window is so lopsided.
+_FAR_AWAY, _FAR_AWAY_FACTOR = 3600 * _SECOND, 100
+#: A trace whose events start later than this was not rebased to zero.
+_REBASED_WITHIN = _SECOND // 2
+#: Quartiles of this many times are exact enough.
+_TIME_SAMPLE = 100_000
+#: Later than any time in a trace, and small enough to add to one.
+_NEVER = 2**62
 
 
 class Label(NamedTuple):
@@ -48,7 +42,8 @@ class Label(NamedTuple):
 
     @property
     def role(self) -> str:
-        return ROLE_OF.get(self.cat, "other")
+        """What its events are, by their category: ``op``, ``kernel`` and so on, or ``other``."""
+        return devices.table().role_of.get(self.cat, "other")
 
 
 class Launches(NamedTuple):
@@ -96,7 +91,8 @@ class KinetoTrace(Trace):
 
     def with_role(self, *roles: str) -> Ints:
         if roles not in self._roles:
-            categories = {category for role in roles for category in ROLES[role]}
+            known = devices.table().roles
+            categories = {category for role in roles for category in known[role]}
             rows = self.rows(lambda label: label.cat in categories)
             self._roles[roles] = rows.astype(np.int32)
         return self._roles[roles]
@@ -111,6 +107,19 @@ class KinetoTrace(Trace):
     def end(self, rows: Any) -> Ints:
         ends: Ints = self.ts[rows] + self.dur[rows]
         return ends
+
+    def runtime_calls(self, test: Callable[[str], Any]) -> Ints:
+        """The runtime calls whose name passes the test, such as ``table().is_device_sync``."""
+        return self.rows(lambda label: label.role == "runtime" and test(label.name))
+
+    def step_of(self, rows: Ints) -> Ints:
+        """The number of the step that each row belongs to, or -1.
+
+        A kernel or a copy belongs to the step that launched it, even if it ran in the next.
+        """
+        device, launch = self.launches
+        launched_by = take(launch, lookup(device, rows))
+        return self.summary.step_at(self.ts[np.where(launched_by >= 0, launched_by, rows)])
 
     @cached_property
     def track_of_label(self) -> Ints:
@@ -131,18 +140,18 @@ class KinetoTrace(Trace):
     @cached_property
     def kernel_launches(self) -> Ints:
         """The calls that start a kernel or a graph, outside graph capture, in time order."""
-        rows = self.rows(lambda e: e.role == "runtime" and names.is_kernel_launch(e.name))
+        rows = self.runtime_calls(names.is_kernel_launch)
         rows = rows[~self.during_capture(self.ts[rows])]
         return rows[np.argsort(self.ts[rows], kind="stable")]
 
     @cached_property
     def _capture_marks(self) -> tuple[Ints, Ints]:
-        begins = self.rows(lambda e: e.role == "runtime" and "StreamBeginCapture" in e.name)
-        ends = self.rows(lambda e: e.role == "runtime" and "StreamEndCapture" in e.name)
+        begins = self.runtime_calls(devices.table().begins_capture)
+        ends = self.runtime_calls(devices.table().ends_capture)
         return np.sort(self.ts[begins]), np.sort(self.ts[ends])
 
     def during_capture(self, times: Ints) -> Mask:
-        """Launches made while a CUDA graph is being captured run nothing."""
+        """Launches made while a graph is being captured run nothing."""
         begins, ends = self._capture_marks
         open_at_start = int(len(ends) > 0 and (not len(begins) or ends[0] < begins[0]))
         depth = np.searchsorted(begins, times) + open_at_start - np.searchsorted(ends, times)
@@ -161,9 +170,10 @@ class KinetoTrace(Trace):
         if not len(answered):
             return rows[:0]
         tail = rows[answered[-1] + 1 :]
-        if not len(tail) or len(tail) > min(max(3, len(rows) // 20), _UNFINISHED_TAIL):
+        most = min(max(_QUEUED_AT_LEAST, len(rows) * _QUEUED_SHARE), _QUEUED_AT_MOST)
+        if not len(tail) or len(tail) > most:
             return rows[:0]
-        waits = self.rows(lambda e: e.role == "runtime" and "DeviceSynchronize" in e.name)
+        waits = self.runtime_calls(devices.table().is_device_sync)
         return rows[:0] if (self.ts[waits] > self.ts[tail[0]]).any() else tail
 
     @cached_property
@@ -179,21 +189,23 @@ class KinetoTrace(Trace):
         """Rows that start at an impossible time: at or before zero, or far from all the rest."""
         rows = self.with_role(*HOST_ROLES)
         times = self.ts[rows] if len(rows) else self.ts
-        times = times[:: max(1, len(times) // 100_000)]
+        times = times[:: max(1, len(times) // _TIME_SAMPLE)]
         times = np.sort(times[times > 0])
         if not len(times):
             return np.flatnonzero(self.ts[:0])
         low, high = int(times[len(times) // 4]), int(times[len(times) * 3 // 4])
         spans = self.with_role("span")
-        margin = max(3600 * _SECOND, 100 * (high - low), int(self.dur[spans].max(initial=0)))
-        margin = min(margin, 2**62)
+        margin = max(
+            _FAR_AWAY, _FAR_AWAY_FACTOR * (high - low), int(self.dur[spans].max(initial=0))
+        )
+        margin = min(margin, _NEVER)
         far = (self.ts < low - margin) | (self.ts > high + margin)
         positive = (self.ts > 0) & ~far
         if (self.ts <= 0).any() and positive.any():
-            first = int(self.ts.min(where=positive, initial=2**62))
+            first = int(self.ts.min(where=positive, initial=_NEVER))
             last = int(self.ts.max(where=positive, initial=0))
             # In a trace rebased to zero, the other events follow closely.
-            if first > max(_SECOND // 2, 100 * (last - first)):
+            if first > max(_REBASED_WITHIN, _FAR_AWAY_FACTOR * (last - first)):
                 far |= (self.ts <= 0) & (self.ts + self.dur < first)
         far[spans] = False
         return np.flatnonzero(far)
@@ -201,3 +213,6 @@ class KinetoTrace(Trace):
     def sane(self, rows: Ints) -> Ints:
         """Those of the rows that are not outliers."""
         return rows[~among(rows, self.outliers)] if len(self.outliers) else rows
+
+
+__getattr__ = compat.moved_from(__name__)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 import re
 
+from trace_lint.model import devices
+
 RECORD_PARAM_COMMS = "record_param_comms"
 P2P = ("send", "recv")
 #: The marker of a coalesced batch: its kernel serves the calls made before it.
@@ -41,10 +43,7 @@ _OPERATIONS = (
     ("recv", "recv"),
     ("coalesc", BATCH),
 )
-_BACKEND = re.compile(r"(nccl|rccl|gloo|xccl|hccl|ucc|mpi):(?!:)")
-_COMM_KERNEL = re.compile(r"(?<![a-z])(?:nccl|rccl|msccl|hccl|oneccl)", re.I)
 _STEP = re.compile(r"ProfilerStep#(\d{1,18})")
-_LAUNCH = re.compile(r"(?:cu|cuda|hip)\w*Launch(?!HostFunc)")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -56,8 +55,8 @@ def operation(name: str) -> str | None:
 
 def backend_of(name: str) -> str | None:
     """``nccl`` for an annotation such as ``nccl:all_reduce``."""
-    match = _BACKEND.match(name)
-    return None if match is None else "nccl" if match[1] == "rccl" else match[1]
+    library = devices.table().library_of_label(name)
+    return library.name if library else None
 
 
 def call_role(name: str) -> str | None:
@@ -70,7 +69,7 @@ def call_role(name: str) -> str | None:
 
 
 def is_comm_kernel(name: str) -> bool:
-    return _COMM_KERNEL.search(name) is not None and call_role(name) is None
+    return devices.table().library_of_kernel(name) is not None and call_role(name) is None
 
 
 def step_number(name: str) -> int | None:
@@ -79,11 +78,11 @@ def step_number(name: str) -> int | None:
 
 
 def is_kernel_launch(name: str) -> bool:
-    return _LAUNCH.match(name) is not None
+    return devices.table().is_launch(name)
 
 
 def is_graph_launch(name: str) -> bool:
-    return "GraphLaunch" in name
+    return devices.table().is_graph_launch(name)
 
 
 def is_thread_root(name: str) -> bool:

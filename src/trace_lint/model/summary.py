@@ -8,6 +8,7 @@ from typing import Literal
 
 import msgspec
 
+from trace_lint.model.arrays import Ints, np, take
 from trace_lint.model.collectives import Call, CommNode, DeviceNode, Kernel
 from trace_lint.model.faults import Fault, FaultKind
 
@@ -115,6 +116,13 @@ class Summary(msgspec.Struct, eq=False):
     @property
     def is_trace(self) -> bool:
         return self.kind in TRACE_KINDS
+
+    def step_at(self, times: Ints) -> Ints:
+        """The number of the step that each time lies in, or -1."""
+        steps = np.array([(s.number, s.ts, s.ts + s.dur) for s in self.steps], np.int64)
+        numbers, starts, ends = steps.reshape(-1, 3).T
+        latest = np.searchsorted(starts, times, side="right") - 1
+        return np.where(times <= take(ends, latest), take(numbers, latest), -1)
 
     def fault(self, *kinds: FaultKind) -> Fault | None:
         return next((fault for fault in self.faults if fault.kind in kinds), None)

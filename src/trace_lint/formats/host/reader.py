@@ -16,7 +16,7 @@ from trace_lint.formats.host.summary import summarize
 from trace_lint.formats.json.stream import Batch, JsonStream, Member, load_member
 from trace_lint.formats.json.structs import Violations, check_header, derive
 from trace_lint.formats.source import Source
-from trace_lint.model import names
+from trace_lint.model import devices, names
 from trace_lint.model.faults import FaultLog, Place
 from trace_lint.model.host import HostTrace, NodeDetail
 from trace_lint.model.summary import Summary
@@ -51,6 +51,9 @@ class _Builder:
         self.without_strides: list[int] = []
         self.strideless = self.rows = 0
         self.uses_gpu = False
+        families = devices.table().families.values()
+        #: How the device of a tensor on an accelerator begins, such as ``"cuda:``.
+        self.tensor_marks = [f'"{kind}:'.encode() for each in families for kind in each.tensors]
 
     def add(self, batch: Batch[Any]) -> None:
         nodes = batch.records
@@ -70,7 +73,7 @@ class _Builder:
             self._attributes(nodes)
         self.parent_id.extend(parents)
         self._details(batch, numbers, parents)
-        self.uses_gpu = self.uses_gpu or b'"cuda:' in batch.text
+        self.uses_gpu = self.uses_gpu or any(mark in batch.text for mark in self.tensor_marks)
         self.rows += len(nodes)
 
     def _attributes(self, nodes: list[Any]) -> None:

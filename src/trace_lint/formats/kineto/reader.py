@@ -21,7 +21,7 @@ from trace_lint.formats.kineto.summary import summarize
 from trace_lint.formats.source import Source
 from trace_lint.model import names
 from trace_lint.model.faults import Place
-from trace_lint.model.kineto import ROLE_OF, KinetoTrace, Label
+from trace_lint.model.kineto import KinetoTrace, Label
 from trace_lint.model.summary import Summary
 
 #: Below this many microseconds, a double still holds a time to the nanosecond.
@@ -191,7 +191,7 @@ def _identify(
         return ("unrelated", "JSON that is not a trace") if sound else ("kineto", "")
     ours = (
         any(key in header for key in _HEADER_KEYS)
-        or any(label.cat in ROLE_OF and label.role != "kernel" for label in labels)
+        or any(label.role not in ("kernel", "other") for label in labels)
         or any(label.role == "kernel" and label.stream is not None for label in labels)
         or (not labels and (not stream.count or b'"cpu_op"' in head or b"process_labels" in head))
     )

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import bisect
 
+from trace_lint.analysis.intervals import merge_intervals
 from trace_lint.formats.identity import sample_record_ids
 from trace_lint.formats.kineto.collectives import Collectives
 from trace_lint.formats.limits import MAX_WORLD_SIZE
 from trace_lint.model import names
-from trace_lint.model.arrays import merge_intervals, np
+from trace_lint.model.arrays import np
 from trace_lint.model.kineto import DEVICE_ROLES, HOST_ROLES, KinetoTrace
 from trace_lint.model.summary import Step
 

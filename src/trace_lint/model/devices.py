@@ -1,0 +1,217 @@
+"""Device families and communication libraries: the rows that packs and settings supply.
+
+The engine names no device and no library. Readers and rules ask ``table()`` instead.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib.metadata
+import re
+from collections.abc import Iterable, Sequence
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+import msgspec
+
+from trace_lint.errors import TraceLintError
+
+PACKS_ENTRY_POINT = "trace_lint.packs"
+
+#: The categories that Kineto writes on any device, by what their events are.
+COMMON_ROLES: dict[str, tuple[str, ...]] = {
+    "op": ("cpu_op", "Operator"),
+    "annotation": ("user_annotation",),
+    "python": ("python_function",),
+    "runtime": ("Runtime",),
+    "kernel": ("kernel", "Kernel"),
+    "copy": ("gpu_memcpy", "gpu_memset", "Memcpy", "Memset"),
+    "device": (),
+    "counters": (),
+    "sync": (),
+    "gpu_annotation": ("gpu_user_annotation",),
+    "span": ("Trace",),
+}
+
+
+class DeviceFamily(msgspec.Struct, frozen=True, kw_only=True):
+    """How one kind of accelerator appears in a trace.
+
+    Patterns are regular expressions, searched for in the names of its runtime calls.
+    """
+
+    name: str
+    #: What messages call it. The default is its name.
+    title: str = ""
+    #: Its own categories of Kineto events, by role, such as ``{"runtime": ("cuda_runtime",)}``.
+    categories: dict[str, tuple[str, ...]] = {}
+    #: The device types of its tensors in a host ET.
+    tensors: tuple[str, ...] = ()
+    #: Calls that start a kernel or a graph, and those of them that start a graph.
+    launches: tuple[str, ...] = ()
+    graph_launches: tuple[str, ...] = ()
+    #: Calls that open and close graph capture, during which a launch runs nothing.
+    capture_begins: tuple[str, ...] = ()
+    capture_ends: tuple[str, ...] = ()
+    #: Calls that wait for the whole device, for one stream, and for one event.
+    device_syncs: tuple[str, ...] = ()
+    stream_syncs: tuple[str, ...] = ()
+    event_syncs: tuple[str, ...] = ()
+    #: Advice, by situation. The built-in rows show which situations the rules ask for.
+    hints: dict[str, str] = {}
+
+
+class Library(msgspec.Struct, frozen=True, kw_only=True):
+    """How one communication library appears in a trace. Its name is a call's ``backend``."""
+
+    name: str
+    #: What messages call it. The default is its name.
+    title: str = ""
+    #: Its names as a torch backend, which are also what its ``nccl:all_reduce`` labels start with.
+    backends: tuple[str, ...] = ()
+    #: Regular expressions, searched for in the names of kernels.
+    kernels: tuple[str, ...] = ()
+    #: Whether it answers each call that moves data with a kernel.
+    runs_kernels: bool = False
+    #: Whether it runs each call on a worker thread of the host, under a label of its own there.
+    runs_on_threads: bool = False
+    #: The device family that it runs on.
+    device: str = ""
+    #: Advice, by situation.
+    hints: dict[str, str] = {}
+
+
+Row = TypeVar("Row", DeviceFamily, Library)
+
+
+def _extended(row: Row, more: Row) -> Row:
+    """A row with another's additions: lists grow, and single values are replaced where given."""
+
+    def combined(old: Any, new: Any) -> Any:
+        if isinstance(old, tuple):
+            return tuple(dict.fromkeys((*old, *new)))
+        if isinstance(old, dict):
+            return old | {key: combined(old.get(key, value), value) for key, value in new.items()}
+        return new or old
+
+    fields = row.__struct_fields__
+    return type(row)(**{f: combined(getattr(row, f), getattr(more, f)) for f in fields})
+
+
+def _by_name(rows: Iterable[Row]) -> dict[str, Row]:
+    found: dict[str, Row] = {}
+    for row in rows:
+        if row.name in found:
+            found[row.name] = _extended(found[row.name], row)
+        else:
+            found[row.name] = msgspec.structs.replace(row, title=row.title or row.name)
+    return found
+
+
+class _Patterns:
+    """One field's regular expressions, over all rows."""
+
+    def __init__(self, rows: Iterable[DeviceFamily | Library], field: str) -> None:
+        self._searches = []
+        for row in rows:
+            for pattern in getattr(row, field):
+                try:
+                    self._searches.append((re.compile(pattern).search, row.name))
+                except re.error as error:
+                    raise TraceLintError(
+                        f"`{field}` of {row.name}: `{pattern}` is no regular expression: {error}"
+                    ) from None
+
+    def owner(self, name: str) -> str | None:
+        """The name of the first row that has a pattern for this name."""
+        for search, owner in self._searches:
+            if search(name):
+                return owner
+        return None
+
+    def __call__(self, name: str) -> bool:
+        return self.owner(name) is not None
+
+
+class DeviceTable:
+    """Every known family and library. A row that repeats a name extends the earlier one."""
+
+    def __init__(self, rows: Sequence[DeviceFamily | Library] = ()) -> None:
+        self.families = _by_name(row for row in rows if isinstance(row, DeviceFamily))
+        self.libraries = _by_name(row for row in rows if isinstance(row, Library))
+        families = self.families.values()
+
+        #: Every known category, by what its events are, and the reverse.
+        self.roles = dict(COMMON_ROLES)
+        for family in families:
+            for role, categories in family.categories.items():
+                if role not in self.roles:
+                    raise TraceLintError(
+                        f"`categories` of {family.name}: `{role}` is not one of the roles "
+                        + ", ".join(COMMON_ROLES)
+                    )
+                self.roles[role] += categories
+        self.role_of = {cat: role for role, cats in self.roles.items() for cat in cats}
+
+        # Each of these tests the name of a runtime call.
+        self.is_launch = _Patterns(families, "launches")
+        self.is_graph_launch = _Patterns(families, "graph_launches")
+        self.begins_capture = _Patterns(families, "capture_begins")
+        self.ends_capture = _Patterns(families, "capture_ends")
+        self.is_device_sync = _Patterns(families, "device_syncs")
+        self.is_stream_sync = _Patterns(families, "stream_syncs")
+        self.is_event_sync = _Patterns(families, "event_syncs")
+
+        self._kernels = _Patterns(self.libraries.values(), "kernels")
+        self._backends = {b: row for row in self.libraries.values() for b in row.backends}
+
+    def library(self, backend: str | None) -> Library | None:
+        """The library behind a call's or a file's ``backend``."""
+        return self.libraries.get(backend or "") or self._backends.get(backend or "")
+
+    def library_of_label(self, name: str) -> Library | None:
+        """The library that writes a label such as ``nccl:all_reduce``."""
+        prefix, colon, rest = name.partition(":")
+        return self._backends.get(prefix) if colon and not rest.startswith(":") else None
+
+    def library_of_kernel(self, name: str) -> Library | None:
+        return self.libraries.get(self._kernels.owner(name) or "")
+
+    def libraries_in(self, stated: str) -> list[Library]:
+        """The libraries in a backend string such as ``cpu:gloo,cuda:nccl``."""
+        words = re.findall(r"[\w-]+", stated)
+        return [self._backends[word] for word in words if word in self._backends]
+
+    def family_of(self, library: Library) -> DeviceFamily | None:
+        return self.families.get(library.device)
+
+    def runs_kernels(self, backend: str | None) -> bool:
+        library = self.library(backend)
+        return library is not None and library.runs_kernels
+
+    def runs_on_threads(self, backend: str | None) -> bool:
+        library = self.library(backend)
+        return library is not None and library.runs_on_threads
+
+    def title(self, backend: str | None) -> str:
+        library = self.library(backend)
+        return library.title if library else backend or "an unknown backend"
+
+
+_in_use: ContextVar[DeviceTable] = ContextVar("trace_lint_devices")
+
+
+def table() -> DeviceTable:
+    """The table of this thread's latest check or, before any, that of the installed packs."""
+    return _in_use.get(None) or _installed()
+
+
+def use(chosen: DeviceTable) -> None:
+    _in_use.set(chosen)
+
+
+@functools.cache
+def _installed() -> DeviceTable:
+    packs = [point.load() for point in importlib.metadata.entry_points(group=PACKS_ENTRY_POINT)]
+    members = (m for pack in packs for m in getattr(pack, "members", None) or vars(pack).values())
+    return DeviceTable([m for m in members if isinstance(m, (DeviceFamily, Library))])
