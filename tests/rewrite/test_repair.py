@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from helpers import FIXTURES, FLAT, cut, forecast, read, respell, snapshot, update
-from rule_cases import CASES
+from rule_cases import CASES, broken
 from trace_lint.rewrite import command
 from trace_lint.testing import Collective, Job, fired, lint, only
 from trace_lint.testing.stages import link
@@ -43,7 +43,7 @@ def load(name):
 
 @pytest.mark.parametrize("name", CASES)
 def test_every_broken_case_is_repaired_without_harm(name, repair):
-    CASES[name](SOURCE, True)
+    broken(name).write(SOURCE)
     claims = [f for f in lint(SOURCE).findings if f.repairable]
     assert all("trace-lint repair" in finding.hint for finding in claims)
     assert repair().runs
@@ -133,7 +133,7 @@ def test_the_rank_is_written_where_hta_looks(save, repair):
     ],
 )
 def test_an_absent_rank_is_never_guessed(flags, ranks, repair):
-    CASES["unknown-rank"](SOURCE, True)
+    broken("unknown-rank").write(SOURCE)
     repair(*flags)
     assert [
         read((OUT / "kineto" / FLAT.format(n)).read_bytes())[0].spelled_rank for n in (0, 1)

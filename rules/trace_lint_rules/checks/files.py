@@ -16,7 +16,17 @@ def _faults(file: Summary, kind: FaultKind) -> Iterator[tuple[Fault, Problem]]:
             places = fault.places or [Place()]
             for at, (record, line, offset) in enumerate(places):
                 count = 1 if at else fault.count - len(places) + 1
-                yield fault, Problem(fault.message, None, record, line, offset, fault.key, count)
+                yield (
+                    fault,
+                    Problem(
+                        fault.message,
+                        record=record,
+                        line=line,
+                        offset=offset,
+                        key=fault.key,
+                        count=count,
+                    ),
+                )
 
 
 @rule(group="file", severity=Severity.ERROR, hint="copy the file again from where it was recorded")

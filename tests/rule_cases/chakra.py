@@ -1,0 +1,71 @@
+from helpers import cut
+from rule_cases import computed_keys, finds, passes, skips
+from trace_lint.testing import Collective, Job, Node, comm, comp, write_graph
+
+CONVERTED = {"schema": "1.1.1-chakra.0.0.4", "pid": 1}
+
+computed_keys("dangling-dependency", "kind", ["ctrl_deps", "data_deps"])
+computed_keys(
+    "invalid-comm-node",
+    "key",
+    ["cpu", "comm_size", "comm_type", "comm_src", "comm_dst", "type comm_size", "type pg_name"],
+)
+
+
+@passes("dangling-dependency", needs=[1])
+@finds("dangling-dependency", needs=[6, 7, 8, 9, 2**64 - 1])
+@finds("dangling-dependency", needs=[9])
+def a_data_dependency(folder, needs):
+    write_graph(folder / "g.0.et", [comp(1), comp(2, needs)])
+
+
+@finds("dangling-dependency", parents=[1, 9], converted=True)
+@finds("dangling-dependency", parents=[2], converted=True)
+@finds("dangling-dependency", parents=[0], converted=False)
+@finds("dangling-dependency", parents=[0], converted=True)
+def a_control_dependency(folder, parents, converted):
+    write_graph(folder / "g.0.et", [Node(3, ctrl_deps=parents)], CONVERTED if converted else None)
+
+
+@finds("dangling-dependency")
+def node_1_is_no_root_if_node_0_exists(folder):
+    write_graph(folder / "g.0.et", [Node(0, ctrl_deps=[1])], CONVERTED)
+
+
+@skips("dangling-dependency")
+def a_cut_graph(folder):
+    cut(write_graph(folder / "g.0.et", [comp(1, [2]), comp(2)]), 0.9)
+
+
+@finds("dependency-cycle", length=7)
+@finds("dependency-cycle", length=6)
+@finds("dependency-cycle", length=1)
+def a_ring(folder, length):
+    ring = [comp(at, [(at + 1) % length]) for at in range(length)]
+    write_graph(folder / "g.0.et", [comp(20), *ring, comp(21, [0])])
+
+
+@passes("dependency-cycle")
+def dependencies_on_later_nodes(folder):
+    write_graph(folder / "g.0.et", [comp(1), comp(2, [3]), comp(3, [1])])
+
+
+@passes("invalid-comm-node", op="send", comm_dst=0)
+@passes("invalid-comm-node", op="recv", comm_src=0)
+@finds("invalid-comm-node", op="send", comm_src=0)
+@finds("invalid-comm-node", op="recv", comm_dst=0)
+@finds("invalid-comm-node", op="send", converted=True, is_cpu_op=True)
+@finds("invalid-comm-node", is_cpu_op=True, comm_size=None)
+@finds("invalid-comm-node", comm_type=99)
+@finds("invalid-comm-node", comm_type=None, comm_size=None)
+@finds("invalid-comm-node", comm_size=-1)
+@passes("invalid-comm-node", comm_size=0)
+@finds("invalid-comm-node", pg_name=1, involved_dim="x")
+@finds("invalid-comm-node", comm_size=1.5)
+def a_node_with(folder, op="all_reduce", converted=False, **attrs):
+    write_graph(folder / "g.0.et", [comm(1, op, **attrs)], CONVERTED if converted else None)
+
+
+@finds("invalid-comm-node", "chakra")
+def a_converted_send_and_receive():
+    return Job(collectives=[Collective("send", peer=1, ranks=[0]), Collective("recv", ranks=[1])])

@@ -1,0 +1,193 @@
+import gzip
+import os
+
+from helpers import FLAT, cut, respell
+from rule_cases import computed_keys, finds, passes
+from rule_keys import fault_keys
+from trace_lint.engine import worker
+from trace_lint.formats import limits
+from trace_lint.formats.json.scan import FLAWS
+from trace_lint.testing import Job, comp, write_graph, write_json
+from trace_lint.testing.graphs import Node
+
+computed_keys("unreadable-file", "fault.key", fault_keys("unreadable"))
+computed_keys("truncated-file", "fault.key", fault_keys("truncated"))
+computed_keys("invalid-json", "fault.key", {*fault_keys("syntax"), *FLAWS})
+computed_keys("limit-exceeded", "fault.key", fault_keys("limit"))
+# Any field's name can be a key too.
+computed_keys("schema-violation", "fault.key", {*fault_keys("schema"), "args.stream", "finish_ts"})
+computed_keys("misleading-file-name", "key", ["tmp", "gzip", "plain"])
+computed_keys("unsupported-format", "file.description", ["a zip archive"])
+
+
+@passes("unreadable-file")
+@passes("truncated-file")
+@passes("invalid-json")
+@passes("schema-violation")
+@passes("unsupported-format")
+@passes("misleading-file-name")
+@passes("limit-exceeded")
+def sound_files(job):
+    pass
+
+
+@finds("unreadable-file", content=b"version https://git-lfs.github.com/spec/v1\n")
+@finds("unreadable-file", content=b"")
+@finds("invalid-json", named=True, content=b'{"a": oops')
+def replaced(file, content):
+    file.write_bytes(content)
+
+
+@finds("unreadable-file")
+def a_link_to_nowhere(file):
+    file.unlink()
+    file.symlink_to("gone")
+
+
+@finds("unreadable-file")
+def a_wrong_gzip_checksum(file):
+    data = gzip.compress(file.read_bytes())
+    file.write_bytes(data[:-8] + bytes(4) + data[-4:])
+
+
+@finds("unreadable-file")
+def text_named_as_a_graph(folder):
+    (folder / "g.0.et").write_bytes(b"\x03abcdefgh")
+
+
+@finds("unreadable-file", tail=b"\x02\xff\xff")
+@finds("unreadable-file", tail=b"\0\0\0")
+@finds("truncated-file", tail=b"\x10\x08")
+@finds("limit-exceeded", tail=b"\xff\xff\xff\xff\x7fxx")
+def a_graph_that_ends_in(folder, tail):
+    path = write_graph(folder / "g.0.et", [comp(1)])
+    path.write_bytes(path.read_bytes() + tail)
+
+
+@finds("truncated-file", share=0.02)
+@finds("truncated-file", share=0.7)
+def cut_short(file, share):
+    cut(file, share)
+
+
+@finds("truncated-file", share=0.05)
+@finds("truncated-file", share=0.7)
+def a_host_et_that_was_not_closed(folder, share):
+    cut(Job(1).write(folder, host=FLAT) / "rank-0.json", share)
+
+
+@finds("truncated-file")
+def gzip_without_its_trailer(file):
+    file.write_bytes(gzip.compress(file.read_bytes())[:-4])
+
+
+@finds("truncated-file", "kineto")
+def closed_by_a_repair(job):
+    job.kineto[1]["traceLintRepairs"] = ["truncated-file: closed"]
+
+
+@finds("truncated-file")
+def still_being_written(file, monkeypatch):
+    inspect = worker.inspect
+
+    def while_it_grows(*arguments, **options):
+        with file.open("ab") as growing:
+            growing.write(b" ")
+        return inspect(*arguments, **options)
+
+    monkeypatch.setattr(worker, "inspect", while_it_grows)
+
+
+@finds("invalid-json", old=b"\n]", new=b"\n]}\n{")
+@finds("invalid-json", old=b"}},\n", new=b"}},\n\0\0oops\n")
+@finds("invalid-json", old=b"}},\n", new=b"}}\n")
+@finds("invalid-json", old=b"12.5", new=b"NaN")
+@finds("invalid-json", old=b"12.5", new=b"inf")
+@finds("invalid-json", old=b"aten::mm", new=b"aten\\ud800")
+@finds("invalid-json", old=b"aten::mm", new=b'say "a" now')
+@finds("invalid-json", old=b"aten::mm", new=b"C:\\dir")
+@finds("invalid-json", old=b"aten::mm", new=b"aten\x01")
+@finds("invalid-json", old=b"aten::mm", new=b"aten\xff", times=4)
+@finds("schema-violation", old=b'"rank": 1', new=b'"rank": "one"')
+@finds("schema-violation", old=b'"stream": 7', new=b'"stream": []')
+@finds("schema-violation", old=b'"dur": 5,', new=b'"dur": "5",')
+def respelled(file, old, new, times=1):
+    respell(file, old, new, times)
+
+
+@finds("schema-violation")
+def events_that_are_no_list(file):
+    file.write_text('{"deviceProperties": [], "traceEvents": 3}')
+
+
+@finds("schema-violation", "host", member="pid")
+@finds("schema-violation", "host", member="finish_ts")
+def a_header_without(job, member):
+    del job.host[1][member]
+
+
+@finds("schema-violation", "host")
+def odd_host_nodes(job):
+    first, second, third, *_ = job.nodes("aten::mm", rank=0)
+    first["attrs"][0]["value"] = "seven"
+    del second["attrs"][0]
+    del third["inputs"]["strides"]
+    for node in job.nodes(rank=1):
+        del node["inputs"]["strides"]
+    job.nodes("record_param_comms", rank=0)[0]["inputs"]["values"] = 3
+
+
+@finds("schema-violation")
+def a_number_too_large_to_hold(folder):
+    respell(
+        Job(1).write(folder, host=FLAT) / "rank-0.json",
+        b', 0, "broadcast"',
+        b', 1e999, "broadcast"',
+    )
+
+
+@finds("schema-violation")
+def an_unknown_node_type(folder):
+    write_graph(folder / "g.0.et", [Node(1, type=99)])
+
+
+@finds("unsupported-format", name="all.zip", content=b"PK\x03\x04")
+@finds("unsupported-format", named=True, name="notes.json", content=b'{"a": "b"}')
+@passes("unsupported-format", name="notes.json", content=b'{"a": "b"}')
+@finds("unsupported-format", named=True, name="viz.json", content=b'[{"ph": "B", "ts": 1}]')
+@finds("unsupported-format", name="viz.json", content=b'[{"ph": "B", "ts": 1}]')
+def beside_the_traces(file, name, content):
+    file.with_name(name).write_bytes(content)
+
+
+@finds("misleading-file-name")
+def gzip_named_json(file):
+    file.write_bytes(gzip.compress(file.read_bytes()))
+
+
+@finds("misleading-file-name", name="rank-1.gz")
+@finds("misleading-file-name", name="rank-1.json.gz")
+@finds("misleading-file-name", name="rank-1.json.tmp")
+def renamed(file, name):
+    os.rename(file, file.with_name(name))
+
+
+@passes("misleading-file-name")
+def gzip_named_so(folder):
+    write_json(folder / "rank-0.json.gz", Job(1).kineto[0])
+
+
+@finds("limit-exceeded")
+def deep_nesting(file):
+    respell(file, b'"args": {', b'"args": {"deep": ' + b"[" * 100_000 + b"]" * 100_000 + b",")
+
+
+@finds("limit-exceeded")
+def an_endless_header(file):
+    file.write_bytes(b'{"deviceProperties": [], ' + b'"a": 1, ' * (limits.MAX_HEADER_MEMBERS + 9))
+
+
+@finds("limit-exceeded")
+def a_gzip_bomb(file, monkeypatch):
+    monkeypatch.setattr(limits, "EXPANSION_GRACE_BYTES", 1 << 20)
+    file.write_bytes(gzip.compress(b'{"traceEvents": [' + b" " * (4 << 20)))

@@ -1,0 +1,86 @@
+import json
+
+from helpers import FLAT, cut
+from rule_cases import finds, passes, skips
+from trace_lint.testing import Collective, Job, comp, write_graph
+
+
+@passes("orphaned-subtree", "host", "linked")
+@passes("duplicate-node-id")
+@passes("unknown-schema-version", "host")
+@passes("bad-process-groups", "host")
+def a_sound_job(job):
+    pass
+
+
+@finds("orphaned-subtree", "host", name="|process]")
+@finds("orphaned-subtree", "host", name="c10d::broadcast_")
+@finds("orphaned-subtree", "host", "linked", name="ProfilerStep")
+@finds("orphaned-subtree", "host", name="ProfilerStep#2")
+def never_written(job, name):
+    job.drop(job.nodes(name))
+
+
+@finds("orphaned-subtree", "host")
+def orphans_without_collectives():
+    job = Job(1, steps=3, collectives=[])
+    return job.drop(job.nodes("forward"))
+
+
+@finds("orphaned-subtree", "host")
+def parents_in_a_circle(job):
+    job.nodes("forward")[0]["ctrl_deps"] = job.nodes("aten::mm")[0]["id"]
+
+
+@skips("orphaned-subtree")
+def a_cut_file(folder):
+    cut(Job(1).write(folder, host=FLAT) / "rank-0.json")
+
+
+@finds("duplicate-node-id", "host")
+def a_node_written_twice(job):
+    job.host[0]["nodes"].append(job.nodes("aten::mm")[0])
+
+
+@finds("duplicate-node-id")
+def in_a_graph(folder):
+    write_graph(folder / "g.0.et", [comp(1), comp(2), comp(2), comp(2)])
+
+
+@skips("unknown-schema-version", "host", schema=None)
+@finds("unknown-schema-version", "host", schema="0.9")
+@finds("unknown-schema-version", "host", schema="1.0.4")
+@finds("unknown-schema-version", "host", schema="1.2.0-chakra.0.0.4")
+def labelled(job, schema):
+    job.host[0]["schema"] = schema
+    del job.kineto[1]
+
+
+@finds("bad-process-groups", "host")
+def no_table(job):
+    job.drop(job.nodes("process_group:init"))
+
+
+@skips("bad-process-groups", "host")
+def no_table_and_no_collectives():
+    job = Job(collectives=[])
+    return job.drop(job.nodes("process_group:init"))
+
+
+@finds("bad-process-groups", "host")
+def a_cut_table(job):
+    values = job.nodes("process_group:init")[0]["inputs"]["values"]
+    values[0] = values[0][:-9]
+
+
+@finds("bad-process-groups", "host")
+def a_group_made_later():
+    job = Job(collectives=[Collective("broadcast", group="1")], groups={"1": [0, 1]})
+    values = job.nodes("process_group:init", rank=1)[0]["inputs"]["values"]
+    values[0] = json.dumps(json.loads(values[0])[:1])
+    return job
+
+
+@finds("bad-process-groups", "host")
+def groups_named_by_a_hash():
+    return Job(groups={letter * 40: [0, 1] for letter in "abc"})

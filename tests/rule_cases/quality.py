@@ -1,0 +1,81 @@
+from helpers import launches_of, set_args, update
+from rule_cases import finds, passes, skips
+from trace_lint.testing import Job
+
+
+@passes("missing-cpu-operators", "kineto")
+@passes("missing-shapes", "kineto")
+@finds("missing-call-stacks", "kineto")
+@passes("opaque-graph-launch", "kineto")
+@passes("large-trace", "kineto", settings="[rules.large-trace]\nmegabytes = 0.02")
+@passes("uneven-kernel-counts", "kineto")
+@passes("unstable-kernel-durations", "kineto")
+def a_sound_job(job):
+    pass
+
+
+@skips("missing-cpu-operators", "kineto")
+@skips("opaque-graph-launch", "kineto")
+@skips("mostly-idle-gpu", "kineto")
+def a_gloo_job():
+    return Job(backend="gloo")
+
+
+@finds("missing-cpu-operators", "kineto")
+@skips("missing-shapes", "kineto")
+def no_operators(job):
+    job.drop(job.events(cat="cpu_op"))
+
+
+@passes("missing-shapes", "kineto", count=3)
+@finds("missing-shapes", "kineto", count=4)
+def of_six_operators_some_lack_shapes(job, count):
+    set_args(job.events("aten::")[:count], {"Input Dims": None})
+
+
+@passes("missing-call-stacks", "kineto")
+@finds("large-trace", "kineto", settings="[rules.large-trace]\nmegabytes = 0.01")
+def with_python_frames(job):
+    update(job.events("forward"), cat="python_function")
+
+
+@finds("opaque-graph-launch", "kineto")
+def compute_runs_in_graphs(job):
+    update(launches_of(job, "sgemm"), name="cudaGraphLaunch")
+
+
+@passes("mostly-idle-gpu", "kineto", gaps=[20])
+@finds("mostly-idle-gpu", "kineto", gaps=[21])
+@passes("mostly-idle-gpu", "kineto", gaps=[17, 17, 16])
+@finds("mostly-idle-gpu", "kineto", gaps=[17, 17, 17])
+def in_100_us_there_are(gaps):
+    job = Job(1, steps=2, collectives=[])
+    job.drop(job.events(cat="gpu_memcpy"))
+    kernels = job.events(cat="kernel")
+    start = kernels[0]["ts"]
+    for at, kernel in enumerate(kernels):
+        kernel.update(ts=start + at + sum(gaps[:at]), dur=1)
+    kernels[-1]["dur"] = start + 100 - kernels[-1]["ts"]
+    return job
+
+
+@skips("uneven-kernel-counts", "kineto", steps=1, fewer=2)
+@passes("uneven-kernel-counts", "kineto", steps=2, fewer=1)
+@finds("uneven-kernel-counts", "kineto", steps=2, fewer=2)
+def of_ten_kernels_a_step_has(steps, fewer):
+    job = Job(1, steps, collectives=[], operators=10)
+    return job.drop(job.events("sgemm")[:fewer])
+
+
+@passes("unstable-kernel-durations", "kineto", kernel="Memcpy", longer=900)
+@passes("unstable-kernel-durations", "kineto", kernel="AllReduce", longer=900)
+@passes("unstable-kernel-durations", "kineto", kernel="sgemm", longer=80)
+@finds("unstable-kernel-durations", "kineto", kernel="sgemm", longer=81)
+def one_run_takes(job, kernel, longer):
+    job.events(kernel)[-1]["dur"] += longer
+
+
+@passes("unstable-kernel-durations", "kineto", dur=12)
+@finds("unstable-kernel-durations", "kineto", dur=13)
+def a_small_kernel_in_one_step(job, dur):
+    job.events(cat="gpu_memcpy")[-1].update(cat="kernel", name="small", dur=dur)

@@ -1,0 +1,107 @@
+from helpers import FLAT, cut, update
+from rule_cases import computed_keys, finds, passes, skips
+from trace_lint.testing import Collective, Job, comp, write_graph
+
+computed_keys("missing-rank", "','.join(stages)", ["kineto", "linked,chakra"])
+
+
+@passes("missing-rank")
+@passes("unknown-rank")
+@passes("duplicate-rank")
+@passes("step-mismatch", "kineto")
+@skips("step-mismatch", "host")
+def a_sound_job(job):
+    pass
+
+
+@finds("missing-rank", "kineto", settings="expected-ranks = [0, 8, 16]", world=64, ranks=[0, 8])
+@passes("missing-rank", "kineto", settings='expected-ranks = "0,8"', world=64, ranks=[0, 8])
+@finds("missing-rank", "kineto", world=8, ranks=[0, 1])
+@finds("missing-rank", "kineto", world=7, ranks=[0, 1])
+@finds("missing-rank", "host", "kineto", world=2, ranks=[0])
+@finds("missing-rank", "kineto", named=True, world=2, ranks=[0])
+@finds("missing-rank", "kineto", world=2, ranks=[0])
+def some_ranks(world, ranks):
+    return Job(world, steps=1, ranks=ranks)
+
+
+@finds("missing-rank", gone=["host"])
+@finds("missing-rank", gone=["linked", "chakra"])
+def one_rank_lacks_stages(folder, gone):
+    Job().write(folder)
+    for stage in gone:
+        max((folder / stage).iterdir()).unlink()
+
+
+@skips("missing-rank", ranks=[2])
+@finds("missing-rank", ranks=[0, 2])
+def graphs_that_state_no_world(folder, ranks):
+    for rank in ranks:
+        write_graph(folder / f"g.{rank}.et", [comp(1)])
+
+
+@passes("missing-rank")
+def an_empty_file_stands_for_its_rank(file):
+    file.write_bytes(b"")
+
+
+@finds("unknown-rank", "kineto", stated=True)
+@finds("unknown-rank", "kineto", stated=False)
+def no_header(job, stated):
+    for rank, trace in job.kineto.items():
+        del trace["distributedInfo"]
+        for event in job.events("record_param_comms", rank=rank) if stated else []:
+            event["args"]["Rank"] = rank
+
+
+@skips("missing-rank", names=["one.json"])
+@passes("unknown-rank", names=["one.json"])
+@finds("unknown-rank", names=["one.json", "other.json"])
+def no_header_and_no_number(folder, names):
+    for rank, name in enumerate(names):
+        job = Job(ranks=[rank])
+        del job.kineto[rank]["distributedInfo"]
+        job.write(folder, kineto=name)
+
+
+@finds("unknown-rank", "kineto")
+def a_rank_outside_the_world(job):
+    job.kineto[1]["distributedInfo"]["rank"] = 2
+
+
+@finds("unknown-rank")
+def host_ets_named_by_their_pids(folder):
+    for rank, pid in enumerate([2093417, 2093418]):
+        job = Job(ranks=[rank], collectives=[Collective("broadcast")])
+        job.write(folder, host=f"trace_{pid}.json")
+
+
+@finds("duplicate-rank")
+def a_copy(file):
+    file.with_name("copy.json").write_bytes(file.read_bytes())
+
+
+@finds("duplicate-rank")
+def two_processes_claim_a_rank(folder):
+    job = Job()
+    job.kineto[1]["distributedInfo"]["rank"] = 0
+    job.write(folder, kineto=FLAT)
+
+
+@finds("step-mismatch", "kineto")
+def the_first_rank_is_the_odd_one():
+    job = Job(3)
+    update(job.events("ProfilerStep#2", rank=0), name="ProfilerStep#3")
+    return job
+
+
+@skips("step-mismatch", "kineto", ranks=[0, 1, 2])
+@finds("step-mismatch", "kineto", ranks=[0, 1])
+def no_markers_on(ranks):
+    job = Job(3)
+    return job.drop([step for rank in ranks for step in job.events("ProfilerStep", rank=rank)])
+
+
+@skips("step-mismatch")
+def a_cut_file(file):
+    cut(file, 0.4)

@@ -1,0 +1,81 @@
+"""Runs tests/rule_cases against the snapshots, and checks that no problem key lacks a case."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+import trace_lint_rules
+from rule_cases import CASES, COMPUTED_KEYS
+from rule_keys import keys_of, loss_mechanisms
+from trace_lint.plugins import Rule
+
+RULES = {m.name: m for m in trace_lint_rules.pack.members if isinstance(m, Rule)}
+SNAPSHOTS = Path(__file__).parent / "snapshots" / "rules"
+each_rule = pytest.mark.parametrize("name", RULES)
+
+
+def outcome(report, name):
+    if any(finding.rule == name for finding in report.findings):
+        return "finds"
+    return "passes" if name in report.checked else "skips"
+
+
+def describe(finding, report):
+    facts = [f"{finding.severity} [{finding.key}]", f"count {finding.count}"]
+    facts.append(f"ranks {finding.ranks}")
+    if finding.repairable:
+        facts.append("repairable")
+    facts += [f"follows {other.rule}" for other in report.findings if other.id == finding.caused_by]
+    yield ", ".join(facts)
+    yield f"  {finding.message}"
+    if finding.cause:
+        yield f"  cause: {finding.cause}"
+    if finding.hint != RULES[finding.rule].hint:
+        yield f"  hint: {finding.hint}"
+    places = [
+        " ".join(filter(None, [at.path, at.record, at.line and f"line {at.line}"]))
+        for at in finding.locations
+    ]
+    yield f"  at: {'; '.join(places)}"
+    yield from (f"  | {' | '.join(row)}".rstrip() for row in finding.table)
+
+
+@each_rule
+def test_what_the_rule_says(name, snapshot):
+    lines, surprises = [f"usual hint: {RULES[name].hint}"], []
+    for number, case in enumerate(CASES[name]):
+        report = case.check(Path(f"case{number}"))
+        assert all(finding.hint and finding.locations for finding in report.findings)
+        if (actual := outcome(report, name)) != case.expected:
+            surprises.append(f"{case.name}: the rule {actual}, but the case says {case.expected}")
+        said = [line for f in report.findings if f.rule == name for line in describe(f, report)]
+        skips = [skip for skip in report.skipped if skip.rule == name]
+        said += [f"skipped{' in part' if skip.partly else ''}: {skip.reason}" for skip in skips]
+        lines += ["", f"# {case.name}"]
+        lines += [re.sub(rf"[^ `]*case{number}/", "", line) for line in said or ["passes"]]
+    snapshot(f"rules/{name}", "\n".join(lines) + "\n")
+    assert not surprises, "\n".join(surprises)
+
+
+def keys_in_snapshot(name):
+    text = (SNAPSHOTS / f"{name}.txt").read_text(encoding="utf-8")
+    return set(re.findall(r"^(?:error|warning|note) \[(.*)\], count", text, re.M))
+
+
+@each_rule
+def test_every_key_has_a_case(name):
+    assert {"finds", "passes"} <= {case.expected for case in CASES[name]}
+    keys, declared = keys_of(RULES[name]), COMPUTED_KEYS[name]
+    advice = "make each key a literal, or list its values with rule_cases.computed_keys"
+    assert keys.computed == declared.keys(), advice
+    assert keys.literal.union(*declared.values()) - keys_in_snapshot(name) == set()
+
+
+def test_every_loss_mechanism_has_a_case():
+    shown = {key.partition(" ")[2] for key in keys_in_snapshot("dropped-collective")}
+    assert loss_mechanisms() == shown
+
+
+def test_no_case_or_snapshot_outlives_its_rule():
+    assert CASES.keys() == RULES.keys() == {path.stem for path in SNAPSHOTS.iterdir()}
