@@ -4,6 +4,7 @@ from trace_lint import Pack
 from trace_lint_rules import devices
 from trace_lint_rules.checks import (
     chakra,
+    clocks,
     files,
     gpu,
     host,
@@ -34,7 +35,7 @@ from trace_lint_rules.tools.param import repair as param_repairs
 pack = Pack.from_modules(
     "builtin",
     devices,
-    *(files, kineto, gpu, timing, stalls, host, pipeline, chakra, ranks, sequences),
+    *(files, kineto, gpu, timing, stalls, host, pipeline, chakra, ranks, clocks, sequences),
     *(tools, validators, quality),
     *(hta, chakra_link, chakra_convert, chakra_losses, param, astra_sim),
     *(file_repairs, kineto_repairs, host_repairs),

@@ -11,7 +11,7 @@ from trace_lint.model.collectives import CommNode
 from trace_lint.model.names import P2P
 from trace_lint.text import listing, plural
 from trace_lint_rules import hints
-from trace_lint_rules.checks.kineto import DAMAGED
+from trace_lint_rules.checks.inputs import DAMAGED
 from trace_lint_rules.tools.chakra.facts import deleted_root
 
 

@@ -10,7 +10,7 @@ from trace_lint.model.arrays import np, tally
 from trace_lint.model.collectives import Call
 from trace_lint.text import duration, listing, percent, plural, shorten
 from trace_lint_rules import hints
-from trace_lint_rules.checks.kineto import DAMAGED, partly, whole_traces
+from trace_lint_rules.checks.inputs import DAMAGED, partly, whole_traces
 from trace_lint_rules.tools.chakra import facts as chakra_facts
 from trace_lint_rules.tools.hta import facts as hta_facts
 

@@ -11,7 +11,7 @@ from trace_lint.model.arrays import np
 from trace_lint.model.names import KNOWN_SCHEMAS, schema_version
 from trace_lint.text import listing, plural, shorten
 from trace_lint_rules import hints
-from trace_lint_rules.checks.kineto import DAMAGED
+from trace_lint_rules.checks.inputs import DAMAGED
 
 
 @rule(

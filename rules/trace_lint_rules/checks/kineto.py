@@ -5,25 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from trace_lint import Problem, Run, Severity, Skip, rule
-from trace_lint.model.summary import Summary
 from trace_lint.text import listing, plural
 from trace_lint_rules import hints
-
-DAMAGED = "records are missing from a damaged file"
-
-
-def whole_traces(run: Run) -> list[Summary]:
-    """The Kineto traces in which something's absence means that it was not recorded."""
-    traces = run.stage("kineto")
-    whole = [file for file in traces if not file.lost_records]
-    if not whole:
-        raise Skip(DAMAGED if traces else "no Kineto trace")
-    return whole
-
-
-def partly(run: Run) -> Iterator[Skip]:
-    if any(file.lost_records for file in run.stage("kineto")):
-        yield Skip(DAMAGED)
+from trace_lint_rules.checks.inputs import partly, whole_traces
 
 
 @rule(

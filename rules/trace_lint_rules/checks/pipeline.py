@@ -10,8 +10,7 @@ from trace_lint.analysis.pairing import Mismatch, name_agreement
 from trace_lint.model.ledger_rows import as_table, count_rows
 from trace_lint.text import listing, name_ranks, plural
 from trace_lint_rules import hints
-from trace_lint_rules.checks.kineto import DAMAGED
-from trace_lint_rules.checks.ranks import STAGE_NAMES
+from trace_lint_rules.checks.inputs import DAMAGED, STAGE_NAMES
 
 _TABLE_ROWS = 8
 

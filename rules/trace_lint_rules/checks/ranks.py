@@ -1,25 +1,14 @@
-"""Rules about the set of ranks, and whether they share a window and a clock."""
+"""Rules about the set of ranks, and whether they share a window."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from statistics import median
 
 from trace_lint import Problem, Run, Severity, Skip, Summary, rule
-from trace_lint.text import as_ranges, duration, name_ranks
+from trace_lint.text import as_ranges, name_ranks
 from trace_lint_rules import hints
-from trace_lint_rules.checks.matching import occurrences
-
-STAGE_NAMES = {
-    "host": "host ET",
-    "kineto": "Kineto trace",
-    "linked": "linked trace",
-    "chakra": "Chakra graph",
-    "chakra-json": "Chakra dump",
-}
-#: These finish on every member at nearly the same moment.
-_SYNCHRONISING = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "barrier")
+from trace_lint_rules.checks.inputs import STAGE_NAMES, ranked_traces
 
 
 @rule(
@@ -169,15 +158,6 @@ def duplicate_rank(run: Run) -> Iterator[Problem]:
             )
 
 
-def _traces(run: Run) -> list[Summary]:
-    traces = [
-        f for p in run.ranks.values() if (f := p.kineto) and not f.lost_records and f.has_work
-    ]
-    if len(traces) < 2:
-        raise Skip("fewer than two ranks have a whole Kineto trace")
-    return traces
-
-
 @rule(
     group="ranks",
     severity=Severity.WARNING,
@@ -200,7 +180,7 @@ def step_mismatch(run: Run) -> Iterator[Problem]:
     Use one schedule on every rank.
     """
     by_steps: dict[frozenset[int], list[Summary]] = defaultdict(list)
-    for file in _traces(run):
+    for file in ranked_traces(run):
         by_steps[frozenset(step.number for step in file.steps)].append(file)
     if not any(by_steps):
         raise Skip("no step markers")
@@ -213,60 +193,3 @@ def step_mismatch(run: Run) -> Iterator[Problem]:
             count=len(files),
             caused_by=() if steps else ("missing-profiler-steps",),
         )
-
-
-@rule(
-    group="ranks",
-    severity=Severity.WARNING,
-    hint=(
-        "synchronise the hosts' clocks with chrony or PTP and record again; until then, compare "
-        "durations across ranks, and not start times"
-    ),
-)
-def clock_skew(run: Run, *, milliseconds: float = 10) -> Iterator[Problem]:
-    """The ranks' clocks disagree, going by when the same collectives end.
-
-    ## Why it matters
-    HTA does not align clocks, so it blames the wrong straggler, and merged timelines are off.
-
-    ## When it is harmless
-    You compare only durations.
-
-    ## Fix
-    Synchronise the clocks of the hosts.
-    """
-    earliest: dict[object, tuple[Summary, int]] = {}
-    offsets: dict[tuple[Summary, Summary], list[tuple[int, bool]]] = defaultdict(list)
-    for file in _traces(run):
-        for key, (call, _, end) in occurrences(file).items():
-            if call.op in _SYNCHRONISING and call.step is not None:
-                other, then = earliest.setdefault(key, (file, file.base_time + end))
-                if other is not file:
-                    offsets[file, other].append(
-                        (file.base_time + end - then, call.group is not None)
-                    )
-    if not offsets:
-        raise Skip("the ranks share no collective kernel within a step")
-    for (file, other), found in offsets.items():
-        gaps = [gap for gap, _ in found]
-        if min(map(abs, gaps)) <= milliseconds * 1e6:
-            continue
-        if len(found) == 1 or not all(known for _, known in found):
-            # These may be different collectives, so keep those that agree with the steps' starts.
-            by_steps = _step_offset(file, other)
-            gaps = [gap for gap in gaps if abs(gap - by_steps) < abs(by_steps) / 4]
-        if 4 * len(gaps) >= len(found) and min(gaps) * max(gaps) > 0:
-            skew = median(gaps)
-            yield Problem(
-                f"the clock of rank {file.rank} is about {duration(abs(skew))} "
-                f"{'ahead of' if skew > 0 else 'behind'} that of rank {other.rank}",
-                file,
-                related=[other],
-            )
-
-
-def _step_offset(file: Summary, other: Summary) -> float:
-    starts = {step.number: other.base_time + step.ts for step in other.steps}
-    return median(
-        file.base_time + s.ts - starts[s.number] for s in file.steps if s.number in starts
-    )

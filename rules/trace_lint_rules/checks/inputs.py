@@ -1,0 +1,41 @@
+"""The files that a rule can judge, and what to call them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from trace_lint import Run, Skip, Summary
+
+STAGE_NAMES = {
+    "host": "host ET",
+    "kineto": "Kineto trace",
+    "linked": "linked trace",
+    "chakra": "Chakra graph",
+    "chakra-json": "Chakra dump",
+}
+DAMAGED = "records are missing from a damaged file"
+
+
+def whole_traces(run: Run) -> list[Summary]:
+    """The Kineto traces in which something's absence means that it was not recorded."""
+    traces = run.stage("kineto")
+    whole = [file for file in traces if not file.lost_records]
+    if not whole:
+        raise Skip(DAMAGED if traces else "no Kineto trace")
+    return whole
+
+
+def partly(run: Run) -> Iterator[Skip]:
+    """Says so, if ``whole_traces`` left a file out."""
+    if any(file.lost_records for file in run.stage("kineto")):
+        yield Skip(DAMAGED)
+
+
+def ranked_traces(run: Run) -> list[Summary]:
+    """One whole Kineto trace for each rank, to compare with the others."""
+    traces = [
+        f for p in run.ranks.values() if (f := p.kineto) and not f.lost_records and f.has_work
+    ]
+    if len(traces) < 2:
+        raise Skip("fewer than two ranks have a whole Kineto trace")
+    return traces
