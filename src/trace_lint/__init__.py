@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from trace_lint.api import CheckFailed, check
     from trace_lint.model.chakra import ChakraTrace
     from trace_lint.model.devices import DeviceFamily, Library
+    from trace_lint.model.failure import Failure
     from trace_lint.model.forecast import Forecast
     from trace_lint.model.host import HostTrace
     from trace_lint.model.kineto import KinetoTrace, Label
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
     from trace_lint.rewrite.plan import Edit, Plan
 
 __all__ = [
-    "ChakraTrace", "CheckFailed", "DeviceFamily", "Edit", "Entry", "Finding", "Forecast",
+    "ChakraTrace", "CheckFailed", "DeviceFamily", "Edit", "Entry", "Failure", "Finding", "Forecast",
     "HostTrace", "Intervals", "KinetoTrace", "Label", "Library", "Loss", "Pack", "Plan", "Problem",
     "Process", "Report", "Run", "Severity", "Skip", "Summary", "Trace", "TraceLintError",
     "__version__", "check", "digest", "forecaster", "loss_explainer", "on_trace_ready", "repair",
@@ -43,6 +44,7 @@ _HOMES = {
     "api": ("CheckFailed", "check"),
     "model.chakra": ("ChakraTrace",),
     "model.devices": ("DeviceFamily", "Library"),
+    "model.failure": ("Failure",),
     "model.forecast": ("Forecast",),
     "model.host": ("HostTrace",),
     "model.kineto": ("KinetoTrace", "Label"),

@@ -1,0 +1,62 @@
+"""One named way in which a downstream tool fails."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from string import Template
+
+from trace_lint.model.forecast import Forecast, Outcome
+from trace_lint.model.summary import Summary
+
+
+@dataclass(frozen=True, kw_only=True)
+class Failure:
+    """A constant that words a failure, so that a forecaster only has to detect it.
+
+    ``reason``, ``hint`` and ``error`` are templates: ``$name`` stands for a piece of evidence,
+    ``$file`` for the name of the file at fault, and ``$$`` for a dollar sign. Where the remedy
+    depends on the evidence, derive a second constant with ``dataclasses.replace``.
+    """
+
+    outcome: Outcome
+    reason: str
+    hint: str = ""
+    #: The error that the tool would print.
+    error: str = ""
+    #: Names the cause in a way that holds across captures. Baselines match on it.
+    key: str = ""
+    #: The rules whose findings lead to it.
+    caused_by: tuple[str, ...] = ()
+    #: Whether ``trace-lint repair`` removes it.
+    repairable: bool = False
+
+    def forecast(self, step: str, at: Summary | None = None, /, **evidence: object) -> Forecast:
+        """The forecast that a step fails in this way, because of the file ``at``."""
+        if at is not None:
+            evidence.setdefault("file", at.name)
+        return Forecast(
+            step=step,
+            outcome=self.outcome,
+            reason=Template(self.reason).substitute(evidence),
+            hint=Template(self.hint).substitute(evidence),
+            error=Template(self.error).substitute(evidence),
+            caused_by=self.caused_by,
+            at=at,
+            key=self.key,
+            repairable=self.repairable,
+        )
+
+    def after(self, cause: Forecast, step: str, /, **evidence: object) -> Forecast:
+        """The forecast that a step fails in this way because of something upstream.
+
+        ``$cause`` is the upstream reason. Its file and rules carry over, and so do its hint and
+        key unless this failure has its own.
+        """
+        own = self.forecast(step, cause.at, cause=cause.reason, **evidence)
+        return replace(
+            own,
+            hint=own.hint or cause.hint,
+            key=own.key or cause.key,
+            caused_by=(*cause.caused_by, *own.caused_by),
+            repairable=own.repairable or cause.repairable,
+        )
