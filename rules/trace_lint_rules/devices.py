@@ -11,6 +11,7 @@ from trace_lint_rules import hints
 CUDA = DeviceFamily(
     name="cuda",
     title="CUDA",
+    tracer="CUPTI",
     categories={
         "runtime": ("cuda_runtime", "cuda_driver"),
         "sync": ("cuda_sync",),

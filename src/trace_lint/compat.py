@@ -23,6 +23,8 @@ MOVED_MODULES: dict[str, tuple[str, ...]] = {
 
 #: Names that left a module that still exists, as ``module:name`` before and after.
 MOVED_NAMES: dict[str, str] = {
+    "trace_lint.model.chakra:summarize": "trace_lint.formats.chakra.summary:summarize",
+    "trace_lint.model.ledger:build_ledger": "trace_lint.analysis.ledger:build_ledger",
     "trace_lint.model.arrays:busy_time": "trace_lint.analysis.intervals:busy_time",
     "trace_lint.model.arrays:merge_intervals": "trace_lint.analysis.intervals:merge_intervals",
 }

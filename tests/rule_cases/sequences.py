@@ -2,7 +2,7 @@ from helpers import set_args, update
 from rule_cases import computed_keys, finds, passes, skips
 from trace_lint.testing import Collective, Job, comm, comp, write_graph
 
-computed_keys("unmatched-send-recv", "op", ["send", "recv"])
+computed_keys("unmatched-send-recv", "end.op", ["send", "recv"])
 
 
 def reducing(*sizes_by_rank, steps=1):

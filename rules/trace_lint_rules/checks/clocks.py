@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator
 from statistics import median
+from typing import NamedTuple
 
 from trace_lint import Problem, Run, Severity, Skip, Summary, rule
+from trace_lint.model.arrays import Floats, np
 from trace_lint.text import duration
 from trace_lint_rules.checks.inputs import ranked_traces
-from trace_lint_rules.checks.matching import occurrences
+from trace_lint_rules.checks.occurrences import Occurrences, occurrences
 
 #: These finish on every member at nearly the same moment.
 _SYNCHRONISING = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "barrier")
+#: Ranks start a step at nearly the same moment, so a true skew is this near that offset.
+_STEP_TOLERANCE = 0.25
+#: Fewer agreeing collectives than this share could be chance.
+_TRUSTED_SHARE = 0.25
 
 
 @rule(
@@ -35,34 +40,62 @@ def clock_skew(run: Run, *, milliseconds: float = 10) -> Iterator[Problem]:
     ## Fix
     Synchronise the clocks of the hosts.
     """
-    earliest: dict[object, tuple[Summary, int]] = {}
-    offsets: dict[tuple[Summary, Summary], list[tuple[int, bool]]] = defaultdict(list)
-    for file in ranked_traces(run):
-        for key, (call, _, end) in occurrences(file).items():
-            if call.op in _SYNCHRONISING and call.step is not None:
-                other, then = earliest.setdefault(key, (file, file.base_time + end))
-                if other is not file:
-                    offsets[file, other].append(
-                        (file.base_time + end - then, call.group is not None)
-                    )
-    if not offsets:
+    pairs = list(_compare_ends(ranked_traces(run)))
+    if not pairs:
         raise Skip("the ranks share no collective kernel within a step")
-    for (file, other), found in offsets.items():
-        gaps = [gap for gap, _ in found]
-        if min(map(abs, gaps)) <= milliseconds * 1e6:
-            continue
-        if len(found) == 1 or not all(known for _, known in found):
-            # These may be different collectives, so keep those that agree with the steps' starts.
-            by_steps = _step_offset(file, other)
-            gaps = [gap for gap in gaps if abs(gap - by_steps) < abs(by_steps) / 4]
-        if 4 * len(gaps) >= len(found) and min(gaps) * max(gaps) > 0:
-            skew = median(gaps)
+    for pair in pairs:
+        if np.abs(pair.gaps).min() > milliseconds * 1e6 and (skew := _steady_skew(pair)):
+            direction = "ahead of" if skew > 0 else "behind"
             yield Problem(
-                f"the clock of rank {file.rank} is about {duration(abs(skew))} "
-                f"{'ahead of' if skew > 0 else 'behind'} that of rank {other.rank}",
-                file,
-                related=[other],
+                f"the clock of rank {pair.file.rank} is about {duration(abs(skew))} {direction}"
+                f" that of rank {pair.reference.rank}",
+                pair.file,
+                related=[pair.reference],
             )
+
+
+class _Pair(NamedTuple):
+    file: Summary
+    reference: Summary
+    #: By how many nanoseconds each collective that they share ends later in ``file``.
+    gaps: Floats
+    #: Whether the group of each is recorded, so that they are surely the same collectives.
+    grouped: bool
+
+
+def _compare_ends(files: list[Summary]) -> Iterator[_Pair]:
+    """Compare each collective's end with that in the first file to have the same one."""
+    own = [_synchronising(file, ran) for file, ran in occurrences(files).items()]
+    identities, first = np.unique(np.concatenate([r.identity for r in own]), return_index=True)
+    first_end = np.concatenate([ran.end for ran in own])[first]
+    first_file = np.repeat(np.arange(len(own)), [len(ran.end) for ran in own])[first]
+    for position, (file, ran) in enumerate(zip(files, own, strict=True)):
+        at = np.searchsorted(identities, ran.identity)
+        grouped = file.calls.mask("group")[ran.call]
+        for other in dict.fromkeys(first_file[at].tolist()):
+            if other != position:
+                shared = first_file[at] == other
+                between_bases = float(file.base_time - files[other].base_time)
+                gaps = (ran.end - first_end[at])[shared] + between_bases
+                yield _Pair(file, files[other], gaps, bool(grouped[shared].all()))
+
+
+def _synchronising(file: Summary, ran: Occurrences) -> Occurrences:
+    in_step = file.calls.numbers("step") >= 0
+    chosen = (file.calls.mask("op", _SYNCHRONISING.__contains__) & in_step)[ran.call]
+    return Occurrences(*(column[chosen] for column in ran))
+
+
+def _steady_skew(pair: _Pair) -> float | None:
+    """The median gap, if enough of the gaps are to be trusted and all point one way."""
+    gaps = pair.gaps
+    if len(gaps) == 1 or not pair.grouped:
+        # These may be different collectives, so keep those that agree with the steps' starts.
+        by_steps = _step_offset(pair.file, pair.reference)
+        gaps = gaps[np.abs(gaps - by_steps) < abs(by_steps) * _STEP_TOLERANCE]
+    if len(gaps) >= _TRUSTED_SHARE * len(pair.gaps) and gaps.min() * gaps.max() > 0:
+        return float(np.median(gaps))
+    return None
 
 
 def _step_offset(file: Summary, other: Summary) -> float:

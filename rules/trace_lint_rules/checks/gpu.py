@@ -5,21 +5,31 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from trace_lint import KinetoTrace, Problem, Run, Severity, Skip, Summary, rule
+from trace_lint import (
+    DeviceFamily,
+    KinetoTrace,
+    Library,
+    Problem,
+    Process,
+    Run,
+    Severity,
+    Skip,
+    Summary,
+    rule,
+)
+from trace_lint.model import devices
 from trace_lint.model.arrays import np, tally
-from trace_lint.model.collectives import Call
+from trace_lint.model.collectives import Calls
 from trace_lint.text import duration, listing, percent, plural, shorten
 from trace_lint_rules import hints
 from trace_lint_rules.checks.inputs import DAMAGED, partly, whole_traces
 from trace_lint_rules.tools.chakra import facts as chakra_facts
 from trace_lint_rules.tools.hta import facts as hta_facts
 
-_CUPTI = (
-    "rerun with `KINETO_LOG_LEVEL=0` and read stderr. Likely causes, in order: a CUDA toolkit on "
-    "`LD_LIBRARY_PATH` (take it off); nsys or another CUPTI client (run without it); "
-    "`TEARDOWN_CUPTI=1` between sessions (unset it); `CUPTI_ERROR_INSUFFICIENT_PRIVILEGES` "
-    "(give the container `--cap-add=SYS_ADMIN`)"
-)
+#: Lost launches are one stretch, and not scattered, if they are this share of the launches
+#: between the first and the last of them. A few kernels get through even a full buffer.
+_SOLID_SHARE = 0.8
+_READ_LOG = "rerun with `KINETO_LOG_LEVEL=0` and read stderr"
 
 
 @rule(group="kineto", severity=Severity.ERROR, hint=hints.CUDA_ACTIVITY, standalone=True)
@@ -42,29 +52,55 @@ def no_gpu_activity(run: Run) -> Iterator[Problem | Skip]:
         file = process.kineto
         if file is None or file not in whole or file.device_events or not file.has_work:
             continue
-        if nccl := sum(call.backend == "nccl" for call in file.calls):
-            evidence = f"made {plural(nccl, 'NCCL call')}"
-        elif file.uses_gpu:
-            evidence = "launched kernels"
-        elif process.host and process.host.uses_gpu:
-            evidence = f"has cuda tensors in {process.host.name}"
-        elif file.backend == "nccl":
-            evidence = "runs on the NCCL backend"
-        else:
-            continue
-        message = f"the job {evidence}, but no GPU event was recorded"
-        if file.runtime_events:
-            cause = "CUDA calls were traced, so CUPTI started and then lost the device's records"
-            yield Problem(message, file, key="lost", cause=cause, hint=_CUPTI)
-        else:
-            cause = "there are no CUDA calls either: CUDA was not requested, or CUPTI never started"
-            hint = f"{hints.CUDA_ACTIVITY}. If you did, {_CUPTI}"
-            yield Problem(message, file, key="not-traced", cause=cause, hint=hint)
+        if evidence := _evidence_of_device(file, process):
+            yield _no_activity(file, evidence)
     yield from partly(run)
 
 
-def _operations(calls: list[Call]) -> str:
-    return listing(f"{count:,} {op}" for op, count in Counter(c.op for c in calls).most_common())
+def _library(file: Summary) -> Library:
+    """The library with kernels that the file's calls use or, without any, the usual one."""
+    table = devices.table()
+    backends = [*file.calls.tally("backend"), file.backend, *table.libraries]
+    return next(row for row in map(table.library, backends) if row and row.runs_kernels)
+
+
+def _family(file: Summary) -> DeviceFamily:
+    return devices.table().family_of(_library(file)) or DeviceFamily(name="", title="device")
+
+
+def _evidence_of_device(file: Summary, process: Process) -> str | None:
+    """What shows that a job used an accelerator, in words that follow "the job"."""
+    if calls := int(file.calls.runs_kernels.sum()):
+        return f"made {plural(calls, _library(file).title + ' call')}"
+    if file.uses_gpu:
+        return "launched kernels"
+    if process.host and process.host.uses_gpu:
+        return f"has {_family(file).name} tensors in {process.host.name}"
+    if devices.table().runs_kernels(file.backend):
+        return f"runs on the {_library(file).title} backend"
+    return None
+
+
+def _no_activity(file: Summary, evidence: str) -> Problem:
+    family, message = _family(file), f"the job {evidence}, but no GPU event was recorded"
+    tracer = family.tracer or "its tracer"
+    diagnose = family.hints.get("no-records", _READ_LOG)
+    if file.runtime_events:
+        cause = (
+            f"{family.title} calls were traced, so {tracer} started and then lost the device's"
+            " records"
+        )
+        return Problem(message, file, key="lost", cause=cause, hint=diagnose)
+    cause = (
+        f"there are no {family.title} calls either: {family.title} was not requested, or {tracer}"
+        " never started"
+    )
+    hint = f"{_record_hint(file)}. If you did, {diagnose}"
+    return Problem(message, file, key="not-traced", cause=cause, hint=hint)
+
+
+def _record_hint(file: Summary) -> str:
+    return _family(file).hints.get("record", "add the device to `profile(activities=[...])`")
 
 
 @rule(group="kineto", severity=Severity.ERROR, hint=hints.BUFFER, standalone=True)
@@ -84,65 +120,64 @@ def missing_nccl_kernels(run: Run) -> Iterator[Problem | Skip]:
     If launches were recorded, the device's records were lost: record fewer steps, or enlarge
     Kineto's buffer. Otherwise check that the group has more than one rank.
     """
-    traces = [f for f in whole_traces(run) if any(call.backend == "nccl" for call in f.calls)]
+    traces = [file for file in whole_traces(run) if file.calls.runs_kernels.any()]
     if not traces:
         raise Skip("no NCCL collectives")
     for file in traces:
-        served = {kernel.call for kernel in file.kernels}
-        nccl = [(at, call) for at, call in enumerate(file.calls) if call.backend == "nccl"]
-        bare = [call for at, call in nccl if at not in served and not call.batch]
-        alone = [call for call in bare if call.group_size == 1 or file.world_size == 1]
+        bare, one_rank = file.calls_without_kernel, file.world_size == 1
+        alone = bare.where((bare.numbers("group_size") == 1) | one_rank)
         if alone and file.device_events:
-            yield Problem(
-                f"no kernel for {plural(len(alone), 'NCCL call')} in a group of one rank, which"
-                " launches none",
-                file,
-                f"event {alone[0].record}",
-                key="one-rank",
-                count=len(alone),
-                severity=Severity.NOTE,
-                hint=(
-                    "to measure communication, run with two ranks or more: `torchrun"
-                    " --nproc-per-node=2`"
-                ),
-            )
-        excuses = (None, "lost") if file.kernels else (None, "lost", "window-end")
-        missing = [call for call in bare if call.excuse in excuses and not call.moves_nothing]
-        if missing and file.world_size != 1:
-            yield _missing(file, missing, len(nccl))
+            yield _in_group_of_one(file, alone)
+        # With no kernel at all, it is no excuse that the last ones may have been queued.
+        queued = bare.mask("excuse", lambda excuse: excuse == "window-end") & (not file.kernels)
+        missing = bare.where(bare.expects_kernel & (bare.unexcused | queued))
+        if missing and not one_rank:
+            yield _missing(file, missing)
     yield from partly(run)
 
 
-def _missing(file: Summary, calls: list[Call], total: int) -> Problem:
+def _in_group_of_one(file: Summary, calls: Calls) -> Problem:
+    return Problem(
+        f"no kernel for {plural(len(calls), _library(file).title + ' call')} in a group of one"
+        " rank, which launches none",
+        file,
+        f"event {calls[0].record}",
+        key="one-rank",
+        count=len(calls),
+        severity=Severity.NOTE,
+        hint="to measure communication, run with two ranks or more: `torchrun --nproc-per-node=2`",
+    )
+
+
+def _missing(file: Summary, calls: Calls) -> Problem:
+    library, total = _library(file), int(file.calls.runs_kernels.sum())
     verb = "has" if len(calls) == 1 else "have"
+    operations = listing(f"{n:,} {op}" for op, n in Counter(calls.tally("op")).most_common())
     problem = Problem(
-        f"{len(calls):,} of {plural(total, 'NCCL call')} {verb} no kernel on the GPU"
-        f" ({_operations(calls)})",
+        f"{len(calls):,} of {plural(total, library.title + ' call')} {verb} no kernel on the GPU"
+        f" ({operations})",
         file,
         f"event {calls[0].record}",
         key="all" if len(calls) == total else "some",
         count=len(calls),
         caused_by=("no-gpu-activity",),
     )
+    no_launch = "no launch was recorded inside these calls, under any name"
+    diagnose = library.hints.get("no-launch", _READ_LOG)
     if not file.device_events:
-        problem.hint = hints.CUDA_ACTIVITY
-    elif any(call.excuse for call in calls):
+        problem.hint = _record_hint(file)
+    elif calls.mask("excuse").any():
         problem.cause = "the launches were recorded, but no kernel answers them under any name"
         problem.hint = f"{hints.BUFFER}. If a script filtered the trace, check the original"
         if file.kernels and file.gpu_stops is not None:
             problem.caused_by = ("lost-gpu-records",)
+    elif calls.mask("group_size").all():
+        problem.cause = f"{no_launch}, and the groups have more than one rank"
+        problem.hint = diagnose
     else:
-        known = all(call.group_size for call in calls)
-        size = "the groups have more than one rank" if known else "group sizes were not recorded"
-        problem.cause = f"no launch was recorded inside these calls, under any name, and {size}"
+        problem.cause = f"{no_launch}, and group sizes were not recorded"
         problem.hint = (
-            ""
-            if known
-            else "check `dist.get_world_size(group)`: one rank launches no kernel. Otherwise "
-        ) + (
-            "rerun with `NCCL_DEBUG=INFO KINETO_LOG_LEVEL=0`: either CUPTI does not see NCCL's "
-            "launch call (use a current torch, and take CUDA toolkits off `LD_LIBRARY_PATH`), or "
-            "NCCL moved the data without a kernel"
+            f"check `dist.get_world_size(group)`: one rank launches no kernel. Otherwise {diagnose}"
         )
     return problem
 
@@ -173,8 +208,8 @@ def unrecognized_comm_kernel(run: Run) -> Iterator[Problem]:
     if not traces:
         raise Skip("no communication kernels")
     for file in traces:
-        blind = {name: _blind_tools(name) for name in {kernel.name for kernel in file.kernels}}
-        if odd := [kernel for kernel in file.kernels if blind[kernel.name]]:
+        blind = {name: _blind_tools(name) for name in file.kernels.tally("name")}
+        if odd := file.kernels.where(file.kernels.mask("name", blind.get)):
             tools = blind[odd[0].name]
             yield Problem(
                 f"{len(odd):,} of {plural(len(file.kernels), 'communication kernel')} would be"
@@ -215,32 +250,27 @@ def lost_gpu_records(trace: KinetoTrace) -> Iterator[Problem]:
     _traced_device(trace)
     lost, launches = trace.lost_launches, trace.kernel_launches
     # Lost NCCL kernels alone are missing-nccl-kernels, which says more.
-    if len(lost) <= sum(call.excuse == "lost" for call in trace.summary.calls):
+    if len(lost) <= trace.summary.calls.tally("excuse").get("lost", 0):
         return
-    start = trace.summary.start or 0
-    first, last = (duration(int(trace.ts[row]) - start) for row in (lost[0], lost[-1]))
+    times, (since, until) = trace.ts[launches], trace.ts[lost[[0, -1]]].tolist()
+    is_solid = len(lost) >= _SOLID_SHARE * ((since <= times) & (times <= until)).sum()
+    first, last = (duration(time - (trace.summary.start or 0)) for time in (since, until))
     message = f"{len(lost):,} of {plural(len(launches), 'launch', 'launches')} have no kernel"
     problem = Problem(message, record=trace.record(lost[0]), count=len(lost))
-    between = int(
-        (
-            (trace.ts[launches] >= trace.ts[lost[0]]) & (trace.ts[launches] <= trace.ts[lost[-1]])
-        ).sum()
-    )
-    solid = len(lost) >= 0.8 * between
-    if solid and lost[-1] == launches[-1]:
-        problem.key, problem.message = "stop", f"{message}, from {first} into the trace onwards"
+    if is_solid and lost[-1] == launches[-1]:
+        problem.key = "stop"
+        problem.message += f", from {first} into the trace onwards"
         problem.cause = "device records stop while launches go on, as when Kineto's buffer is full"
-    elif solid and lost[0] == launches[0]:
-        problem.key, problem.message = "start", f"{message}, up to {last} into the trace"
+    elif is_solid and lost[0] == launches[0]:
+        problem.key = "start"
+        problem.message += f", up to {last} into the trace"
         problem.cause = (
             "records are missing from the start, as with a clock bug in CUPTI 12.6 to 13.0"
         )
         problem.hint = "use CUPTI 13.1 or later, and give the schedule a warm-up step"
     else:
-        problem.key, problem.message = (
-            "scattered",
-            f"{message}, between {first} and {last} into the trace",
-        )
+        problem.key = "scattered"
+        problem.message += f", between {first} and {last} into the trace"
         problem.hint = f"on ROCm 7.2.1, use 7.2.2; otherwise {hints.BUFFER}"
     yield problem
 

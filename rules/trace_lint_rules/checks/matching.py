@@ -1,32 +1,40 @@
-"""Finds the same collective on different ranks."""
+"""Lines up the collectives that the members of each process group issued."""
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from trace_lint import Run, Summary
-from trace_lint.model.collectives import Call
+from trace_lint.model.arrays import np
+from trace_lint.model.collectives import CommNode
 from trace_lint.model.names import P2P
+from trace_lint.model.table import ABSENT, rows_by_kind
 
+#: Windows that open at different points miss at most this many collectives. The bound keeps the
+#: search for the shift quick.
 _LONGEST_SHIFT = 2000
+#: Clocks of different hosts that are kept in step agree to about a millisecond.
 _CLOCK_TOLERANCE = 1_000_000
+#: Every member gives these the same size. Rooted operations, all-to-all and the list forms may
+#: differ from rank to rank.
+_EVEN = ("all_reduce", "broadcast", "reduce")
+_UNEVEN_IN_GRAPHS = ("all_to_all", "gather", "scatter", "barrier")
+DEFAULT_GROUP = "0"
 
 
 class Item(NamedTuple):
     """A collective, with only what every member of its group must agree on."""
 
     op: str
-    size: str | None
-    dtype: str | None
+    size: str | None = None
+    dtype: str | None = None
 
     def __str__(self) -> str:
-        return (
-            self.op
-            + (f" of {self.size}" if self.size else "")
-            + (f" ({self.dtype})" if self.dtype else "")
-        )
+        size = f" of {self.size}" if self.size else ""
+        dtype = f" ({self.dtype})" if self.dtype else ""
+        return self.op + size + dtype
 
 
 class Member(NamedTuple):
@@ -34,34 +42,31 @@ class Member(NamedTuple):
 
     file: Summary
     items: tuple[Item, ...]
-    records: list[str]
-    first: Call | None
+    #: The event index or node id of each.
+    records: Sequence[int]
     #: Whether its start and its end are known to be the same as the other members'.
     fixed_start: bool
     fixed_end: bool
+    #: The sequence number and the time of its first collective, where they are recorded.
+    first_seq: int | None = None
+    first_time: int | None = None
 
 
-def _item(call: Call) -> Item:
-    # Rooted operations, all-to-all and the list forms may differ in size from rank to rank.
-    even = call.op in ("all_reduce", "broadcast", "reduce") or "base" in call.name
-    if call.op in ("barrier", "all_to_all") or not even:
-        return Item(call.op, None, None)
-    return Item(
-        call.op, None if call.in_elements is None else f"{call.in_elements:,} elements", call.dtype
-    )
+def is_graph(file: Summary) -> bool:
+    return file.kind in ("chakra", "chakra-json")
+
+
+def record_in(file: Summary, number: int) -> str:
+    return f"event {number}" if file.kind == "kineto" else f"node {number}"
 
 
 def witnesses(run: Run) -> list[Summary]:
     """A file for each rank, all of the stage that best shows groups and order."""
     options = []
     for stage in ("kineto", "host", "linked", "chakra"):
-        files = [
-            f
-            for p in run.ranks.values()
-            if (f := p.at(stage)) and not f.lost_records and f.has_work
-        ]
-        named = any(call.group for file in files for call in file.calls)
-        if len(files) > 1 and (named or any(file.comm_nodes for file in files)):
+        found = (process.at(stage) for process in run.ranks.values())
+        files = [file for file in found if file and not file.lost_records and file.has_work]
+        if len(files) > 1 and any(f.comm_nodes or f.calls.mask("group").any() for f in files):
             options.append(files)
     return max(options, key=len, default=[])
 
@@ -74,110 +79,141 @@ def common_steps(files: list[Summary]) -> set[int] | None:
     return set.intersection(*({step.number for step in file.steps} for file in files))
 
 
+def _item(op: str, name: str, elements: int | None, dtype: str | None) -> Item:
+    # The forms that take one tensor, such as _allgather_base, are even too.
+    if op in ("barrier", "all_to_all") or not (op in _EVEN or "base" in name):
+        return Item(op)
+    return Item(op, None if elements is None else f"{elements:,} elements", dtype)
+
+
+class _Calls:
+    """The collectives in a Kineto, host or linked file, by group."""
+
+    def __init__(self, file: Summary) -> None:
+        self.file = file
+        shared = file.calls.mask("group") & (file.calls.numbers("group_size") != 1)
+        calls = file.calls.where(shared & file.calls.mask("op", lambda op: op not in P2P))
+        groups, group = calls.kinds("group")
+        rows = rows_by_kind(group, len(groups))
+        self.by_group = {name: own for (name,), own in zip(groups, rows, strict=True)}
+        kinds, kind = calls.kinds("op", "name", "in_elements", "dtype")
+        self._items = [_item(*each) for each in kinds]
+        fields = (calls.numbers(field, ABSENT) for field in ("record", "step", "seq", "ts"))
+        self._columns = np.array([kind, *fields])
+
+    def member(self, group: str, steps: set[int] | None) -> Member:
+        columns = self._columns[:, self.by_group.get(group, [])]
+        if steps is not None:
+            columns = columns[:, [step in steps for step in columns[2].tolist()]]
+        kind, records, _, seqs, times = columns
+        first_seq, first_time = (_first(values[:1].tolist()) for values in (seqs, times))
+        return Member(
+            self.file,
+            items=tuple(map(self._items.__getitem__, kind.tolist())),
+            records=records,
+            fixed_start=steps is not None and self.file.steps[0].number not in steps,
+            fixed_end=steps is not None,
+            first_seq=first_seq,
+            first_time=first_time,
+        )
+
+
+def _first(numbers: list[int]) -> int | None:
+    return numbers[0] if numbers and numbers[0] != ABSENT else None
+
+
+class _Nodes:
+    """The collectives in a Chakra graph, by group."""
+
+    def __init__(self, file: Summary) -> None:
+        self.file = file
+        # A generated graph without groups means all ranks; a converted one has lost the name.
+        self._generated = not file.lineage
+        default = DEFAULT_GROUP if self._generated else None
+        self.by_group: dict[str, dict[int, CommNode]] = defaultdict(dict)
+        for node in file.comm_nodes:
+            if (group := node.group or default) and node.op not in P2P and not node.is_cpu:
+                self.by_group[group][node.id] = node
+
+    def member(self, group: str, steps: set[int] | None) -> Member:
+        nodes = sorted(self.by_group.get(group, {}).values(), key=self._order)
+        return Member(
+            self.file,
+            items=tuple(map(self._item, nodes)),
+            records=[node.id for node in nodes],
+            fixed_start=self._generated,
+            fixed_end=True,
+        )
+
+    def _order(self, node: CommNode) -> tuple[float, int]:
+        """A converter numbers nodes in the order of the recording. A generator need not."""
+        return node.ready if self._generated else 0, node.id
+
+    @staticmethod
+    def _item(node: CommNode) -> Item:
+        if node.op in _UNEVEN_IN_GRAPHS or node.size is None:
+            return Item(node.op)
+        return Item(node.op, f"{node.size:,} bytes")
+
+
 def members_by_group(run: Run, files: list[Summary]) -> Iterator[tuple[str, list[Member] | None]]:
     """Each group's members that have a file, or None if they share no step."""
-    used: dict[str, dict[Summary, list[int]]] = defaultdict(lambda: defaultdict(list))
+    issued = {file: _Nodes(file) if is_graph(file) else _Calls(file) for file in files}
+    users: dict[str, list[Summary]] = defaultdict(list)
     for file in files:
-        for at, call in enumerate(file.calls):
-            if call.group and call.op not in P2P and call.group_size != 1:
-                used[call.group][file].append(at)
-        # A generated graph without groups means all ranks; a converted one has lost the name.
-        default = None if file.lineage else "0"
-        for at, node in enumerate(file.comm_nodes):
-            if (group := node.group or default) and node.op not in P2P and not node.is_cpu:
-                used[group][file].append(at)
+        for name in issued[file].by_group:
+            users[name].append(file)
     by_rank = {file.rank: file for file in files}
-    for name, users in used.items():
-        listed = run.groups.get(name)
-        if name == "0":
-            present = files
-        else:
-            ranks = listed.members if listed else []
-            present = list({**dict.fromkeys(by_rank[r] for r in ranks if r in by_rank), **users})
-        for circle in _circles(name, present):
-            if circle[0].kind.startswith("chakra"):
-                yield name, [_graph_member(file, users.get(file, [])) for file in circle]
-            elif (steps := common_steps(circle)) == set():
+    listings = {file: {group.name: group for group in reversed(file.groups)} for file in files}
+    for name, using in users.items():
+        listed = run.groups[name].members if name in run.groups else []
+        members = [by_rank[rank] for rank in listed if rank in by_rank]
+        present = files if name == DEFAULT_GROUP else dict.fromkeys([*members, *using])
+        # Ranks that give one name to groups with different members are in different groups.
+        circles: dict[tuple[int, ...], list[Summary]] = defaultdict(list)
+        for file in present:
+            own = listings[file].get(name)
+            circles[tuple(own.ranks) if own else ()].append(file)
+        for circle in (circle for circle in circles.values() if len(circle) > 1):
+            steps = common_steps(circle)
+            if steps == set():
                 yield name, None
             else:
-                yield name, [_call_member(file, users.get(file, []), steps) for file in circle]
-
-
-def _circles(name: str, files: list[Summary]) -> list[list[Summary]]:
-    """Ranks that give one name to groups with different members are in different groups."""
-    circles: dict[object, list[Summary]] = defaultdict(list)
-    for file in files:
-        own = next((group for group in file.groups if group.name == name), None)
-        circles[tuple(own.ranks) if own else ()].append(file)
-    return [circle for circle in circles.values() if len(circle) > 1]
-
-
-def _call_member(file: Summary, chosen: list[int], steps: set[int] | None) -> Member:
-    calls = [c for c in (file.calls[at] for at in chosen) if steps is None or c.step in steps]
-    noun = "event" if file.kind == "kineto" else "node"
-    earlier = bool(steps) and file.steps[0].number not in (steps or ())
-    return Member(
-        file,
-        tuple(map(_item, calls)),
-        [f"{noun} {call.record}" for call in calls],
-        calls[0] if calls else None,
-        fixed_start=earlier,
-        fixed_end=steps is not None,
-    )
-
-
-def _graph_member(file: Summary, chosen: list[int]) -> Member:
-    nodes = [file.comm_nodes[at] for at in chosen]
-    nodes = list({node.id: node for node in nodes}.values())
-    nodes.sort(key=lambda node: (0 if file.lineage else node.ready, node.id))
-    uneven = ("all_to_all", "gather", "scatter", "barrier")
-    items = tuple(
-        Item(n.op, None if n.op in uneven or n.size is None else f"{n.size:,} bytes", None)
-        for n in nodes
-    )
-    return Member(file, items, [f"node {node.id}" for node in nodes], None, not file.lineage, True)
+                yield name, [issued[file].member(name, steps) for file in circle]
 
 
 def _may_start_later(late: Member, early: Member) -> bool:
     """Whether ``late`` can have missed the first collectives of ``early`` by not yet recording."""
     if late.fixed_start or (not late.items and late.fixed_end):
         return False
-    if late.first and early.first and late.first.seq is not None and early.first.seq is not None:
-        return late.first.seq > early.first.seq
-    if early.first and early.first.ts is not None and late.file.first_operator is not None:
+    if late.first_seq is not None and early.first_seq is not None:
+        return late.first_seq > early.first_seq
+    if early.first_time is not None and late.file.first_operator is not None:
         recording = late.file.base_time + late.file.first_operator
-        return early.file.base_time + early.first.ts < recording + _CLOCK_TOLERANCE
+        return early.file.base_time + early.first_time < recording + _CLOCK_TOLERANCE
     return True
+
+
+def _agree_when_shifted(late: Member, early: Member) -> bool:
+    """Whether ``late`` has the collectives of ``early``, less some that it can have missed."""
+    longest = min(len(early.items), _LONGEST_SHIFT) if _may_start_later(late, early) else 0
+    shortest = min(len(late.items), len(early.items))
+    for shift in range(longest + 1):
+        rest = len(early.items) - shift
+        if rest != len(late.items) and late.fixed_end:
+            continue
+        shared = min(rest, len(late.items))
+        # A shift that leaves only half to compare would explain any difference.
+        if shift and 2 * shared <= shortest:
+            return False
+        if early.items[shift : shift + shared] == late.items[:shared]:
+            return True
+    return False
 
 
 def first_difference(a: Member, b: Member) -> int | None:
     """Where two members part, or None if their windows' edges account for the difference."""
-    for late, early in ((a, b), (b, a)):
-        shifts = min(len(early.items), _LONGEST_SHIFT) if _may_start_later(late, early) else 0
-        for shift in range(shifts + 1):
-            rest = len(early.items) - shift
-            shared = min(rest, len(late.items))
-            if rest != len(late.items) and late.fixed_end:
-                continue
-            if shift and 2 * shared <= min(len(a.items), len(b.items)):
-                break
-            if early.items[shift : shift + shared] == late.items[:shared]:
-                return None
+    if _agree_when_shifted(a, b) or _agree_when_shifted(b, a):
+        return None
     pairs = enumerate(zip(a.items, b.items, strict=False))
     return next((at for at, (x, y) in pairs if x != y), min(len(a.items), len(b.items)))
-
-
-Occurrence = tuple[str | None, int | None, str, int]
-
-
-def occurrences(file: Summary) -> dict[Occurrence, tuple[Call, int, int]]:
-    """Each collective that ran, by group, step, operation and ordinal: its call, start and end."""
-    spans = {k.call: (k.ts, k.ts + k.dur) for k in file.kernels if k.call is not None}
-    seen: Counter[tuple[str | None, int | None, str]] = Counter()
-    found = {}
-    for at, call in enumerate(file.calls):
-        kind = call.group, call.step, call.op
-        seen[kind] += 1
-        if at in spans:
-            found[(*kind, seen[kind])] = call, *spans[at]
-    return found

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from trace_lint import Problem, Run, Severity, Skip, Summary, rule
+from trace_lint.model.collectives import Call, Kernel
+from trace_lint.model.names import P2P
 from trace_lint.text import duration, listing, name_ranks, plural
 from trace_lint_rules import hints
-from trace_lint_rules.checks.matching import Occurrence, members_by_group, occurrences, witnesses
+from trace_lint_rules.checks.matching import is_graph, members_by_group, witnesses
+from trace_lint_rules.checks.occurrences import occurrences
 
 #: Half of NCCL's default timeout.
 STALL_SECONDS = 300
+#: A rank that arrives after this share of a wait has passed is the reason for most of it.
+_LATE_SHARE = 0.5
 
 
 class Wait(NamedTuple):
@@ -32,65 +37,84 @@ class Wait(NamedTuple):
 def waits(file: Summary, seconds: float) -> list[Wait]:
     """The collectives that took at least this long, in order of time."""
     least, found = seconds * 1e9, []
-    for kernel in file.kernels:
-        if kernel.dur >= least:
-            call = None if kernel.call is None else file.calls[kernel.call]
-            op, group, step = (
-                (call.op, call.group, call.step) if call else (kernel.op, kernel.group, None)
-            )
-            found.append(Wait(file, op, group, step, kernel.record, kernel.ts, kernel.dur))
-    for call in file.calls:
-        if call.dur >= least and call.ts is not None and call.backend != "nccl":
-            found.append(Wait(file, call.op, call.group, call.step, call.record, call.ts, call.dur))
+    for kernel in file.kernels.where(file.kernels.numbers("dur") >= least):
+        call = None if kernel.call is None else file.calls[kernel.call]
+        found.append(_wait(file, call or kernel, timed=kernel, step=call.step if call else None))
+    # A library without kernels waits on the host.
+    on_host = ~file.calls.runs_kernels & (file.calls.numbers("dur") >= least)
+    found += [_wait(file, call, timed=call, step=call.step) for call in file.calls.where(on_host)]
     return sorted(found, key=lambda wait: wait.start)
 
 
+def _wait(file: Summary, named: Call | Kernel, timed: Call | Kernel, step: int | None) -> Wait:
+    return Wait(
+        file=file,
+        op=named.op,
+        group=named.group,
+        step=step,
+        record=timed.record,
+        start=timed.ts or 0,
+        length=timed.dur,
+    )
+
+
+@dataclass
+class _Attendance:
+    """What the members of a group did about a collective that one of them waited in."""
+
+    late: dict[int, int] = field(default_factory=dict)  #: the delay, by rank
+    absent: list[int] = field(default_factory=list)
+    cut: list[int] = field(default_factory=list)
+    untraced: list[int] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        said = []
+        if self.late:
+            longest = duration(max(self.late.values()))
+            said.append(f"late: {name_ranks(self.late)}, by up to {longest}")
+        if self.absent:
+            said.append(f"never reached by {name_ranks(self.absent)}")
+        if self.cut:
+            said.append(f"the trace is cut before it on {name_ranks(self.cut)}")
+        if not said:
+            said.append("every traced rank entered it in time")
+        if self.untraced:
+            said.append(f"no trace for {name_ranks(self.untraced)}")
+        return "; ".join(said)
+
+
 class _Peers:
-    """What the other ranks did about a collective that one rank waited in."""
+    """Accounts for the other ranks, once for each collective that some wait in."""
 
     def __init__(self, run: Run) -> None:
         self.run = run
-        self.seen = {rank: occurrences(p.kineto) for rank, p in run.ranks.items() if p.kineto}
-        self.told: dict[Occurrence, str] = {}
+        self.files = {rank: p.kineto for rank, p in run.ranks.items() if p.kineto}
+        self.ran = occurrences(self.files.values())
+        self.told: dict[int, str] = {}
 
     def account(self, wait: Wait) -> str | None:
-        own = self.seen.get(-1 if wait.file.rank is None else wait.file.rank, {})
-        key = next((key for key, (_, start, _) in own.items() if start == wait.start), None)
-        if key is not None and key not in self.told:
-            self.told[key] = self._account(wait, key)
-        return self.told.get(key) if key else None
+        own = self.ran.get(wait.file)
+        if own is None or wait.start not in own.start:
+            return None
+        identity = int(own.identity[own.start == wait.start][0])
+        if identity not in self.told:
+            self.told[identity] = str(self._attendance(wait, identity))
+        return self.told[identity]
 
-    def _account(self, wait: Wait, key: Occurrence) -> str:
-        run, began = self.run, wait.file.base_time + wait.start
-        group = run.groups.get(wait.group or "")
-        ranks = group.members if group else range(run.world_size or 0) or list(self.seen)
-        fates: dict[str, list[int]] = defaultdict(list)
-        latest = 0
-        for rank in ranks:
-            file = run.ranks[rank].kineto if rank in self.seen else None
-            if file is None:
-                fates["no trace for"].append(rank)
-            elif key not in self.seen[rank]:
-                fates[
-                    "the trace is cut before it on" if file.is_cut else "never reached by"
-                ].append(rank)
-            elif (delay := file.base_time + self.seen[rank][key][1] - began) > wait.length / 2:
-                fates["late:"].append(rank)
-                latest = max(latest, delay)
-        said = [
-            f"{fate} {name_ranks(fates[fate])}"
-            + (f", by up to {duration(latest)}" if fate == "late:" else "")
-            for fate in (
-                "late:",
-                "never reached by",
-                "the trace is cut before it on",
-                "no trace for",
-            )
-            if fate in fates
-        ]
-        if fates.keys() <= {"no trace for"}:
-            said.insert(0, "every traced rank entered it in time")
-        return "; ".join(said)
+    def _attendance(self, wait: Wait, identity: int) -> _Attendance:
+        group, began = self.run.groups.get(wait.group or ""), wait.file.base_time + wait.start
+        everyone = range(self.run.world_size or 0) or list(self.files)
+        found = _Attendance()
+        for rank in group.members if group else everyone:
+            if (file := self.files.get(rank)) is None:
+                found.untraced.append(rank)
+                continue
+            starts = self.ran[file].start[self.ran[file].identity == identity].tolist()
+            if not starts:
+                (found.cut if file.is_cut else found.absent).append(rank)
+            elif (delay := file.base_time + starts[0] - began) > wait.length * _LATE_SHARE:
+                found.late[rank] = delay
+        return found
 
 
 @rule(group="kineto", severity=Severity.WARNING, hint=hints.FLIGHT_RECORDER, standalone=True)
@@ -134,16 +158,22 @@ def _ended_early(run: Run) -> list[Summary]:
             if member.fixed_end and done < len(longest) and member.items == longest[:done]:
                 early[member.file] = None
     # A host ET is written as the job runs, so where it is cut is where the process died.
-    hosts = [
-        (f, [c.op for c in f.calls if c.op not in ("send", "recv")]) for f in run.stage("host")
-    ]
-    most = max((ops for _, ops in hosts), key=len, default=[])
-    early.update(
-        (file, None)
-        for file, ops in hosts
-        if file.fault("truncated") and len(ops) < len(most) and ops == most[: len(ops)]
+    issued = {f: [op for op in f.calls.values("op") if op not in P2P] for f in run.stage("host")}
+    most = max(issued.values(), key=len, default=[])
+    for file, ops in issued.items():
+        if file.fault("truncated") and len(ops) < len(most) and ops == most[: len(ops)]:
+            early[file] = None
+    return [file for file in early if not is_graph(file)]
+
+
+def _was_interrupted(file: Summary) -> bool:
+    """Whether a file that the job itself writes is empty or ends in mid-air."""
+    if (file.likely_kind or file.kind) not in ("kineto", "host", "unknown"):
+        return False
+    return any(
+        fault.key in ("json", "empty") or (fault.kind, fault.key) == ("truncated", "gzip")
+        for fault in file.faults
     )
-    return [file for file in early if not file.kind.startswith("chakra")]
 
 
 @rule(group="ranks", severity=Severity.ERROR, hint=hints.FLIGHT_RECORDER)
@@ -162,36 +192,27 @@ def aborted_run(run: Run, *, seconds: float = STALL_SECONDS) -> Iterator[Problem
     """
     if not run.is_distributed:
         raise Skip("a single process")
-    cut = [
-        file
-        for file in run.files
-        if file.kind not in ("linked", "chakra", "chakra-json")
-        and file.likely_kind in (None, "kineto", "host")
-        if any(
-            f.key in ("json", "empty") or (f.kind, f.key) == ("truncated", "gzip")
-            for f in file.faults
-        )
-    ]
+    cut = list(filter(_was_interrupted, run.files))
     stalls = [wait for file in run.stage("kineto") for wait in waits(file, seconds)]
     early = _ended_early(run) if cut or stalls else []
-    profiled = bool(run.stage("kineto"))
-    unsaved = [p.host for p in run.processes if profiled and p.host in cut and not p.kineto]
-    if not ((cut and (stalls or early or unsaved)) or (stalls and early)):
-        return
-    signs = []
+    # The Kineto trace is written at the end, so a rank that died leaves only its host ET.
+    lone_hosts = [p.host for p in run.processes if p.host and not p.kineto]
+    unsaved = [host for host in lone_hosts if host in cut] if run.stage("kineto") else []
+    if (cut and (stalls or early or unsaved)) or (stalls and early):
+        first, *others = dict.fromkeys([*(wait.file for wait in stalls[:1]), *early, *cut])
+        signs = _signs_of_death(stalls, [*early, *unsaved], cut)
+        yield Problem(f"the job died: {'; '.join(signs)}", first, related=others)
+
+
+def _signs_of_death(stalls: list[Wait], early: list[Summary], cut: list[Summary]) -> Iterator[str]:
     if stalls:
         longest = max(stalls, key=lambda wait: wait.length)
         ranks = name_ranks(wait.file.rank for wait in stalls)
-        signs.append(f"{longest} waited {duration(longest.length)} on {ranks}")
-    for file in [*early, *unsaved][:1]:
-        last = (
-            f" after {file.calls[-1].op}, its collective {len(file.calls):,}"
-            if file and file.calls
-            else ""
-        )
-        signs.append(f"{name_ranks([file.rank if file else None])} stops early{last}")
+        yield f"{longest} waited {duration(longest.length)} on {ranks}"
+    if early:
+        calls = early[0].calls
+        last = f" after {calls[-1].op}, its collective {len(calls):,}" if calls else ""
+        yield f"{name_ranks([early[0].rank])} stops early{last}"
     if cut:
-        names = listing((file.name for file in cut), 2)
-        signs.append(f"{plural(len(cut), 'file is', 'files are')} cut short ({names})")
-    first, *others = dict.fromkeys([*(wait.file for wait in stalls[:1]), *early, *cut])
-    yield Problem(f"the job died: {'; '.join(signs)}", first, related=others)
+        names = listing((file.name for file in cut), limit=2)
+        yield f"{plural(len(cut), 'file is', 'files are')} cut short ({names})"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from trace_lint.model.arrays import Ints, expand_ranges, np
+from trace_lint.model.arrays import Floats, Ints, expand_ranges, np
 
 
 class Intervals(NamedTuple):
@@ -30,7 +30,7 @@ class Intervals(NamedTuple):
     def total(self) -> int:
         return int((self.ends - self.starts).sum())
 
-    def before(self, times: Ints) -> Ints:
+    def before(self, times: Ints | Floats) -> Ints:
         """For each time, how much of these spans has passed by then."""
         if not len(self.starts):
             return np.zeros(len(times), dtype=np.int64)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -41,7 +40,7 @@ def facts(trace: Trace) -> dict[str, Any]:
         None if file.start is None or file.end is None else (file.end - file.start) / 1e9,
         file.device_events,
         len(collectives),
-        dict(Counter(each.op for each in collectives)),
+        collectives.tally("op"),
         len(file.groups),
         # As NCCL numbers its own versions: 2.20.5 is 22005.
         sum(part * 100 ** (2 - i) for i, part in enumerate(digits)) if digits else None,

@@ -120,7 +120,7 @@ def _prepare(
 
 
 def _explain_losses(run: Run, session: Session, collector: Collector) -> None:
-    lost = [(entry, p) for p in run.processes for entry in p.ledger if entry.lost_at]
+    lost = [(entry, p) for p in run.processes for entry in p.ledger.lost]
     for explainer in session.registry.explainers:
         try:
             for entry, process in lost:

@@ -41,6 +41,7 @@ class DeviceRow(_Table):
 
     name: str
     title: str = ""
+    tracer: str = ""
     categories: dict[str, tuple[str, ...]] = {}
     tensors: tuple[str, ...] = ()
     launches: tuple[str, ...] = ()

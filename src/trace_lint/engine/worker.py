@@ -17,6 +17,7 @@ from trace_lint.formats.source import is_url
 from trace_lint.model import devices
 from trace_lint.model.problem import Problem, Skip
 from trace_lint.model.summary import Summary
+from trace_lint.model.table import Stored, Table
 from trace_lint.plugins import Rule
 
 #: A rule's problems in one place beyond these are only counted.
@@ -97,7 +98,20 @@ def _plain(value: Any) -> Any:
 
 
 encode: Callable[[Any], bytes] = msgspec.msgpack.Encoder(enc_hook=_plain).encode
-decode: Callable[[bytes], Inspection] = msgspec.msgpack.Decoder(Inspection).decode
+
+
+def _store_table(value: Any) -> Any:
+    return value.stored if isinstance(value, Table) else _plain(value)
+
+
+def _restore_table(kind: type[Table[Any]], stored: Any) -> Table[Any]:
+    return kind(msgspec.convert(stored, Stored))
+
+
+_encode_inspection = msgspec.msgpack.Encoder(enc_hook=_store_table).encode
+decode: Callable[[bytes], Inspection] = msgspec.msgpack.Decoder(
+    Inspection, dec_hook=_restore_table
+).decode
 
 
 def inspect(file: Found, session: Session) -> bytes:
@@ -106,7 +120,7 @@ def inspect(file: Found, session: Session) -> bytes:
 
     if file.obstacle:
         always = file.named or file.is_folder
-        return encode(Inspection(unreadable(file.path, file.obstacle, always=always)))
+        return _encode_inspection(Inspection(unreadable(file.path, file.obstacle, always=always)))
     devices.use(session.devices)
     with paused_gc():
         summary, trace = read_path(file.path, session.fields)
@@ -119,7 +133,7 @@ def inspect(file: Found, session: Session) -> bytes:
             inspection.moving = now.split()[:2] != file.stamp.split()[:2]
         except OSError:
             inspection.moving = True
-    return encode(inspection)
+    return _encode_inspection(inspection)
 
 
 def _examine(trace: Any, session: Session) -> Iterable[Outcome]:

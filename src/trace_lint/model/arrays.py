@@ -79,8 +79,8 @@ def expand_ranges(starts: Ints, stops: Ints) -> tuple[Ints, Ints]:
 def take(values: Any, rows: Ints, default: Any = -1) -> Any:
     """``values[rows]``, with the default where a row is -1."""
     if not len(values):
-        return np.full(len(rows), default, dtype=values.dtype)
-    return np.where(rows < 0, default, values[rows])
+        return np.full(len(rows), default)
+    return np.where(rows < 0, np.asarray(default), values[rows])
 
 
 __getattr__ = compat.moved_from(__name__)

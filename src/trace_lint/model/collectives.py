@@ -1,8 +1,15 @@
-"""One collective as each stage records it."""
+"""Collectives as each stage records them: one as an object, and a file's as a table."""
 
 from __future__ import annotations
 
 import msgspec
+
+from trace_lint.model import devices
+from trace_lint.model.arrays import Ints, Mask, np
+from trace_lint.model.table import Table
+
+#: The ``excuse`` of a call that has none, and of one whose launch was recorded without a kernel.
+UNEXCUSED = (None, "lost")
 
 
 class Part(msgspec.Struct, gc=False, array_like=True):
@@ -57,9 +64,14 @@ class Call(msgspec.Struct, gc=False, array_like=True):
 
     @property
     def moves_nothing(self) -> bool:
-        """NCCL returns at once for a group of one rank or a message of no elements."""
+        """A library returns at once for a group of one rank or a message of no elements."""
         empty = self.in_elements == 0 and self.out_elements == 0 and self.op != "barrier"
         return self.group_size == 1 or empty
+
+    @property
+    def expects_kernel(self) -> bool:
+        """Whether its library answers it with a kernel, of its own or shared with a batch."""
+        return devices.table().runs_kernels(self.backend) and not self.moves_nothing
 
 
 class Kernel(msgspec.Struct, gc=False, array_like=True):
@@ -120,3 +132,65 @@ class CommNode(msgspec.Struct, gc=False, array_like=True):
     dimensions: list[bool] | None
     #: When its dependencies finish, in microseconds, if nothing else competes.
     ready: float = 0.0
+
+
+class Parts(Table[Part]):
+    row_type = Part
+
+
+class Calls(Table[Call]):
+    """A file's calls, in the order that they were made. Masks are named like a call's tests."""
+
+    row_type = Call
+    nested_types = {"parts": Parts}  # noqa: RUF012 (a class variable of Table)
+
+    @property
+    def moves_nothing(self) -> Mask:
+        empty = (self.numbers("in_elements") == 0) & (self.numbers("out_elements") == 0)
+        empty &= self.mask("op", lambda op: op != "barrier")
+        mask: Mask = (self.numbers("group_size") == 1) | empty
+        return mask
+
+    @property
+    def runs_kernels(self) -> Mask:
+        """The calls of libraries that communicate with kernels."""
+        return self.mask("backend", devices.table().runs_kernels)
+
+    @property
+    def expects_kernel(self) -> Mask:
+        return self.runs_kernels & ~self.moves_nothing
+
+    @property
+    def unexcused(self) -> Mask:
+        """The calls for which nothing in the trace explains the lack of a kernel."""
+        return self.mask("excuse", lambda excuse: excuse in UNEXCUSED)
+
+    @property
+    def rf_ids(self) -> tuple[Ints, Ints]:
+        """Every record function id of every call, and the row of the call that has it."""
+        parts, row = self.nested("parts")
+        ids = parts.numbers("rf_id")
+        return ids[ids > 0], row[ids > 0]
+
+    def without_kernel(self, served: Ints) -> Mask:
+        """The calls of libraries with kernels that have none, and share none with a batch.
+
+        ``served`` holds the ``call`` of each kernel, or -1.
+        """
+        answered = np.isin(np.arange(len(self)), served) | (self.numbers("batch") > 0)
+        mask: Mask = self.runs_kernels & ~answered
+        return mask
+
+
+class Kernels(Table[Kernel]):
+    """A file's communication kernels, in the order that they started."""
+
+    row_type = Kernel
+
+
+class DeviceNodes(Table[DeviceNode]):
+    row_type = DeviceNode
+
+
+class CommNodes(Table[CommNode]):
+    row_type = CommNode

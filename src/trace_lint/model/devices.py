@@ -43,6 +43,8 @@ class DeviceFamily(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     #: What messages call it. The default is its name.
     title: str = ""
+    #: The library through which Kineto records it.
+    tracer: str = ""
     #: Its own categories of Kineto events, by role, such as ``{"runtime": ("cuda_runtime",)}``.
     categories: dict[str, tuple[str, ...]] = {}
     #: The device types of its tensors in a host ET.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from trace_lint import compat
 from trace_lint.model import devices, names
@@ -130,6 +130,11 @@ class KinetoTrace(Trace):
         )
         return numbers
 
+    def track_of(self, rows: Ints) -> Ints:
+        """A number for each row's thread or stream."""
+        tracks: Ints = self.track_of_label[self.label[rows]]
+        return tracks
+
     @cached_property
     def launches(self) -> Launches:
         device, calls = self.with_role("kernel", "copy"), self.with_role("runtime")
@@ -215,4 +220,5 @@ class KinetoTrace(Trace):
         return rows[~among(rows, self.outliers)] if len(self.outliers) else rows
 
 
-__getattr__ = compat.moved_from(__name__)
+if not TYPE_CHECKING:
+    __getattr__ = compat.moved_from(__name__)

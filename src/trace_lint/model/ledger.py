@@ -1,18 +1,20 @@
-"""Follows single collectives from the host call to the Chakra node, by their ids."""
+"""The ledger: each collective of one rank, with what every stage has of it."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
-from trace_lint.analysis import pairing
-from trace_lint.model import names
-from trace_lint.model.collectives import Call, CommNode, DeviceNode, Kernel
-from trace_lint.model.summary import Stage, Summary
-
-if TYPE_CHECKING:
-    from trace_lint.model.run import Process
+from trace_lint import compat
+from trace_lint.model import devices
+from trace_lint.model.arrays import Ints, Mask, expand_ranges, np, take
+from trace_lint.model.collectives import UNEXCUSED, Call, Calls, CommNode, DeviceNode, Kernel
+from trace_lint.model.summary import STAGES, Stage
+from trace_lint.model.table import Rows, Table
 
 
 class Loss(NamedTuple):
@@ -66,12 +68,12 @@ class Entry(msgspec.Struct, eq=False):
 
     @property
     def needs_kernel(self) -> bool:
-        """Whether this is a call that NCCL answers with a kernel."""
+        """Whether this is a call that its library answers with a kernel."""
         calls = [call for call in (self.kineto, self.host, self.linked) if call]
         return (
-            any(call.backend == "nccl" for call in calls)
+            any(devices.table().runs_kernels(call.backend) for call in calls)
             and not any(call.moves_nothing for call in calls)
-            and calls[0].excuse in (None, "lost")
+            and calls[0].excuse in UNEXCUSED
         )
 
     @property
@@ -86,131 +88,140 @@ class Entry(msgspec.Struct, eq=False):
         return len(self.device_nodes if stage == "linked" else self.comm_nodes)
 
 
-def build_ledger(process: Process) -> list[Entry]:
-    host, kineto, linked = process.host, process.kineto, process.linked
-    entries = [Entry(host=call) for call in host.calls] if host else []
-    of_linked = _join_linked_calls(entries, linked) if linked else []
-    if kineto:
-        _join_kineto(entries, kineto, host or linked)
-    if linked:
-        _join_device_nodes(entries, linked, of_linked, kineto is not None)
-    if process.chakra:
-        _join_comm_nodes(entries, process.chakra, linked is not None)
-    if linked and not kineto:
-        _mark_untimed(entries, linked)
-    alone = process.kineto is not None and process.kineto.world_size == 1
-    for entry in entries:
-        entry.lost_at = _lost_at(entry, process, alone)
-    return entries
+class CallsAt(NamedTuple):
+    """One file's calls and, for each entry, its row among them or -1."""
+
+    table: Calls
+    row: Ints
+
+    def spread(self, values: Any, default: Any = False) -> Any:
+        """An array with a value for each call, as one with a value for each entry."""
+        return take(values, self.row, default)
+
+    def objects(self, entries: Ints) -> list[Call | None]:
+        rows = self.row[entries]
+        calls = iter(self.table.where(rows[rows >= 0]))
+        return [next(calls) if row >= 0 else None for row in rows.tolist()]
 
 
-def _by_rf_id(entries: list[Entry]) -> dict[int, Entry]:
-    return {
-        rf_id: entry for entry in entries if (call := entry.graph_call) for rf_id in call.rf_ids
-    }
+@dataclass(eq=False)
+class Attached:
+    """One file's kernels or nodes and, for each of them, its entry or -1."""
+
+    table: Table[Any]
+    entry: Ints
+
+    def counts(self, entries: int) -> Ints:
+        return np.bincount(self.entry[self.entry >= 0], minlength=entries)
+
+    @cached_property
+    def _by_entry(self) -> tuple[Ints, Ints]:
+        order = np.argsort(self.entry, kind="stable")
+        return order, self.entry[order]
+
+    def objects(self, entries: Ints) -> list[list[Any]]:
+        found: list[list[Any]] = [[] for _ in entries]
+        if len(self.table):
+            order, ordered = self._by_entry
+            bounds = np.searchsorted(ordered, entries), np.searchsorted(ordered, entries, "right")
+            owners, positions = expand_ranges(*bounds)
+            for at, each in zip(owners.tolist(), self.table.where(order[positions]), strict=True):
+                found[at].append(each)
+        return found
 
 
-def _join_linked_calls(entries: list[Entry], linked: Summary) -> list[Entry]:
-    known, joined = _by_rf_id(entries), []
-    for call in linked.calls:
-        entry = next((known[i] for i in call.rf_ids if i in known), None)
-        if entry is None or entry.linked:
-            entries.append(entry := Entry())
-        entry.linked = call
-        joined.append(entry)
-    return joined
+@dataclass(eq=False, repr=False)
+class Ledger(Rows[Entry]):
+    """A read-only list of entries, kept as columns. Its arrays have a value for each entry."""
+
+    host: CallsAt
+    kineto: CallsAt
+    linked: CallsAt
+    kernels: Attached
+    device_nodes: Attached
+    comm_nodes: Attached
+    misattached: Mask
+    outside_window: Mask
+    #: The position in ``STAGES`` of the stage that lost it, or -1.
+    lost_stage: Ints
+
+    def __len__(self) -> int:
+        return len(self.outside_window)
+
+    def _between(self, start: int, stop: int) -> list[Entry]:
+        rows = np.arange(start, stop)
+        return [self._lost.get(row, made) for row, made in enumerate(self._make(rows), start)]
+
+    def where(self, chosen: Mask) -> Iterator[Entry]:
+        """The entries that a mask chooses."""
+        for rows in self._blocks(np.flatnonzero(chosen)):
+            yield from map(self._lost.get, rows.tolist(), self._make(rows))
+
+    def _make(self, rows: Ints) -> list[Entry]:
+        calls = (stage.objects(rows) for stage in (self.host, self.kineto, self.linked))
+        nodes = (own.objects(rows) for own in (self.kernels, self.device_nodes, self.comm_nodes))
+        flags = self.misattached[rows].tolist(), self.outside_window[rows].tolist()
+        lost_at = [None if at < 0 else STAGES[at] for at in self.lost_stage[rows].tolist()]
+        return list(map(Entry, *calls, *nodes, *flags, lost_at))
+
+    @cached_property
+    def _lost(self) -> dict[int, Entry]:
+        rows = np.flatnonzero(self.lost_stage >= 0)
+        return dict(zip(rows.tolist(), self._make(rows), strict=True)) if len(rows) else {}
+
+    @property
+    def lost(self) -> list[Entry]:
+        """The entries that a stage lost. These objects are kept, and so is their ``loss``."""
+        return list(self._lost.values())
+
+    def counts(self, stage: Stage) -> Ints:
+        """Each entry's ``count`` at a stage."""
+        if stage == "host":
+            return (self.host.row >= 0).astype(np.int64)
+        by_stage = {"kineto": self.kernels, "linked": self.device_nodes, "chakra": self.comm_nodes}
+        return by_stage[stage].counts(len(self))
+
+    @property
+    def doubled(self) -> Mask:
+        """The entries that became several kernel nodes or COMM nodes."""
+        return (self.counts("linked") > 1) | (self.counts("chakra") > 1)
+
+    @property
+    def _stages(self) -> list[CallsAt]:
+        """The files that have calls, in the order in which ``Entry.call`` prefers them."""
+        return [stage for stage in (self.kineto, self.host, self.linked) if stage.table]
+
+    @property
+    def has_call(self) -> Mask:
+        return (self.kineto.row >= 0) | (self.host.row >= 0) | (self.linked.row >= 0)
+
+    @property
+    def batched(self) -> Mask:
+        batched = np.zeros(len(self), dtype=bool)
+        for stage in reversed(self._stages):
+            batched = np.where(stage.row >= 0, stage.spread(stage.table.mask("batch")), batched)
+        return batched
+
+    @property
+    def needs_kernel(self) -> Mask:
+        runs, idle = np.zeros((2, len(self)), dtype=bool)
+        for stage in self._stages:
+            runs |= stage.spread(stage.table.runs_kernels)
+            idle |= stage.spread(stage.table.moves_nothing)
+        # Only a Kineto trace gives excuses.
+        needs: Mask = runs & ~idle & self.kineto.spread(self.kineto.table.unexcused, True)
+        return needs
+
+    def values(self, field: str) -> list[Any]:
+        """Each entry's ``op`` or ``group``."""
+        found = np.full(len(self), None, dtype=object)
+        for stage in reversed(self._stages):
+            stated = stage.spread(stage.table.mask(field))
+            found[stated] = np.array(stage.table.values(field), dtype=object)[stage.row[stated]]
+        found[~self.has_call] = [getattr(entry, field) for entry in self.where(~self.has_call)]
+        values: list[Any] = found.tolist()
+        return values
 
 
-def _join_kineto(entries: list[Entry], kineto: Summary, graph: Summary | None) -> None:
-    by_ids = graph is not None and pairing.ids_agree(graph, kineto)
-    known = _by_rf_id(entries) if by_ids else {}
-    in_order = not by_ids and [e.op for e in entries] == [call.op for call in kineto.calls]
-    joined = list(entries) if in_order else []
-    for entry, call in zip(joined, kineto.calls, strict=False):
-        entry.kineto = call
-    for call in [] if in_order else kineto.calls:
-        found = next((known[i] for i in call.rf_ids if i in known), None)
-        if found is None or found.kineto:
-            entries.append(found := Entry())
-            found.outside_window = by_ids and not _covers(graph, call)
-        found.kineto = call
-        joined.append(found)
-    if by_ids:
-        # A call whose middle record is absent from the tree falls into two, which Kineto unites.
-        seen = {rf_id for call in kineto.calls for rf_id in call.rf_ids}
-        halves = {e for i, e in known.items() if i in seen and e.kineto is None}
-        entries[:] = [entry for entry in entries if entry not in halves]
-    for entry in entries:
-        if entry.kineto is None and entry.graph_call:
-            entry.outside_window = not (by_ids and _covers(kineto, entry.graph_call))
-    for kernel in kineto.kernels:
-        if kernel.call is None:
-            entries.append(Entry(kernels=[kernel]))
-        else:
-            joined[kernel.call].kernels.append(kernel)
-
-
-def _covers(file: Summary | None, call: Call) -> bool:
-    low, high = (file and file.rf_range) or (0, 0)
-    return any(low <= rf_id <= high for rf_id in call.rf_ids)
-
-
-def _join_device_nodes(
-    entries: list[Entry], linked: Summary, of_linked: list[Entry], has_kineto: bool
-) -> None:
-    # The linker copies a kernel's name and start, which identify it whatever it hangs under.
-    by_kernel = {(k.name, k.ts / 1000): entry for entry in entries for k in entry.kernels}
-    for node in linked.device_nodes:
-        under = None if node.call is None else of_linked[node.call]
-        entry = by_kernel.get((node.name, node.ts or 0.0))
-        if entry is None and has_kineto and not names.is_comm_kernel(node.name):
-            continue  # A compute kernel that wrong ids have hung under a call.
-        entry = entry or under
-        if entry is None:
-            entries.append(entry := Entry())
-        elif entry is not under and entry.linked and not entry.batch:
-            entry.misattached = entry.misattached or linked.schema != "1.0.1"
-        entry.device_nodes.append(node)
-
-
-def _join_comm_nodes(entries: list[Entry], chakra: Summary, has_linked: bool) -> None:
-    by_id = {(node.id, node.name): entry for entry in entries for node in entry.device_nodes}
-    by_rf_id = _by_rf_id(entries)
-    for entry in entries:
-        for rf_id in entry.kineto.rf_ids if entry.kineto else []:
-            by_rf_id.setdefault(rf_id, entry)
-        for kernel in entry.kernels:
-            by_rf_id.setdefault(kernel.owner_rf_id or -1, entry)
-    by_rf_id.pop(-1, None)
-    for node in chakra.comm_nodes:
-        if node.is_cpu:
-            continue
-        found = by_id.get((node.id, node.name)) if has_linked else None
-        found = found or by_rf_id.get(node.rf_id or 0)
-        if found is None:
-            entries.append(found := Entry())
-        found.comm_nodes.append(node)
-
-
-def _mark_untimed(entries: list[Entry], linked: Summary) -> None:
-    """A reachable call that the linker gave no time lay outside the Kineto trace."""
-    if any(call.timed for call in linked.calls) and not linked.was_repaired("orphaned-subtree"):
-        for entry in entries:
-            call = entry.linked
-            entry.outside_window = bool(call and not call.timed and call.missing_ancestor is None)
-
-
-def _lost_at(entry: Entry, process: Process, alone: bool) -> Stage | None:
-    """The first stage that should have the collective and does not."""
-    if entry.outside_window:
-        return None
-    due = entry.needs_kernel and not alone
-    for stage in ("kineto", "linked", "chakra"):
-        file = process.at(stage)
-        if file is None:
-            continue
-        if entry.count(stage) or (stage == "kineto" and entry.batch):
-            due = True
-        elif due:
-            return None if file.lost_records else stage
-    return None
+if not TYPE_CHECKING:
+    __getattr__ = compat.moved_from(__name__)

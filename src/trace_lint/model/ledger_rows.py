@@ -6,6 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from trace_lint.model import devices
+from trace_lint.model.arrays import Mask, np
 from trace_lint.model.ledger import Entry
 from trace_lint.model.run import Process
 from trace_lint.model.summary import STAGES
@@ -37,30 +39,52 @@ def remark(entry: Entry, process: Process) -> str:
         return "doubled"
     if call is None or entry.kernels or entry.device_nodes or entry.comm_nodes:
         return ""
-    if call.backend == "gloo":
-        return "on gloo, which runs no kernels"
+    if devices.table().runs_on_threads(call.backend):
+        return f"on {devices.table().title(call.backend)}, which runs no kernels"
     if call.moves_nothing or (process.kineto and process.kineto.world_size == 1):
         return "with one rank or no data, which runs no kernel"
     return "sharing a kernel" if call.batch else _EXCUSES.get(call.excuse or "", "")
 
 
+def _may_have_remark(process: Process) -> Mask:
+    ledger = process.ledger
+    if any(file.lost_records for file in process.files):
+        return np.ones(len(ledger), dtype=bool)
+    ran = sum(ledger.counts(stage) for stage in STAGES if stage != "host") > 0
+    odd: Mask = (ledger.lost_stage >= 0) | ledger.outside_window | ledger.doubled
+    return odd | np.logical_not(ran)
+
+
 def count_rows(process: Process) -> list[dict[str, Any]]:
     """The fields of a ``CollectiveRow`` for each group and operation of a process."""
-    alike: dict[tuple[str | None, str], list[Entry]] = defaultdict(list)
-    for entry in process.ledger:
-        alike[entry.group, entry.op].append(entry)
+    ledger = process.ledger
+    if not ledger:
+        return []
+    kinds: dict[tuple[str | None, str], int] = {}
+    of_entries = zip(ledger.values("group"), ledger.values("op"), strict=True)
+    kind = np.array([kinds.setdefault(each, len(kinds)) for each in of_entries])
+    totals = {"calls": np.bincount(kind).tolist()}
+    for stage in filter(process.at, STAGES):
+        totals[stage] = np.bincount(kind, ledger.counts(stage)).astype(np.int64).tolist()
+    lost: dict[int, Counter[str]] = defaultdict(Counter)
+    remarks: dict[int, Counter[str]] = defaultdict(Counter)
+    for entry in ledger.where(_may_have_remark(process)):
+        at = kinds[entry.group, entry.op]
+        if entry.lost_at:
+            lost[at][entry.lost_at] += 1
+        if text := remark(entry, process):
+            remarks[at][text] += 1
     rows = []
-    for group, op in sorted(alike, key=lambda key: (len(key[0] or ""), key[0] or "", key[1])):
-        entries = alike[group, op]
-        remarks = Counter(filter(None, (remark(entry, process) for entry in entries)))
+    for group, op in sorted(kinds, key=lambda key: (len(key[0] or ""), key[0] or "", key[1])):
+        at = kinds[group, op]
+        note = "; ".join(f"{count} {text}" for text, count in remarks.get(at, {}).items())
         rows.append({
             "rank": process.rank,
             "op": op,
             "group": group and printable(group),
-            "calls": len(entries),
-            **{str(s): sum(e.count(s) for e in entries) if process.at(s) else None for s in STAGES},
-            "lost": dict(Counter(entry.lost_at for entry in entries if entry.lost_at)),
-            "note": printable("; ".join(f"{count} {text}" for text, count in remarks.items())),
+            **{key: totals[key][at] if key in totals else None for key in ("calls", *STAGES)},
+            "lost": dict(lost.get(at, {})),
+            "note": note and printable(note),
         })  # fmt: skip
     return rows
 

@@ -7,7 +7,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from trace_lint.analysis import pairing
-from trace_lint.model.ledger import Entry, build_ledger
+from trace_lint.analysis.ledger import build_ledger
+from trace_lint.model.ledger import Ledger
 from trace_lint.model.summary import STAGES, Group, Stage, Summary
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ class Process:
         return found
 
     @cached_property
-    def ledger(self) -> list[Entry]:
+    def ledger(self) -> Ledger:
         """Each collective of this rank, followed through the stages at hand."""
         return build_ledger(self)
 

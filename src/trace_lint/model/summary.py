@@ -9,7 +9,7 @@ from typing import Literal
 import msgspec
 
 from trace_lint.model.arrays import Ints, np, take
-from trace_lint.model.collectives import Call, CommNode, DeviceNode, Kernel
+from trace_lint.model.collectives import Calls, CommNodes, DeviceNodes, Kernels
 from trace_lint.model.faults import Fault, FaultKind
 
 Stage = Literal["host", "kineto", "linked", "chakra"]
@@ -99,11 +99,26 @@ class Summary(msgspec.Struct, eq=False):
     has_root: bool = True
     orphans: int = 0
 
-    calls: list[Call] = []
-    kernels: list[Kernel] = []
-    device_nodes: list[DeviceNode] = []
-    comm_nodes: list[CommNode] = []
+    #: The collectives. Each table reads as a list, and also gives whole columns.
+    calls: Calls = msgspec.field(default_factory=Calls)
+    kernels: Kernels = msgspec.field(default_factory=Kernels)
+    device_nodes: DeviceNodes = msgspec.field(default_factory=DeviceNodes)
+    comm_nodes: CommNodes = msgspec.field(default_factory=CommNodes)
     digests: dict[str, bytes] = {}
+
+    def __post_init__(self) -> None:
+        """Lists are accepted in place of the tables."""
+        self.calls, self.kernels = Calls.of(self.calls), Kernels.of(self.kernels)
+        self.device_nodes = DeviceNodes.of(self.device_nodes)
+        self.comm_nodes = CommNodes.of(self.comm_nodes)
+
+    @property
+    def calls_without_kernel(self) -> Calls:
+        """A Kineto trace's calls that have no kernel, although their library runs kernels.
+
+        Some have good reason: narrow them by ``expects_kernel`` and ``unexcused``.
+        """
+        return self.calls.where(self.calls.without_kernel(self.kernels.numbers("call")))
 
     @property
     def name(self) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import TYPE_CHECKING
 
+from trace_lint.analysis.intervals import Intervals
 from trace_lint.model.ledger_rows import count_rows
 from trace_lint.model.run import Run
 from trace_lint.model.summary import Summary
@@ -117,14 +118,7 @@ def _timeline(
         return round((file.base_time + ts - origin) / 1e9, 6)
 
     until = end if file.active_until is None else file.active_until
-    spans = [(kernel.ts, kernel.ts + kernel.dur) for kernel in file.kernels]
-    spans = spans or [(c.ts, c.ts + c.dur) for c in file.calls if c.ts and c.backend != "nccl"]
-    merged: list[list[int]] = []
-    for begin, finish in spans:
-        if merged and begin - merged[-1][1] <= (until - start) / _MARKS:
-            merged[-1][1] = max(merged[-1][1], finish)
-        elif start <= begin <= end:
-            merged.append([begin, finish])
+    marks = _collective_marks(file, start, end, closest=(until - start) // _MARKS)
     steps = file.steps[:: 1 + len(file.steps) // _MARKS]
     return model.Timeline(
         rank=file.rank,
@@ -134,8 +128,18 @@ def _timeline(
         steps=[(step.number, seconds(step.ts), seconds(step.ts + step.dur)) for step in steps],
         gpu_end=seconds(until),
         gpu=file.gpu_activity.translate(_DIGITS).decode(),
-        collectives=[(seconds(begin), seconds(finish)) for begin, finish in merged],
+        collectives=[(seconds(begin), seconds(finish)) for begin, finish in marks],
         gpu_stops=None if file.gpu_stops is None else seconds(file.gpu_stops),
         cut=file.is_cut,
         stall=stall and (seconds(stall[0]), seconds(stall[1])),
     )
+
+
+def _collective_marks(file: Summary, start: int, end: int, closest: int) -> list[tuple[int, int]]:
+    """When collectives ran, with those merged that are too close to draw apart."""
+    timed = file.kernels or file.calls.where(~file.calls.runs_kernels)
+    begins = timed.numbers("ts")
+    inside = (start <= begins) & (begins <= end)
+    finishes = begins + timed.numbers("dur")
+    merged = Intervals.union_of(begins[inside], finishes[inside] + closest)
+    return list(zip(merged.starts.tolist(), (merged.ends - closest).tolist(), strict=True))

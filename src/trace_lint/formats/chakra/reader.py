@@ -14,12 +14,13 @@ from trace_lint.formats import identity, limits
 from trace_lint.formats.chakra import batch as chakra_batch
 from trace_lint.formats.chakra import proto as chakra_proto
 from trace_lint.formats.chakra import schema
+from trace_lint.formats.chakra.summary import summarize
 from trace_lint.formats.columns import Column
 from trace_lint.formats.json.stream import concatenated
 from trace_lint.formats.json.structs import Violations, derive
 from trace_lint.formats.source import Source
 from trace_lint.model.arrays import among
-from trace_lint.model.chakra import COMM_TYPES, Attributes, ChakraTrace, Dependencies, summarize
+from trace_lint.model.chakra import COMM_TYPES, Attributes, ChakraTrace, Dependencies
 from trace_lint.model.faults import Place
 from trace_lint.model.summary import Summary
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 from trace_lint.analysis.calls import CommRecord, batch_before, make_call, settle_backends
@@ -10,9 +11,12 @@ from trace_lint.formats.identity import parse_groups, sample_record_ids
 from trace_lint.formats.limits import MAX_WORLD_SIZE
 from trace_lint.model import graph, names
 from trace_lint.model.arrays import np
-from trace_lint.model.collectives import Call, DeviceNode, Part
+from trace_lint.model.collectives import Call, Calls, DeviceNode, DeviceNodes, Part
 from trace_lint.model.host import HostTrace, NodeDetail
 from trace_lint.model.summary import Step
+
+#: A call's records nest two or three deep. The bound ends the walk up a cycle.
+_DEEPEST_NEST = 8
 
 
 def summarize(trace: HostTrace) -> None:
@@ -29,7 +33,18 @@ def summarize(trace: HostTrace) -> None:
         summary.world_size = next((g.size for g in summary.groups if g.name == "0"), None) or None
         if summary.groups and isinstance(table[0], dict):
             summary.backend = str(table[0].get("backend_config", ""))
-    _Collectives(trace)
+    found = _Collectives(trace)
+    summary.calls = Calls.of(found.calls)
+    if trace.is_linked:
+        summary.device_nodes = DeviceNodes.of(list(found.device_nodes()))
+    else:
+        summary.implied_rank = _implied_rank(found.calls)
+
+
+def _implied_rank(calls: list[Call]) -> int | None:
+    """An all-reduce records the caller's rank, which in the default group is global."""
+    own = {c.peer for c in calls if c.op == "all_reduce" and c.group == "0" and c.peer is not None}
+    return own.pop() if len(own) == 1 and min(own) <= MAX_WORLD_SIZE else None
 
 
 def _count(value: Any) -> int | None:
@@ -68,29 +83,19 @@ class _Collectives:
         self.trace = trace
         self.rf_ids = np.sort(trace.rf_id[~trace.has_cat & ~trace.orphaned])
         self.call_of: dict[int, Call] = {}
-        steps = np.flatnonzero(trace.mask(lambda name: names.step_number(name) is not None))
-        self.steps = steps[np.argsort(trace.id[steps])]
+        nests = self._nests()
+        steps = trace.step_of(np.array(list(nests), dtype=np.int64)).tolist()
         found = []
-        for head, records in self._nests().items():
+        for (head, records), step in zip(nests.items(), steps, strict=True):
             if call := make_call([record for _, record in records]):
+                call.step = None if step < 0 else step
                 self._place(call, head)
                 self.call_of.update((row, call) for row, _ in records)
                 found.append(call)
         found.sort(key=lambda call: call.record)
         self.found = settle_backends(found, trace.summary.backend)
-        trace.summary.calls = [call for call in self.found if call.op != names.BATCH]
         self._batch()
-        if trace.is_linked:
-            self._device_nodes()
-        elif len(own := self._own_ranks()) == 1 and min(own) <= MAX_WORLD_SIZE:
-            trace.summary.implied_rank = own.pop()
-
-    def _own_ranks(self) -> set[int]:
-        """An all-reduce records the caller's rank, which in the default group is global."""
-        calls = self.trace.summary.calls
-        return {
-            c.peer for c in calls if c.op == "all_reduce" and c.group == "0" and c.peer is not None
-        }
+        self.calls = [call for call in self.found if call.op != names.BATCH]
 
     def _nests(self) -> dict[int, list[tuple[int, CommRecord]]]:
         trace = self.trace
@@ -99,7 +104,7 @@ class _Collectives:
         heads: dict[int, int] = {}
         for row in sorted(filter(roles.get, roles), key=lambda row: int(trace.id[row])):
             head = row
-            for _ in range(8):
+            for _ in range(_DEEPEST_NEST):
                 parent = int(trace.parent[head])
                 if roles[head] == "c10d" or roles.get(parent) not in ("c10d", "record"):
                     break
@@ -148,9 +153,6 @@ class _Collectives:
         if trace.orphaned[head]:
             top = trace.top[head]
             call.missing_ancestor = int(trace.parent_id[top if top >= 0 else head])
-        # Ids grow with time, so the latest step marker before a call is its step, on any thread.
-        if before := int(trace.id[self.steps].searchsorted(trace.id[head])):
-            call.step = names.step_number(trace.name_of(self.steps[before - 1]))
 
     def _batch(self) -> None:
         """The calls before a ``coalesced`` marker share a kernel."""
@@ -165,40 +167,42 @@ class _Collectives:
                 member.batch = number
             thread.clear()
 
-    def _device_nodes(self) -> None:
-        trace, summary = self.trace, self.trace.summary
-        position = {call.record: i for i, call in enumerate(summary.calls)}
-        by_rf = {rf_id: call for call in summary.calls for rf_id in call.rf_ids}
+    def device_nodes(self) -> Iterator[DeviceNode]:
+        """A linked trace's communication kernels: by their names, or by the calls above them."""
+        trace = self.trace
+        position = {call.record: i for i, call in enumerate(self.calls)}
+        by_rf = {rf_id: call for call in self.calls for rf_id in call.rf_ids}
         shadowed = set(graph.repeated(trace.id).tolist())
         named = {row for row in trace.details if names.is_comm_kernel(trace.name_of(row))}
-        served = {id(self.call_of.get(int(trace.parent[row]))) for row in named}
+        served = {call.record for row in named if (call := self._call_above(row))}
         for row, detail in trace.details.items():
-            name, parent = trace.name_of(row), int(trace.parent[row])
-            call = self.call_of.get(parent)
-            if row not in named and not (
-                trace.has_cat[row]
-                and call is not None
-                and id(call) not in served
-                and not call.moves_nothing
-                and not names.call_role(name)
-                and not name.startswith(("Memcpy", "Memset"))
-            ):
+            if row not in named and not self._is_disguised(row, served):
                 continue
-            call = call or by_rf.get(int(trace.rf_id[row]))
-            summary.device_nodes.append(
-                DeviceNode(
-                    id=int(trace.id[row]),
-                    name=name,
-                    op=names.operation(name) or "unknown",
-                    rf_id=int(trace.rf_id[row]),
-                    ts=detail.ts,
-                    has_cat=bool(trace.has_cat[row]),
-                    call=position.get(call.record) if call else None,
-                    group=_attr_group(detail) or detail.pg_name,
-                    input_bytes=input_bytes(detail),
-                    context=self._context(parent) if parent >= 0 else "",
-                    has_parent=parent >= 0 or trace.parents_are_stale,
-                    under_thread=bool(trace.under_thread[row]),
-                    shadowed=row in shadowed,
-                )
+            name, parent = trace.name_of(row), int(trace.parent[row])
+            call = self._call_above(row) or by_rf.get(int(trace.rf_id[row]))
+            yield DeviceNode(
+                id=int(trace.id[row]),
+                name=name,
+                op=names.operation(name) or "unknown",
+                rf_id=int(trace.rf_id[row]),
+                ts=detail.ts,
+                has_cat=bool(trace.has_cat[row]),
+                call=position.get(call.record) if call else None,
+                group=_attr_group(detail) or detail.pg_name,
+                input_bytes=input_bytes(detail),
+                context=self._context(parent) if parent >= 0 else "",
+                has_parent=parent >= 0 or trace.parents_are_stale,
+                under_thread=bool(trace.under_thread[row]),
+                shadowed=row in shadowed,
             )
+
+    def _call_above(self, row: int) -> Call | None:
+        return self.call_of.get(int(self.trace.parent[row]))
+
+    def _is_disguised(self, row: int, served: set[int]) -> bool:
+        """Whether this is a kernel of another name, under a call that has no kernel of its own."""
+        name, call = self.trace.name_of(row), self._call_above(row)
+        if call is None or call.record in served or call.moves_nothing:
+            return False
+        is_copy = name.startswith(("Memcpy", "Memset"))
+        return bool(self.trace.has_cat[row]) and not is_copy and not names.call_role(name)

@@ -1,291 +1,229 @@
-"""Finds the collectives in a Kineto trace and ties each kernel to its call."""
+"""Finds the communication kernels in a Kineto trace, and ties each to its call."""
 
 from __future__ import annotations
 
 import bisect
 from collections import defaultdict, deque
 from functools import cached_property
-from typing import Any
 
-import msgspec
-
-from trace_lint.analysis.calls import CommRecord, batch_before, make_call, settle_backends
+from trace_lint.analysis.calls import batch_before
+from trace_lint.formats.kineto.calls import find_spans, group_of
+from trace_lint.formats.kineto.owners import Owners
 from trace_lint.model import names
-from trace_lint.model.arrays import Ints, np
-from trace_lint.model.collectives import Call, Kernel, Part
-from trace_lint.model.kineto import KinetoTrace
+from trace_lint.model.arrays import Ints, Mask, lookup, np, take
+from trace_lint.model.collectives import Call, Calls, Kernel, Kernels
+from trace_lint.model.kineto import KinetoTrace, Label
+from trace_lint.model.table import ABSENT, Column, different_rows, or_absent
 
+#: A kernel can seem to start this long before its call, as the two clocks differ a little.
 _CLOCK_SLACK = 1_000_000
+#: No batch holds more calls than this. The bound keeps the search for batches linear.
+_LARGEST_BATCH = 4096
+_MEMSETS = ("gpu_memset", "Memset")
+#: The ``excuse`` of a call without a kernel. Where several apply, the last is given.
+_EXCUSES = (None, "copy", "window-end", "lost", "capture")
 
 
-class _Span(msgspec.Struct, eq=False):
-    """A call, or a batch marker, and where it lies."""
-
-    track: int
-    ts: int
-    end: int
-    records: list[CommRecord] = []
-    rows: list[int] = []
+def _is_comm_kernel(label: Label) -> bool:
+    return label.role == "kernel" and names.is_comm_kernel(label.name)
 
 
-def _integer(value: Any) -> int | None:
-    return value if type(value) is int and 0 <= value < 2**63 else None
-
-
-def _comm_record(trace: KinetoTrace, row: int) -> CommRecord:
-    name = trace.label_of(row).name
-    part = Part(names.call_role(name) or "", int(trace.rf_id[row]))
-    record = CommRecord(name, int(trace.index[row]), part)
-    if args := trace.comm_args.get(row):
-        record.collective = args.collective
-        record.group = None if args.group is None else str(args.group)
-        record.group_size, record.seq = args.group_size, _integer(args.seq)
-        record.in_elements, record.out_elements = args.in_elements, args.out_elements
-        record.dtype = args.dtype if isinstance(args.dtype, str) else None
-        record.peer = _integer(args.destination_rank if args.collective == "send" else None)
-        if args.collective == "recv":
-            record.peer = _integer(args.source_rank)
-    return record
-
-
-def _spans(trace: KinetoTrace) -> list[_Span]:
-    rows = trace.rows(lambda e: e.role in ("op", "annotation") and names.call_role(e.name))
-    tracks = trace.track_of_label[trace.label[rows]]
-    order = np.lexsort((-trace.dur[rows], trace.ts[rows], tracks))
-    spans: list[_Span] = []
-    for row, track in zip(rows[order].tolist(), tracks[order].tolist(), strict=True):
-        record = _comm_record(trace, row)
-        if record.is_bookkeeping:
-            continue
-        ts, end = int(trace.ts[row]), int(trace.end(row))
-        last = spans[-1] if spans and spans[-1].track == track else None
-        # Asynchronous annotations outlive their calls, so only a call or a record encloses.
-        if not (
-            last
-            and ts < last.end + (end <= last.end)
-            and record.part.role != "c10d"
-            and last.records[0].part.role != "annotation"
-        ):
-            spans.append(_Span(track, ts, end))
-        spans[-1].records.append(record)
-        spans[-1].rows.append(row)
-    return spans
+def _operation(label: Label) -> str:
+    return names.operation(label.collective or "") or names.operation(label.name) or "unknown"
 
 
 class Collectives:
+    """A trace's ``calls`` and ``kernels``."""
+
     def __init__(self, trace: KinetoTrace) -> None:
         self.trace = trace
-        self.span_of: dict[int, _Span] = {}
-        self.tracks: dict[int, list[Call]] = defaultdict(list)
-        found = []
-        for span in sorted(_spans(trace), key=lambda span: span.ts):
-            if call := make_call(span.records):
-                call.ts, call.dur = span.ts, span.end - span.ts
-                self.span_of[call.record] = span
-                found.append(call)
-        found = settle_backends(found, trace.summary.backend)
-        for call in found:
-            self.tracks[self.span_of[call.record].track].append(call)
-        self.calls = [call for call in found if call.op != names.BATCH]
-        self.position = {call.record: i for i, call in enumerate(self.calls)}
-        self.starts = {t: [call.ts or 0 for call in calls] for t, calls in self.tracks.items()}
-        self.served: set[int] = set()
-        self.batches = 0
-        self.kernels = self._kernels()
-        self._excuse()
+        self._spans = find_spans(trace)
+        #: For each span, the number of its batch, or 0.
+        self._batch = np.zeros(len(self._spans.calls), dtype=np.int64)
 
-    def _around(self, row: int) -> tuple[list[Call], int, Call | None]:
-        """A host row's thread of calls, how many start before it, and the one it lies in."""
-        trace = self.trace
-        track, ts = int(trace.track_of_label[trace.label[row]]), int(trace.ts[row])
-        calls = self.tracks.get(track, [])
-        before = bisect.bisect_right(self.starts.get(track, []), ts)
-        inside = before and ts <= self.span_of[calls[before - 1].record].end
-        return calls, before, calls[before - 1] if inside else None
-
-    def _within(self, rows: Ints, calls: list[Call]) -> list[tuple[int, Call]]:
-        """The host rows (by position in ``rows``) that lie inside one of these calls."""
-        trace, pairs = self.trace, []
-        if not calls:
-            return []
-        order = np.argsort(trace.ts[rows], kind="stable")
-        times = trace.ts[rows][order]
-        for call in calls:
-            span = self.span_of[call.record]
-            near = order[np.searchsorted(times, span.ts) : np.searchsorted(times, span.end + 1)]
-            same = trace.track_of_label[trace.label[rows[near]]] == span.track
-            pairs += [(position, call) for position in near[same].tolist()]
-        return pairs
-
-    def _kernels(self) -> list[Kernel]:
-        trace = self.trace
         device, launch = trace.launches
-        named = trace.per_label(lambda e: e.role == "kernel" and names.is_comm_kernel(e.name))
-        chosen = np.flatnonzero(named[trace.label[device]])
-        chosen = chosen[np.argsort(trace.ts[device[chosen]], kind="stable")]
-        pairs = list(zip(device[chosen].tolist(), launch[chosen].tolist(), strict=True))
-        kernels = [self._kernel(*pair) for pair in pairs]
-        self._attach_by_ids(kernels, pairs)
-        self._attach_by_order(kernels)
-        for row, launched_by, call in self._disguised():
-            pairs.append((row, launched_by))
-            kernels.append(self._kernel(row, launched_by))
-            self._attach(kernels[-1], call)
-        for kernel, (row, launched_by) in zip(kernels, pairs, strict=True):
-            if launched_by >= 0 and (owner := self._owners.find(row, launched_by)) is not None:
-                kernel.owner_rf_id = int(trace.rf_id[owner])
-                kernel.owner_copies = self._owners.sharing(owner)
-        return sorted(kernels, key=lambda kernel: kernel.ts)
+        named = np.flatnonzero(trace.per_label(_is_comm_kernel)[trace.label[device]])
+        named = named[np.argsort(trace.ts[device[named]], kind="stable")]
+        #: For each kernel: its row, that of its launch or -1, and its span or -1.
+        self._rows, self._launches = device[named], launch[named]
+        self._span_of = self._spans_by_ids()
+        self._attach_batches()
+        self._attach_by_order()
+        self._add_disguised()
+
+        is_call = ~self._spans.is_marker
+        self.calls = self._current().replace(excuse=self._excuses()).where(is_call)
+        self.kernels = self._kernels(take(np.cumsum(is_call) - 1, self._span_of))
 
     @cached_property
-    def _owners(self) -> _Owners:
-        return _Owners(self.trace)
+    def _owners(self) -> Owners:
+        return Owners(self.trace)
 
-    def _kernel(self, row: int, launch: int) -> Kernel:
-        trace, label = self.trace, self.trace.label_of(row)
-        op = names.operation(label.collective or "") or names.operation(label.name) or "unknown"
-        ts, dur = int(trace.ts[row]), int(trace.dur[row])
-        kernel = Kernel(label.name, label.cat, op, int(trace.index[row]), ts, dur)
-        if (args := trace.comm_args.get(row)) and args.group not in (None, ""):
-            kernel.group = str(args.group)
-        if launch >= 0:
-            kernel.launch_cat, kernel.launch = trace.label_of(launch)[:2]
-        return kernel
+    @cached_property
+    def _graph_launches(self) -> Ints:
+        return self.trace.runtime_calls(names.is_graph_launch)
 
-    def _attach(self, kernel: Kernel, call: Call) -> None:
-        kernel.call = self.position[call.record]
-        self.served.add(call.record)
+    def _is_direct(self, launches: Ints) -> Mask:
+        """Whether each launch is recorded, and starts one kernel and not a graph."""
+        return (launches >= 0) & ~np.isin(launches, self._graph_launches)
 
-    def _attach_by_ids(self, kernels: list[Kernel], pairs: list[tuple[int, int]]) -> None:
-        trace = self.trace
-        by_external = {
-            int(trace.external_id[row]): call
-            for call in self.calls
-            for row in self.span_of[call.record].rows
+    def _current(self) -> Calls:
+        return self._spans.calls.replace(batch=self._batch)
+
+    def _waiting(self) -> Ints:
+        """The spans of the calls that expect a kernel and have none yet."""
+        calls = self._current()
+        waiting = calls.without_kernel(self._span_of) & calls.expects_kernel
+        return np.flatnonzero(waiting & ~self._spans.is_marker)
+
+    def _spans_by_ids(self) -> Ints:
+        """A kernel's call is the one that its launch lies in, or that has its External id."""
+        trace, spans = self.trace, self._spans
+        found = np.where(self._is_direct(self._launches), spans.around(self._launches), -1)
+        external = trace.external_id[self._rows]
+        # Without an operator's id, Kineto repeats the correlation id there.
+        has_id = (external > 0) & (external != trace.correlation[self._rows])
+        parts = np.flatnonzero(~spans.is_marker[spans.part_of])
+        same_id = lookup(trace.external_id[spans.part_rows[parts]], external)
+        found = np.where((found < 0) & has_id, take(spans.part_of[parts], same_id), found)
+        return np.where(take(spans.is_marker, found, False), -1, found)
+
+    def _attach_batches(self) -> None:
+        """A kernel that is launched just after a run of calls serves them all."""
+        trace, spans = self.trace, self._spans
+        loose = np.flatnonzero((self._span_of < 0) & self._is_direct(self._launches))
+        if not len(loose):
+            return
+        launches = self._launches[loose]
+        in_span, tracks = spans.around(launches) >= 0, trace.track_of(launches)
+        records = spans.calls.numbers("record")
+        served = set(records[self._span_of[self._span_of >= 0]].tolist())
+        threads = {
+            track: _Thread(own, spans.calls.where(own).tolist())
+            for track, own in spans.by_track.items()
+            if track in tracks
         }
-        loose = []
-        for kernel, (row, launch) in zip(kernels, pairs, strict=True):
-            direct = launch >= 0 and not names.is_graph_launch(kernel.launch or "")
-            call = self._around(launch)[2] if direct else None
-            external = int(trace.external_id[row])
-            if call is None and external > 0 and external != trace.correlation[row]:
-                call = by_external.get(external)
-            if call is not None and call.op != names.BATCH:
-                self._attach(kernel, call)
-            elif direct:
-                loose.append((kernel, launch))
-        for kernel, launch in loose:
-            calls, before, inside = self._around(launch)
-            marked = inside is not None or (before < len(calls) and calls[before].op == names.BATCH)
-            while before and calls[before - 1].op == names.BATCH:
-                before -= 1
-            if batch := batch_before(calls[max(0, before - 4096) : before], self.served, marked):
-                self.batches += 1
+        batches = 0
+        for at, kernel in enumerate(loose.tolist()):
+            if (thread := threads.get(int(tracks[at]))) is None:
+                continue
+            stop, marked = thread.calls_before(int(trace.ts[launches[at]]))
+            earlier = thread.calls[max(0, stop - _LARGEST_BATCH) : stop]
+            if batch := batch_before(earlier, served, marked or in_span[at]):
+                batches += 1
+                self._batch[thread.spans[stop - len(batch) : stop]] = batches
                 for call in batch:
-                    call.batch = self.batches
-                self._attach(kernel, batch[-1])
-            elif before and calls[before - 1].batch:
-                self._attach(kernel, calls[before - 1])
+                    call.batch = batches
+            if earlier and earlier[-1].batch:
+                self._span_of[kernel] = thread.spans[stop - 1]
 
-    def _attach_by_order(self, kernels: list[Kernel]) -> None:
+    def _attach_by_order(self) -> None:
         """Kernels that no id ties to a call go to the waiting calls in the order of time."""
-        waiting: dict[str, deque[Call]] = defaultdict(deque)
-        for call in self._waiting():
-            waiting[call.op].append(call)
-        for kernel in kernels:
-            if kernel.call is not None:
-                continue
-            vague = kernel.op in ("send_recv", "unknown")
-            queues = [q for op, q in waiting.items() if q and (vague or op == kernel.op)]
-            if kernel.op == "all_reduce" and waiting.get("barrier"):
-                queues.append(waiting["barrier"])
-            queues = [q for q in queues if (q[0].ts or 0) <= kernel.ts + _CLOCK_SLACK]
-            if queues:
-                self._attach(kernel, min(queues, key=lambda q: q[0].ts or 0).popleft())
+        trace, start = self.trace, self._spans.start
+        loose = np.flatnonzero(self._span_of < 0)
+        if not len(loose):
+            return
+        spans = self._waiting()
+        waiting: dict[str, deque[int]] = defaultdict(deque)
+        for span, op in zip(
+            spans.tolist(), self._spans.calls.where(spans).values("op"), strict=True
+        ):
+            waiting[op].append(span)
+        for kernel, row in zip(loose.tolist(), self._rows[loose].tolist(), strict=True):
+            op = _operation(trace.label_of(row))
+            if op in ("send_recv", "unknown"):
+                ops = list(waiting)
+            else:
+                # A barrier runs as an all-reduce.
+                ops = [op, "barrier"] if op == "all_reduce" else [op]
+            queues = [waiting[each] for each in ops if waiting.get(each)]
+            earliest = min(queues, key=lambda queue: start[queue[0]], default=None)
+            if earliest and start[earliest[0]] <= trace.ts[row] + _CLOCK_SLACK:
+                self._span_of[kernel] = earliest.popleft()
 
-    def _waiting(self) -> list[Call]:
-        return [
-            call
-            for call in self.calls
-            if call.backend == "nccl"
-            and call.record not in self.served
-            and not (call.batch or call.moves_nothing)
-        ]
+    def _owned_by(self, spans: Ints, rows: Ints, launches: Ints) -> Mask:
+        """Whether each launch belongs to its span's own records, and not to operators in them."""
+        owners = self._owners.find(self.trace.external_id[rows], launches)
+        mask: Mask = take(self._spans.part_of, lookup(self._spans.part_rows, owners)) == spans
+        return mask
 
-    def _disguised(self) -> list[tuple[int, int, Call]]:
-        """Kernels of any name that a call without another kernel launched directly."""
-        trace, found = self.trace, []
-        device, launch = trace.launches
-        is_kernel = trace.per_label(lambda e: e.role == "kernel" and not names.is_comm_kernel(e[1]))
-        keep = (launch >= 0) & is_kernel[trace.label[device]]
-        device, launch = device[keep], launch[keep]
-        for position, call in self._within(launch, self._waiting()):
-            row, launched_by = int(device[position]), int(launch[position])
-            if names.is_graph_launch(trace.label_of(launched_by).name):
-                continue
-            owner = self._owners.find(row, launched_by)
-            if owner in self.span_of[call.record].rows or trace.label_of(row).collective:
-                found.append((row, launched_by, call))
-        return found
-
-    def _excuse(self) -> None:
-        """Say, for each call without a kernel, what else its span shows."""
+    def _add_disguised(self) -> None:
+        """Add kernels of any name that a call without another kernel launched directly."""
         trace, waiting = self.trace, self._waiting()
-        if not waiting:
+        if not len(waiting):
             return
         device, launch = trace.launches
-        copies = trace.per_label(lambda e: e.role == "copy" and "set" not in e.cat)
-        copying = launch[copies[trace.label[device]] & (launch >= 0)]
-        for position, call in self._within(copying, waiting):
+        is_other = trace.per_label(lambda e: e.role == "kernel" and not _is_comm_kernel(e))
+        others = np.flatnonzero(is_other[trace.label[device]] & self._is_direct(launch))
+        positions, spans = self._spans.containing(launch[others], waiting)
+        rows, launches = device[others[positions]], launch[others[positions]]
+        says_so = trace.per_label(lambda e: bool(e.collective))[trace.label[rows]]
+        chosen = says_so | self._owned_by(spans, rows, launches)
+        self._rows = np.append(self._rows, rows[chosen])
+        self._launches = np.append(self._launches, launches[chosen])
+        self._span_of = np.append(self._span_of, spans[chosen])
+
+    def _excuses(self) -> Column:
+        """For each call without a kernel, what else its span shows."""
+        trace, spans, waiting = self.trace, self._spans, self._waiting()
+        excuse = np.zeros(len(spans.calls), dtype=np.int64)
+        if len(waiting):
+            device, launch = trace.launches
+            is_copy = trace.per_label(lambda e: e.role == "copy" and e.cat not in _MEMSETS)
+            copying = launch[is_copy[trace.label[device]] & (launch >= 0)]
+            positions, inside = spans.containing(copying, waiting)
             # Staging copies belong to operators nested in the call, not to the call itself.
-            row = int(copying[position])
-            if self._owners.find(row, row) in self.span_of[call.record].rows:
-                call.excuse = "copy"
-        for excuse, rows in (
-            ("window-end", trace.unfinished_launches),
-            ("lost", trace.lost_launches),
-        ):
-            for _, call in self._within(rows, waiting):
-                call.excuse = excuse
-        times = np.array([call.ts for call in waiting], dtype=np.int64)
-        for call, captured in zip(waiting, trace.during_capture(times).tolist(), strict=True):
-            if captured or len(trace.with_role("counters")):
-                call.excuse = "capture"
+            own_copy = self._owned_by(inside, copying[positions], copying[positions])
+            counting = len(trace.with_role("counters")) > 0
+            for name, chosen in (
+                ("copy", inside[own_copy]),
+                ("window-end", spans.containing(trace.unfinished_launches, waiting)[1]),
+                ("lost", spans.containing(trace.lost_launches, waiting)[1]),
+                ("capture", waiting[trace.during_capture(spans.start[waiting]) | counting]),
+            ):
+                excuse[chosen] = _EXCUSES.index(name)
+        return Column.of_values(_EXCUSES, excuse)
 
-
-class _Owners:
-    """Finds the operator that a launch belongs to."""
-
-    def __init__(self, trace: KinetoTrace) -> None:
-        self.trace = trace
-        rows = trace.rows(
-            lambda e: e.role in ("op", "annotation") and "ProfilerStep" not in e.name
-        ).astype(np.int32)
-        self.externals = np.sort(trace.external_id[rows])
-        rows = rows[trace.per_label(lambda e: e.name != "nccl:coalesced")[trace.label[rows]]]
-        tracks = trace.track_of_label[trace.label[rows]]
-        self.by_track = {}
-        for track in np.flatnonzero(np.bincount(tracks)).tolist():
-            own = rows[tracks == track]
-            own = own[np.argsort(trace.ts[own], kind="stable")]
-            self.by_track[track] = (own, trace.ts[own], trace.external_id[own])
-
-    def find(self, device_row: int, launch: int) -> int | None:
+    def _kernels(self, call_of: Ints) -> Kernels:
         trace = self.trace
-        track = self.by_track.get(int(trace.track_of_label[trace.label[launch]]))
-        if track is None:
-            return None
-        rows, times, externals = track
-        before = int(times.searchsorted(trace.ts[launch]))
-        if not before:
-            return None
-        # An operator's own launches follow it closely; the bound keeps this linear.
-        start = max(0, before - 4096)
-        same = np.flatnonzero(externals[start:before] == trace.external_id[device_row])
-        return int(rows[start + same[-1]] if len(same) else rows[before - 1])
-
-    def sharing(self, row: int) -> int:
-        external = self.trace.external_id[row]
-        return int(
-            self.externals.searchsorted(external, "right") - self.externals.searchsorted(external)
+        if not len(self._rows):
+            return Kernels()
+        order = np.argsort(trace.ts[self._rows], kind="stable")
+        rows, launches = self._rows[order], self._launches[order]
+        owners = np.where(launches < 0, -1, self._owners.find(trace.external_id[rows], launches))
+        firsts, kind = different_rows([trace.label[rows], take(trace.label, launches)])
+        kinds = Kernels.of([self._named(rows[first], launches[first]) for first in firsts])
+        return kinds.where(kind).replace(
+            record=trace.index[rows],
+            ts=trace.ts[rows],
+            dur=trace.dur[rows],
+            call=or_absent(call_of[order]),
+            group=[group_of(trace.comm_args.get(row)) for row in rows.tolist()],
+            owner_rf_id=take(trace.rf_id, owners, ABSENT),
+            owner_copies=np.where(owners < 0, 1, self._owners.sharing(owners)),
         )
+
+    def _named(self, row: int, launch: int) -> Kernel:
+        """What the kernels with this one's label and launch call have in common."""
+        label = self.trace.label_of(row)
+        kernel = Kernel(label.name, label.cat, _operation(label), record=0, ts=0, dur=0)
+        if launch >= 0:
+            launched_by = self.trace.label_of(launch)
+            kernel.launch, kernel.launch_cat = launched_by.name, launched_by.cat
+        return kernel
+
+
+class _Thread:
+    """One thread's calls and batch markers, as objects."""
+
+    def __init__(self, spans: Ints, calls: list[Call]) -> None:
+        self.spans, self.calls = spans, calls
+        self._starts = [call.ts or 0 for call in calls]
+
+    def calls_before(self, time: int) -> tuple[int, bool]:
+        """Where the calls that start by this time end, less markers; and whether one comes next."""
+        stop = bisect.bisect_right(self._starts, time)
+        marker_follows = stop < len(self.calls) and self.calls[stop].op == names.BATCH
+        while stop and self.calls[stop - 1].op == names.BATCH:
+            stop -= 1
+        return stop, marker_follows

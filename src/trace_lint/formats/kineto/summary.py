@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import bisect
-
-from trace_lint.analysis.intervals import merge_intervals
+from trace_lint.analysis.intervals import Intervals
 from trace_lint.formats.identity import sample_record_ids
 from trace_lint.formats.kineto.collectives import Collectives
 from trace_lint.formats.limits import MAX_WORLD_SIZE
@@ -13,7 +11,13 @@ from trace_lint.model.arrays import np
 from trace_lint.model.kineto import DEVICE_ROLES, HOST_ROLES, KinetoTrace
 from trace_lint.model.summary import Step
 
+#: Enough slices for a strip as wide as a page.
 ACTIVITY_SLICES = 120
+#: If the window is this many times longer than the span in which device work starts, the strip
+#: ends a quarter after that span.
+_LONG_TAIL = 3
+#: A longer number is no process id, and would not fit 64 bits.
+_PID_DIGITS = 18
 
 
 def summarize(trace: KinetoTrace) -> None:
@@ -26,15 +30,11 @@ def summarize(trace: KinetoTrace) -> None:
 
     found = Collectives(trace)
     summary.calls, summary.kernels = found.calls, found.kernels
-    starts = [step.ts for step in summary.steps]
-    for call in summary.calls:
-        if before := bisect.bisect_right(starts, call.ts or 0):
-            step = summary.steps[before - 1]
-            call.step = step.number if (call.ts or 0) <= step.ts + step.dur else None
+    # An all-reduce records the caller's rank, which in the default group is global.
     own = {
         args.own_rank
         for args in trace.comm_args.values()
-        if str(args.group) == "0" and type(args.own_rank) is int and args.collective == "allreduce"
+        if type(args.own_rank) is int and args.collective == "allreduce" and str(args.group) == "0"
     }
     if len(own) == 1 and 0 <= min(own) <= MAX_WORLD_SIZE:
         summary.implied_rank = own.pop()
@@ -46,9 +46,7 @@ def summarize(trace: KinetoTrace) -> None:
         for label in trace.labels
     )
     summary.uses_gpu = bool(
-        summary.device_events
-        or len(trace.kernel_launches)
-        or any(call.backend == "nccl" for call in summary.calls)
+        summary.device_events or len(trace.kernel_launches) or summary.calls.runs_kernels.any()
     )
     _activity(trace)
 
@@ -65,7 +63,7 @@ def _window(trace: KinetoTrace) -> None:
         first = trace.label_of(host[trace.ts[host].argmin()])
         summary.main_track = first.pid, first.tid
         pid = trace.labels[int(np.bincount(trace.label[host]).argmax())].pid
-        summary.pid = int(pid) if str(pid).isdecimal() and len(str(pid)) < 19 else None
+        summary.pid = int(pid) if str(pid).isdecimal() and len(str(pid)) <= _PID_DIGITS else None
     if len(operators := trace.sane(trace.with_role("op"))):
         summary.first_operator = int(trace.ts[operators].min())
 
@@ -92,13 +90,11 @@ def _activity(trace: KinetoTrace) -> None:
     # One collective that waits for minutes at the end would leave no slice for the rest.
     latest = int(trace.ts[rows].max()) - summary.start
     summary.active_until = summary.start + latest * 5 // 4
-    if summary.end - summary.start < 3 * latest or not latest:
+    if summary.end - summary.start < _LONG_TAIL * latest or not latest:
         summary.active_until = summary.end
-    starts, ends = merge_intervals(trace.ts[rows] - summary.start, trace.end(rows) - summary.start)
-    done = np.concatenate(([0], np.cumsum(ends - starts)))
     edges = np.linspace(0, max(1, summary.active_until - summary.start), ACTIVITY_SLICES + 1)
-    times = np.column_stack((starts, ends)).ravel()
-    busy = np.diff(np.interp(edges, times, np.column_stack((done[:-1], done[1:])).ravel()))
+    active = Intervals.union_of(trace.ts[rows] - summary.start, trace.end(rows) - summary.start)
+    busy = np.diff(active.before(edges))
     summary.gpu_activity = np.ceil(np.clip(busy / edges[1], 0, 1) * 255).astype(np.uint8).tobytes()
     lost = trace.lost_launches
     if len(lost) and lost[-1] == trace.kernel_launches[-1]:

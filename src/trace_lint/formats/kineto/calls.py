@@ -1,0 +1,175 @@
+"""Finds the collective calls among a Kineto trace's host events, and where each lies."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from trace_lint.analysis import calls as analysis
+from trace_lint.formats.columns import Interner
+from trace_lint.model import names
+from trace_lint.model.arrays import Ints, Mask, expand_ranges, np, take
+from trace_lint.model.collectives import Calls, Part
+from trace_lint.model.kineto import KinetoTrace, Label
+from trace_lint.model.table import ABSENT, Column, or_absent
+
+
+@dataclass(eq=False)
+class Spans:
+    """The calls and batch markers of a trace, in order of time. Each array has a row for each."""
+
+    trace: KinetoTrace
+    calls: Calls
+    track: Ints
+    start: Ints
+    end: Ints
+    #: The trace's row of each part of each call, and the call that it is part of.
+    part_rows: Ints
+    part_of: Ints
+
+    @cached_property
+    def is_marker(self) -> Mask:
+        return self.calls.mask("op", lambda op: op == names.BATCH)
+
+    @cached_property
+    def by_track(self) -> dict[int, Ints]:
+        """The spans of each thread."""
+        return {
+            track: np.flatnonzero(self.track == track) for track in np.unique(self.track).tolist()
+        }
+
+    def around(self, rows: Ints) -> Ints:
+        """For each host row, the latest span to start on its thread if it lies in that, or -1."""
+        found = np.full(len(rows), -1, dtype=np.int64)
+        tracks = self.trace.track_of(rows)
+        for track, spans in self.by_track.items():
+            here = np.flatnonzero(tracks == track)
+            times = self.trace.ts[rows[here]]
+            latest = take(spans, np.searchsorted(self.start[spans], times, side="right") - 1)
+            found[here] = np.where(times <= self.end[latest], latest, -1)
+        return found
+
+    def containing(self, rows: Ints, spans: Ints) -> tuple[Ints, Ints]:
+        """Each host row that lies in one of these spans: its position in ``rows``, and the span."""
+        order = np.argsort(self.trace.ts[rows], kind="stable")
+        times = self.trace.ts[rows[order]]
+        first = np.searchsorted(times, self.start[spans])
+        which, near = expand_ranges(first, np.searchsorted(times, self.end[spans], side="right"))
+        positions, spans = order[near], spans[which]
+        same_thread = self.trace.track_of(rows[positions]) == self.track[spans]
+        return positions[same_thread], spans[same_thread]
+
+
+def find_spans(trace: KinetoTrace) -> Spans:
+    rows = trace.rows(_is_part)
+    tracks = trace.track_of(rows)
+    order = np.lexsort((-trace.dur[rows], trace.ts[rows], tracks))
+    rows, tracks = rows[order], tracks[order]
+    bounds = _nests(trace, rows, tracks)
+    shapes, shape = _shapes(trace, rows, bounds)
+
+    # What a nest is follows from its labels alone, so each different shape is worked out once.
+    records = [[_record(trace.labels[label]) for label in labels] for labels in shapes]
+    made = [analysis.make_call(own) for own in records]
+    settled = analysis.settle_backends([call for call in made if call], trace.summary.backend)
+    position = {id(call): at for at, call in enumerate(settled)}
+    kind = np.array([position.get(id(call), -1) for call in made], dtype=np.int64)[shape]
+
+    nests = np.flatnonzero(kind >= 0)
+    nests = nests[np.argsort(trace.ts[rows[bounds[nests]]], kind="stable")]
+    heads = rows[bounds[nests]]
+    part_of, parts = expand_ranges(bounds[nests], bounds[nests + 1])
+    calls = Calls.of(settled).where(kind[nests])
+    calls = calls.replace(
+        record=trace.index[heads],
+        ts=trace.ts[heads],
+        dur=trace.dur[heads],
+        step=or_absent(trace.summary.step_at(trace.ts[heads])),
+        parts=calls.nested("parts")[0].replace(rf_id=trace.rf_id[rows[parts]]),
+    )
+    stating = [analysis.stating_record(own) for own in records]
+    offset = np.array([-1 if at is None else at for at in stating], dtype=np.int64)[shape[nests]]
+    calls = _with_stated_facts(calls, trace, np.where(offset < 0, -1, rows[bounds[nests] + offset]))
+    start, end = trace.ts[heads], trace.end(heads)
+    return Spans(trace, calls, tracks[bounds[nests]], start, end, rows[parts], part_of)
+
+
+def _is_part(label: Label) -> bool:
+    on_host = label.role in ("op", "annotation")
+    return (
+        on_host
+        and bool(names.call_role(label.name))
+        and not analysis.is_bookkeeping(label.collective)
+    )
+
+
+def _record(label: Label) -> analysis.CommRecord:
+    part = Part(names.call_role(label.name) or "", rf_id=0)
+    return analysis.CommRecord(label.name, 0, part, label.collective)
+
+
+def _nests(trace: KinetoTrace, rows: Ints, tracks: Ints) -> Ints:
+    """Where each nest of records begins among the rows, and where the last one ends."""
+    used, labels = np.unique(trace.label[rows], return_inverse=True)
+    roles = np.array([names.call_role(trace.labels[label].name) for label in used], object)[labels]
+    columns = (tracks, trace.ts[rows], trace.end(rows), roles)
+    firsts = []
+    open_track, open_end = -1, 0
+    for at, (track, start, end, role) in enumerate(
+        zip(*(c.tolist() for c in columns), strict=True)
+    ):
+        inside = track == open_track and (start < open_end or start == open_end >= end)
+        if not inside or role == "c10d":
+            firsts.append(at)
+            # Asynchronous labels outlive their calls, so only a call or a record encloses.
+            open_track, open_end = (-1 if role == "annotation" else track), end
+    return np.array([*firsts, len(rows)], dtype=np.int64)
+
+
+def _shapes(trace: KinetoTrace, rows: Ints, bounds: Ints) -> tuple[list[tuple[int, ...]], Ints]:
+    """The different sequences of labels that the nests have, and each nest's among them."""
+    labels, edges = tuple(trace.label[rows].tolist()), bounds.tolist()
+    shapes: Interner[tuple[int, ...]] = Interner()
+    shape = [shapes[labels[start:stop]] for start, stop in itertools.pairwise(edges)]
+    return list(shapes), np.array(shape, dtype=np.int64)
+
+
+def _counts(values: list[Any]) -> Ints:
+    """Arguments of any type as a column of counts, in which any other value is absent."""
+    return np.array([v if type(v) is int and 0 <= v < 2**63 else ABSENT for v in values], np.int64)
+
+
+def _with_stated_facts(calls: Calls, trace: KinetoTrace, rows: Ints) -> Calls:
+    """Add the group, sizes and peer that each call's record states. A row of -1 states nothing."""
+    stated = [trace.comm_args[row] for row in rows[rows >= 0].tolist()]
+    position = np.where(rows >= 0, np.cumsum(rows >= 0) - 1, len(stated))
+
+    def column(values: list[Any]) -> Column:
+        return Column.of_values([*values, None], position)
+
+    def counts(values: list[Any]) -> Ints:
+        return np.append(_counts(values), ABSENT)[position]
+
+    peers = counts([_peer(args) for args in stated])
+    return calls.replace(
+        group=column([group_of(args) for args in stated]),
+        group_size=column([args.group_size for args in stated]),
+        in_elements=column([args.in_elements for args in stated]),
+        out_elements=column([args.out_elements for args in stated]),
+        dtype=column([args.dtype if type(args.dtype) is str else None for args in stated]),
+        seq=counts([args.seq for args in stated]),
+        peer=np.where(peers == ABSENT, calls.numbers("peer", ABSENT), peers),
+    )
+
+
+def group_of(args: Any) -> str | None:
+    """The name of the process group in an event's arguments, which may be a number."""
+    return None if args is None or args.group is None else str(args.group) or None
+
+
+def _peer(args: Any) -> Any:
+    if args.collective == "send":
+        return args.destination_rank
+    return args.source_rank if args.collective == "recv" else None

@@ -1,0 +1,59 @@
+"""Finds the operator that a launch belongs to."""
+
+from __future__ import annotations
+
+from trace_lint.model import names
+from trace_lint.model.arrays import Ints, np, take, tally
+from trace_lint.model.kineto import KinetoTrace, Label
+
+#: An operator's own launches follow it closely. One this many operators back is a namesake.
+_FURTHEST = 4096
+
+
+def _is_operator(label: Label) -> bool:
+    return label.role in ("op", "annotation") and "ProfilerStep" not in label.name
+
+
+def _is_batch_label(label: Label) -> bool:
+    """A label such as ``nccl:coalesced``, which stands beside a batch and owns no launch."""
+    return label.name.endswith(":" + names.BATCH) and names.backend_of(label.name) is not None
+
+
+class Owners:
+    def __init__(self, trace: KinetoTrace) -> None:
+        self.trace = trace
+        self._operators = trace.rows(_is_operator).astype(np.int32)
+        self._batch_labels = trace.per_label(_is_batch_label)
+
+    def find(self, external_ids: Ints, launches: Ints) -> Ints:
+        """For each launch, the row of the latest operator before it on its thread, or -1.
+
+        One that has the given External id is preferred to a later one that does not.
+        """
+        trace = self.trace
+        candidates = self._operators[~self._batch_labels[trace.label[self._operators]]]
+        candidate_tracks, tracks = trace.track_of(candidates), trace.track_of(launches)
+        found = np.full(len(launches), -1, dtype=np.int64)
+        for track in np.unique(tracks).tolist():
+            own, here = candidates[candidate_tracks == track], np.flatnonzero(tracks == track)
+            own = own[np.argsort(trace.ts[own], kind="stable")]
+            before = np.searchsorted(trace.ts[own], trace.ts[launches[here]])
+            same = _latest_equal(trace.external_id[own], external_ids[here], before)
+            is_near = (same >= 0) & (before - same <= _FURTHEST)
+            found[here] = take(own, np.where(is_near, same, before - 1))
+        return found
+
+    def sharing(self, rows: Ints) -> Ints:
+        """How many operators have the External id of each of these rows."""
+        return tally(self.trace.external_id[self._operators], self.trace.external_id[rows])
+
+
+def _latest_equal(values: Ints, wanted: Ints, before: Ints) -> Ints:
+    """For each wanted value, its last position in ``values`` that lies before a bound, or -1."""
+    different, wanted_number = np.unique(wanted, return_inverse=True)
+    positions = np.flatnonzero(np.isin(values, different))
+    # One number orders the occurrences by value, and then by position.
+    stride = len(values) + 1
+    keys = np.sort(np.searchsorted(different, values[positions]) * stride + positions)
+    latest = take(keys, np.searchsorted(keys, wanted_number * stride + before) - 1)
+    return np.where(latest // stride == wanted_number, latest % stride, -1)

@@ -1,0 +1,296 @@
+"""Records kept as columns. An object is made only for a row that is asked for."""
+
+from __future__ import annotations
+
+import operator
+import typing
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, ClassVar, TypeVar, overload
+
+import msgspec
+
+from trace_lint.model.arrays import Ints, Mask, expand_ranges, np
+
+Row = TypeVar("Row", bound=msgspec.Struct)
+SomeTable = TypeVar("SomeTable", bound="Table[Any]")
+
+#: Stands for None among a column's numbers.
+ABSENT = -(2**63)
+#: Iteration makes this many objects at a time, which is fast and keeps few alive.
+_BLOCK = 1024
+#: The integer types as both NumPy and ``memoryview`` spell them, with their lowest values.
+_LOWEST = {"b": -(2**7), "h": -(2**15), "i": -(2**31), "q": ABSENT}
+
+
+class Column(msgspec.Struct, array_like=True):
+    """Integers in the narrowest type that holds them, whose lowest value stands for None.
+
+    With ``values``, each integer is a position in that list. If every row is alike, one is kept.
+    """
+
+    data: bytes
+    typecode: str
+    values: list[Any] | None = None
+
+    @classmethod
+    def of_numbers(cls, numbers: Ints) -> Column:
+        numbers = np.asarray(numbers, dtype=np.int64)
+        if (numbers == numbers[:1]).all():
+            numbers = numbers[:1]
+        known = numbers != ABSENT
+        widest = int(np.abs(numbers[known]).max(initial=0))
+        typecode = next(code for code, lowest in _LOWEST.items() if widest < -lowest)
+        return cls(np.where(known, numbers, _LOWEST[typecode]).astype(typecode).tobytes(), typecode)
+
+    @classmethod
+    def of_values(cls, values: Sequence[Any], rows: Ints | None = None) -> Column:
+        """The column of these values or, with ``rows``, of ``values[row]`` for each row."""
+        types = set(map(type, values))
+        if int in types and types <= {int, type(None)}:
+            numbers = [ABSENT if value is None else value for value in values]
+            if max(numbers) < -ABSENT:
+                array = np.array(numbers, dtype=np.int64)
+                return cls.of_numbers(array if rows is None else array[rows])
+        keys = list(map(repr, values)) if types & {list, dict} else values
+        different = dict(zip(keys, values, strict=True))
+        position = {key: at for at, key in enumerate(different)}
+        codes = np.array(list(map(position.__getitem__, keys)), dtype=np.int64)
+        column = cls.of_numbers(codes if rows is None else codes[rows])
+        column.values = list(different.values())
+        return column
+
+    def codes(self, size: int) -> Ints:
+        stored = np.frombuffer(self.data, self.typecode)
+        wide = stored.astype(np.int64)
+        wide[stored == _LOWEST[self.typecode]] = ABSENT
+        return wide if len(wide) == size else np.repeat(wide, size)
+
+    def decode(self, codes: list[int], absent: int = ABSENT) -> list[Any]:
+        if self.values is not None:
+            return [self.values[code] for code in codes]
+        return [None if code == absent else code for code in codes] if absent in codes else codes
+
+    def between(self, start: int, stop: int) -> list[Any]:
+        stored = memoryview(self.data).cast(self.typecode)  # type: ignore[call-overload]
+        if len(stored) == 1:
+            return self.decode([stored[0]], _LOWEST[self.typecode]) * (stop - start)
+        return self.decode(stored[start:stop].tolist(), _LOWEST[self.typecode])
+
+    def take(self, rows: Ints) -> Column:
+        stored = np.frombuffer(self.data, self.typecode)
+        data = self.data if len(stored) == 1 else stored[rows].tobytes()
+        return Column(data, self.typecode, self.values)
+
+
+class Stored(msgspec.Struct, array_like=True):
+    """A table as it leaves a worker."""
+
+    size: int = 0
+    columns: dict[str, Column] = {}
+    #: For each field that holds a list of records: all of those records. The field's own column
+    #: says where each row's records end.
+    nested: dict[str, Stored] = {}
+
+
+class Rows(Sequence[Row]):
+    """A read-only list whose objects are made on demand."""
+
+    def _between(self, start: int, stop: int) -> list[Row]:
+        raise NotImplementedError
+
+    @overload
+    def __getitem__(self, at: int) -> Row: ...
+    @overload
+    def __getitem__(self, at: slice) -> list[Row]: ...
+    def __getitem__(self, at: int | slice) -> Row | list[Row]:
+        chosen = range(len(self))[at]
+        if isinstance(chosen, int):
+            return self._between(chosen, chosen + 1)[0]
+        if chosen.step == 1 and chosen:
+            return self._between(chosen.start, chosen.stop)
+        return [self[row] for row in chosen]
+
+    def __iter__(self) -> Iterator[Row]:
+        for start in range(0, len(self), _BLOCK):
+            yield from self._between(start, min(start + _BLOCK, len(self)))
+
+    @staticmethod
+    def _blocks(rows: Ints) -> Iterator[Ints]:
+        return (rows[start : start + _BLOCK] for start in range(0, len(rows), _BLOCK))
+
+    def tolist(self) -> list[Row]:
+        return list(self)
+
+    def __add__(self, other: Iterable[Any]) -> list[Any]:
+        return [*self, *other]
+
+    def __radd__(self, other: Iterable[Any]) -> list[Any]:
+        return [*other, *self]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, (list, Rows)) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {len(self):,} rows>"
+
+
+class Table(Rows[Row]):
+    """Records of one type. Loop over it as over a list or, for speed, ask for whole columns."""
+
+    row_type: ClassVar[type[msgspec.Struct]]
+    #: The fields that hold a list of records, and the table type of each.
+    nested_types: ClassVar[dict[str, type[Table[Any]]]] = {}
+
+    def __init__(self, stored: Stored | None = None) -> None:
+        self.stored = stored or Stored()
+
+    @classmethod
+    def of(cls: type[SomeTable], records: Sequence[Any]) -> SomeTable:
+        if isinstance(records, cls):
+            return records
+        if not records:
+            return cls()
+        stored = Stored(len(records))
+        for field in cls.row_type.__struct_fields__:
+            values = list(map(operator.attrgetter(field), records))
+            if inner := cls.nested_types.get(field):
+                stored.nested[field] = inner.of([each for own in values for each in own]).stored
+                stored.columns[field] = Column.of_numbers(np.cumsum(list(map(len, values))))
+            else:
+                stored.columns[field] = Column.of_values(values)
+        return cls(stored)
+
+    def __len__(self) -> int:
+        return self.stored.size
+
+    def _between(self, start: int, stop: int) -> list[Row]:
+        fields = []
+        for field in self.row_type.__struct_fields__:
+            column = self.stored.columns[field]
+            values = column.between(start, stop)
+            if field in self.nested_types:
+                first = column.between(start - 1, start)[0] if start else 0
+                inner = self._inner(field)[first : values[-1]]
+                starts = [first, *values[:-1]]
+                values = [inner[a - first : b - first] for a, b in zip(starts, values, strict=True)]
+            fields.append(values)
+        return typing.cast("list[Row]", list(map(self.row_type, *fields)))
+
+    def _column(self, field: str) -> Column:
+        if field not in self.row_type.__struct_fields__:
+            known = ", ".join(self.row_type.__struct_fields__)
+            raise KeyError(f"a {self.row_type.__name__} has no `{field}`; it has {known}")
+        return self.stored.columns[field] if self else Column(b"", "b", [])
+
+    def _inner(self, field: str) -> Table[Any]:
+        return self.nested_types[field](self.stored.nested.get(field))
+
+    def values(self, field: str) -> list[Any]:
+        """One field of every row."""
+        return self._column(field).between(0, len(self))
+
+    def numbers(self, field: str, absent: int = -1) -> Ints:
+        """An integer field of every row, with ``absent`` in place of None."""
+        column = self._column(field)
+        numbers = column.codes(len(self))
+        if column.values is not None:
+            known = [ABSENT if value is None else value for value in column.values]
+            numbers = np.array(known, dtype=np.int64)[numbers]
+        numbers[numbers == ABSENT] = absent
+        return numbers
+
+    def coded(self, field: str) -> tuple[list[Any], Ints]:
+        """A field as a list of values, some perhaps unused, and each row's position in it."""
+        column = self._column(field)
+        if column.values is not None:
+            return column.values, column.codes(len(self))
+        different, codes = np.unique(column.codes(len(self)), return_inverse=True)
+        return column.decode(different.tolist()), codes
+
+    def mask(self, field: str, test: Callable[[Any], Any] = bool) -> Mask:
+        """Whether each row's field passes the test, which sees each different value once."""
+        values, codes = self.coded(field)
+        mask: Mask = np.array([bool(test(value)) for value in values], dtype=bool)[codes]
+        return mask
+
+    def kinds(self, *fields: str) -> tuple[list[tuple[Any, ...]], Ints]:
+        """The different values of these fields, as they first appear, and each row's among them."""
+        columns = [self._column(field) for field in fields]
+        codes = [column.codes(len(self)) for column in columns]
+        firsts, kind = different_rows(codes)
+        values = [c.decode(own[firsts].tolist()) for c, own in zip(columns, codes, strict=True)]
+        return list(zip(*values, strict=True)), kind
+
+    def tally(self, field: str) -> dict[Any, int]:
+        """How many rows have each value of a field, in order of appearance."""
+        values, kind = self.kinds(field)
+        return {v: n for (v,), n in zip(values, np.bincount(kind).tolist(), strict=True)}
+
+    def nested(self, field: str) -> tuple[Table[Any], Ints]:
+        """All the records in a field that holds lists of them, and the row that each is of."""
+        counts = np.diff(self._column(field).codes(len(self)), prepend=0)
+        return self._inner(field), np.repeat(np.arange(len(self)), counts)
+
+    def where(self: SomeTable, chosen: Mask | Ints) -> SomeTable:
+        """The table of the rows that a mask, or an array of positions, chooses."""
+        rows = np.flatnonzero(chosen) if chosen.dtype == bool else chosen.astype(np.int64)
+        if not len(rows):
+            return type(self)()
+        stored = Stored(len(rows))
+        for field, column in self.stored.columns.items():
+            if field in self.nested_types:
+                bounds = np.append(0, column.codes(len(self)))
+                starts, stops = bounds[rows], bounds[rows + 1]
+                inner = self._inner(field).where(expand_ranges(starts, stops)[1])
+                stored.nested[field] = inner.stored
+                stored.columns[field] = Column.of_numbers(np.cumsum(stops - starts))
+            else:
+                stored.columns[field] = column.take(rows)
+        return type(self)(stored)
+
+    def replace(self: SomeTable, **fields: Any) -> SomeTable:
+        """A table with other values in these fields.
+
+        Each is a list, an array with ``ABSENT`` for None, a ``Column``, or a nested table.
+        """
+        if not self:
+            return self
+        stored = Stored(len(self), dict(self.stored.columns), dict(self.stored.nested))
+        for field, values in fields.items():
+            if isinstance(values, Table):
+                stored.nested[field] = values.stored
+            elif isinstance(values, Column):
+                stored.columns[field] = values
+            elif isinstance(values, list):
+                stored.columns[field] = Column.of_values(values)
+            else:
+                stored.columns[field] = Column.of_numbers(values)
+        return type(self)(stored)
+
+
+def different_rows(columns: Sequence[Ints]) -> tuple[Ints, Ints]:
+    """The first row of each different kind, in order, and the number of each row's kind."""
+    size = len(columns[0])
+    varied = [column for column in columns if (column != column[:1]).any()]
+    if not varied:
+        return np.arange(min(size, 1)), np.zeros(size, dtype=np.int64)
+    order = np.lexsort(varied)
+    opens = np.zeros(size, dtype=bool)
+    opens[0] = True
+    for column in varied:
+        opens[1:] |= np.diff(column[order]) != 0
+    firsts = order[opens]
+    kind = np.empty(size, dtype=np.int64)
+    kind[order] = np.argsort(np.argsort(firsts))[np.cumsum(opens) - 1]
+    return np.sort(firsts), kind
+
+
+def rows_by_kind(kind: Ints, count: int) -> list[Ints]:
+    """For each of ``count`` kinds, the rows that are of it."""
+    bounds = np.cumsum(np.bincount(kind, minlength=count))[:-1]
+    return np.split(np.argsort(kind, kind="stable"), bounds) if count else []
+
+
+def or_absent(numbers: Ints) -> Ints:
+    """Numbers for a column, of which the negative ones stand for None."""
+    return np.where(numbers < 0, ABSENT, numbers.astype(np.int64))
