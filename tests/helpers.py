@@ -4,18 +4,19 @@ import re
 import sys
 from pathlib import Path
 
-from trace_lint.formats.reader import read_file
+from trace_lint.engine import packs
 from trace_lint.testing import Collective, Job
 
 ROOT = Path(__file__).resolve().parents[1]
 FIXTURES = ROOT / "fixtures"
 COMMAND = [sys.executable, "-m", "trace_lint"]
+READER = packs.load().reader()
 FLAT = "rank-{}.json"
 HOSTILE = "\x1b[2J\r\n::error::<script>alert(1)</script>&\"'`[x](http://e.example)|%0A\u202e\x00"
 
 
 def read(data, name="trace.json", chunk=1 << 18):
-    return read_file(io.BytesIO(data), name, chunk_bytes=chunk)
+    return READER.read_file(io.BytesIO(data), name, chunk_bytes=chunk)
 
 
 def faults(data, name="trace.json", chunk=1 << 18):

@@ -1,7 +1,7 @@
 """trace-lint's built-in pack. It loads, and uses the API, as anyone else's would."""
 
 from trace_lint import Pack
-from trace_lint_rules import devices
+from trace_lint_rules import devices, formats
 from trace_lint_rules.checks import (
     chakra,
     clocks,
@@ -23,12 +23,14 @@ from trace_lint_rules.repairs import files as file_repairs
 from trace_lint_rules.repairs import host as host_repairs
 from trace_lint_rules.repairs import kineto as kineto_repairs
 from trace_lint_rules.tools.astra_sim import forecast as astra_sim
+from trace_lint_rules.tools.astra_sim import groups as astra_sim_groups
 from trace_lint_rules.tools.astra_sim import repair as astra_sim_repairs
 from trace_lint_rules.tools.chakra import convert as chakra_convert
 from trace_lint_rules.tools.chakra import link as chakra_link
 from trace_lint_rules.tools.chakra import losses as chakra_losses
 from trace_lint_rules.tools.chakra import repair as chakra_repairs
 from trace_lint_rules.tools.hta import forecast as hta
+from trace_lint_rules.tools.hta import rank_search as hta_rank_search
 from trace_lint_rules.tools.hta import repair as hta_repairs
 from trace_lint_rules.tools.param import forecast as param
 from trace_lint_rules.tools.param import repair as param_repairs
@@ -36,6 +38,8 @@ from trace_lint_rules.tools.param import repair as param_repairs
 pack = Pack.from_modules(
     "builtin",
     devices,
+    formats,
+    *(astra_sim_groups, hta_rank_search),
     *(
         files,
         kineto,

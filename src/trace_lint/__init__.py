@@ -14,6 +14,9 @@ from trace_lint.version import __version__
 if TYPE_CHECKING:
     from trace_lint.analysis.intervals import Intervals
     from trace_lint.api import CheckFailed, check
+    from trace_lint.formats.format import Format, Lazy, SideFile, text_search
+    from trace_lint.formats.head import Head
+    from trace_lint.formats.source import Source
     from trace_lint.model.chakra import ChakraTrace
     from trace_lint.model.devices import DeviceFamily, Library
     from trace_lint.model.failure import Failure
@@ -32,16 +35,19 @@ if TYPE_CHECKING:
 
 __all__ = [
     "ChakraTrace", "CheckFailed", "DeviceFamily", "Edit", "Entry", "Failure", "Finding", "Forecast",
-    "HostTrace", "Intervals", "KinetoTrace", "Label", "Library", "Loss", "Pack", "Plan", "Problem",
-    "Process", "Report", "Run", "Severity", "Skip", "Summary", "Trace", "TraceLintError",
-    "__version__", "check", "digest", "forecaster", "loss_explainer", "on_trace_ready", "repair",
-    "rule",
+    "Format", "Head", "HostTrace", "Intervals", "KinetoTrace", "Label", "Lazy", "Library", "Loss",
+    "Pack", "Plan", "Problem", "Process", "Report", "Run", "Severity", "SideFile", "Skip", "Source",
+    "Summary", "Trace", "TraceLintError", "__version__", "check", "digest", "forecaster",
+    "loss_explainer", "on_trace_ready", "repair", "rule", "text_search",
 ]  # fmt: skip
 
 # Imported on first use, which keeps `trace-lint --version` and a training job's start quick.
 _HOMES = {
     "analysis.intervals": ("Intervals",),
     "api": ("CheckFailed", "check"),
+    "formats.format": ("Format", "Lazy", "SideFile", "text_search"),
+    "formats.head": ("Head",),
+    "formats.source": ("Source",),
     "model.chakra": ("ChakraTrace",),
     "model.devices": ("DeviceFamily", "Library"),
     "model.failure": ("Failure",),

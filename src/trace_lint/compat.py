@@ -27,7 +27,11 @@ MOVED_NAMES: dict[str, str] = {
     "trace_lint.model.ledger:build_ledger": "trace_lint.analysis.ledger:build_ledger",
     "trace_lint.model.arrays:busy_time": "trace_lint.analysis.intervals:busy_time",
     "trace_lint.model.arrays:merge_intervals": "trace_lint.analysis.intervals:merge_intervals",
+    "trace_lint.model.summary:TRACE_KINDS": "trace_lint.compat:TRACE_KINDS",
 }
+
+#: Packs now add kinds; ask ``Summary.is_trace``.
+TRACE_KINDS = ("host", "kineto", "linked", "chakra", "chakra-json")
 
 #: Constants that are now attributes of the device table.
 DEVICE_CONSTANTS = {

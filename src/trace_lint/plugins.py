@@ -16,6 +16,8 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import msgspec
 
 from trace_lint.errors import TraceLintError
+from trace_lint.formats.format import Format, SideFile
+from trace_lint.formats.source import TextSearch
 from trace_lint.model.chakra import ChakraTrace
 from trace_lint.model.devices import DeviceFamily, Library
 from trace_lint.model.forecast import Forecast
@@ -32,8 +34,20 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Check = Callable[..., Iterable[Problem | Skip] | None]
+#: The digests that a member reads. None if it does not say, and so may read any.
+Uses = tuple["Digest[Any]", ...] | None
 SCOPES = (KinetoTrace, HostTrace, ChakraTrace, Trace, Summary, Run)
+DEFAULT_GROUP = "custom"
 NAME = re.compile(r"[a-z][a-z0-9]*(-[a-z0-9]+)*")
+
+
+def _scope_named(name: str, namespace: dict[str, Any]) -> Any:
+    """The type in a postponed annotation. Those of trace-lint need not have been imported."""
+    first, *rest = name.split(".")
+    value = namespace.get(first)
+    for part in rest:
+        value = getattr(value, part, None)
+    return value or next((s for s in SCOPES if s.__name__ == name.rpartition(".")[2]), None)
 
 
 def _scopes(function: Callable[..., Any]) -> tuple[type, ...]:
@@ -41,16 +55,24 @@ def _scopes(function: Callable[..., Any]) -> tuple[type, ...]:
     code = function.__code__
     hint = function.__annotations__.get(code.co_varnames[0]) if code.co_argcount else None
     if isinstance(hint, str):
-        by_name = {scope.__name__: scope for scope in SCOPES}
-        scopes = tuple(by_name.get(part.strip().rpartition(".")[2]) for part in hint.split("|"))
+        scopes = tuple(_scope_named(p.strip(), function.__globals__) for p in hint.split("|"))
     else:
         scopes = typing.get_args(hint) or (hint,)
-    if not all(scope in SCOPES for scope in scopes) or (
-        len(scopes) > 1 and (Run in scopes or Summary in scopes)
-    ):
+    traces = all(isinstance(scope, type) and issubclass(scope, Trace) for scope in scopes)
+    if not traces and scopes not in ((Summary,), (Run,)):
         choices = ", ".join(scope.__name__ for scope in SCOPES)
-        raise TraceLintError(f"{function.__name__}: annotate its parameter with one of {choices}")
+        raise TraceLintError(
+            f"{function.__name__}: annotate its parameter with one of {choices}, or with a"
+            " format's trace type"
+        )
     return typing.cast("tuple[type, ...]", scopes)
+
+
+def _declared(uses: Sequence[Digest[Any]] | None) -> Uses:
+    for each in uses or ():
+        if not isinstance(each, Digest):
+            raise TraceLintError(f"`uses` lists digests, and {each!r} is not one")
+    return None if uses is None else tuple(uses)
 
 
 class Rule(msgspec.Struct, frozen=True):
@@ -69,6 +91,11 @@ class Rule(msgspec.Struct, frozen=True):
     gate: bool = False
     #: For a run rule: whether it infers nothing from absent files, and so suits ``--files-only``.
     standalone: bool = False
+    uses: Uses = None
+    #: Whether it reads ``run.forecasts``, as a gate does.
+    forecasts: bool = False
+    #: The rules whose findings lead to its own, for problems that name none themselves.
+    caused_by: tuple[str, ...] = ()
 
     @property
     def headline(self) -> str:
@@ -83,17 +110,21 @@ def rule(
     *,
     hint: str,
     severity: Severity | str = Severity.WARNING,
-    group: str = "custom",
+    group: str = DEFAULT_GROUP,
     default: bool = True,
     fields: Sequence[str] = (),
     gate: bool = False,
     standalone: bool = False,
+    uses: Sequence[Digest[Any]] | None = None,
+    forecasts: bool = False,
+    caused_by: Sequence[str] = (),
 ) -> Callable[[Check], Rule]:
     """Make a rule of a function that yields problems.
 
     The function's name is the rule's, its docstring the documentation, its first parameter's
     type the scope, and its keyword-only parameters the thresholds. ``fields`` names further keys
-    of Kineto events' ``args`` to collect; they appear in ``trace.fields``.
+    of Kineto events' ``args`` to collect; they appear in ``trace.fields``. ``uses`` lists the
+    digests that it reads, and ``forecasts`` says that it reads ``run.forecasts``.
     """
 
     def decorate(function: Check) -> Rule:
@@ -113,9 +144,20 @@ def rule(
             options=dict(function.__kwdefaults__ or {}),
             gate=gate,
             standalone=standalone,
+            uses=_declared(uses),
+            forecasts=forecasts or gate,
+            caused_by=tuple(caused_by),
         )
 
     return decorate
+
+
+class NotComputed(Skip):
+    """A digest was asked for a file that it was not computed for."""
+
+    def __init__(self, digest: str, file: Summary) -> None:
+        super().__init__(f"{digest} was not computed for {file.name}")
+        self.digest = digest
 
 
 class Digest(msgspec.Struct, Generic[T], frozen=True, dict=True):
@@ -131,7 +173,7 @@ class Digest(msgspec.Struct, Generic[T], frozen=True, dict=True):
     def of(self, file: Summary) -> T:
         """What the digest computed for this file."""
         if self.name not in file.digests:
-            raise Skip(f"{self.name} was not computed for {file.name}")
+            raise NotComputed(self.name, file)
         return typing.cast(T, self._decoder.decode(file.digests[self.name]))
 
 
@@ -158,6 +200,7 @@ class Forecaster(msgspec.Struct, frozen=True):
     needs: str
     hint: str
     predict: Predict
+    uses: Uses = None
 
 
 def forecaster(
@@ -167,14 +210,24 @@ def forecaster(
     versions: Sequence[str] | Callable[[], Sequence[str]],
     needs: str,
     hint: str,
+    uses: Sequence[Digest[Any]] | None = None,
 ) -> Callable[[Predict], Forecaster]:
     """Forecast a tool's steps for a run and a version. The terminal shows the first version.
 
     Yield nothing for a step whose input is absent: ``needs`` and ``hint`` tell a user who asked
-    for it what to record. Of several forecasts for one step, the worst counts.
+    for it what to record. Of several forecasts for one step, the worst counts. ``uses`` lists
+    the digests that it reads.
     """
     listed = versions if callable(versions) else lambda: versions
-    return lambda function: Forecaster(tool, tuple(steps), listed, needs, hint, function)
+    return lambda function: Forecaster(
+        name=tool,
+        steps=tuple(steps),
+        versions=listed,
+        needs=needs,
+        hint=hint,
+        predict=function,
+        uses=_declared(uses),
+    )
 
 
 class LossExplainer(msgspec.Struct, frozen=True):
@@ -192,23 +245,43 @@ class Repair(msgspec.Struct, frozen=True):
     plan: Callable[[Plan], None]
     #: The tool that it prepares a copy for, or None if it always applies.
     tool: str | None = None
+    uses: Uses = None
 
 
-def repair(*, tool: str | None = None) -> Callable[[Callable[[Plan], None]], Repair]:
+def repair(
+    *, tool: str | None = None, uses: Sequence[Digest[Any]] | None = None
+) -> Callable[[Callable[[Plan], None]], Repair]:
     """Add edits to the plan of a repaired copy."""
-    return lambda function: Repair(function.__name__, function, tool)
+    return lambda function: Repair(function.__name__, function, tool, _declared(uses))
 
 
-Member = Rule | Digest[Any] | Forecaster | LossExplainer | Repair | DeviceFamily | Library
+_MEMBER_TYPES = (
+    Rule, Digest, Forecaster, LossExplainer, Repair, DeviceFamily, Library, Format, SideFile,
+    TextSearch,
+)  # fmt: skip
+Member = (
+    Rule
+    | Digest[Any]
+    | Forecaster
+    | LossExplainer
+    | Repair
+    | DeviceFamily
+    | Library
+    | Format
+    | SideFile
+    | TextSearch
+)
 
 
 class Pack(msgspec.Struct, frozen=True):
     name: str
     members: tuple[Member, ...]
+    #: Whether a member without ``uses`` reads no digest. Otherwise it is given them all.
+    declares_uses: bool = False
 
     @classmethod
-    def from_modules(cls, name: str, *modules: ModuleType) -> Pack:
-        """The pack of everything that the decorators made in these modules."""
-        kinds = (Rule, Digest, Forecaster, LossExplainer, Repair, DeviceFamily, Library)
-        found = {id(v): v for m in modules for v in vars(m).values() if isinstance(v, kinds)}
-        return cls(name, tuple(found.values()))
+    def from_modules(cls, name: str, *modules: ModuleType, declares_uses: bool = False) -> Pack:
+        """The pack of every member that these modules hold."""
+        values = (value for module in modules for value in vars(module).values())
+        found = {id(value): value for value in values if isinstance(value, _MEMBER_TYPES)}
+        return cls(name, tuple(found.values()), declares_uses)

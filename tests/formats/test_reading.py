@@ -9,9 +9,9 @@ import jsonschema
 import pytest
 from google.protobuf.json_format import MessageToJson
 
-from helpers import FIXTURES, faults, read
-from trace_lint.formats import export
+from helpers import FIXTURES, READER, faults, read
 from trace_lint.formats.chakra.proto import frames, messages, unframe
+from trace_lint.formats.chakra.schema import NODE_TYPES
 from trace_lint.formats.source import Source
 from trace_lint.model.faults import FaultLog
 from trace_lint.testing import Job, lint
@@ -30,7 +30,7 @@ def dump(data):
     parsed = [messages().metadata.FromString(header), *map(messages().node.FromString, nodes)]
     records = [json.loads(MessageToJson(message)) for message in parsed]
     for record in records[1:]:
-        record["type"] = export.chakra_schema.NODE_TYPES[record.get("type", 0)]
+        record["type"] = NODE_TYPES[record.get("type", 0)]
     return records
 
 
@@ -121,8 +121,8 @@ def archive(kind):
         (archive("zip"), "traces.zip", "foreign"),
         (archive("zip"), "model.pt", "unrelated"),
         (b'{"nodes": [{"id": 1}], "schema": "graph"}', "graph.json", "unrelated"),
-        (json.dumps(export.json_schema(export.MODELS["kineto"])).encode(), "s.json", "unrelated"),
-        (json.dumps(export.json_schema(export.MODELS["host"])).encode(), "s.json", "unrelated"),
+        (json.dumps(READER.formats["kineto"].schema()).encode(), "s.json", "unrelated"),
+        (json.dumps(READER.formats["host"].schema()).encode(), "s.json", "unrelated"),
         (b'{"a": 1, // comment\n}', "tsconfig.json", "unparsable"),
         (b"", "stdout.log", "unrelated"),
         (b'{"1": [0, 1]}', "groups.json", "comm-groups"),
@@ -238,7 +238,7 @@ def test_a_violation_is_worded_located_and_leaves_the_rest_checked(tmp_path):
 
 @pytest.mark.parametrize("stage", SOUND)
 def test_the_exported_schemas_accept_sound_files_and_refuse_others(stage):
-    schema = export.json_schema(export.MODELS[stage])
+    schema = READER.formats[stage].schema()
     jsonschema.Draft202012Validator.check_schema(schema)
     validator = jsonschema.Draft202012Validator(schema)
     for document in dump(SOUND[stage]) if stage == "chakra" else [json.loads(SOUND[stage])]:

@@ -248,8 +248,8 @@ def test_an_interrupt_or_a_full_disk_leaves_nothing(error, status, cli, monkeypa
     def fail(descriptor):
         raise error
 
-    def write_one(edit, path):
-        write(edit, path)
+    def write_one(*arguments):
+        write(*arguments)
         monkeypatch.setattr(os, "fsync", fail)
 
     monkeypatch.setattr(command, "write", write_one)

@@ -10,7 +10,7 @@ import typer
 
 from trace_lint.cli import options, output
 from trace_lint.cli.options import Color
-from trace_lint.errors import TraceLintError
+from trace_lint.errors import TraceLintError, unknown
 from trace_lint.version import __version__
 
 if TYPE_CHECKING:
@@ -37,12 +37,19 @@ def narrowed(names: list[str]) -> typer.Typer:
     return narrow
 
 
-def _session(config: str | None, isolated: bool, files_only: bool = False, **flags: Any) -> Session:
+def _session(
+    config: str | None,
+    isolated: bool,
+    *,
+    files_only: bool = False,
+    repairing: bool = False,
+    **flags: Any,
+) -> Session:
     from trace_lint.engine import settings
     from trace_lint.engine.session import Session
 
     loaded, root = settings.load(config, isolated)
-    return Session(settings.override(loaded, **flags), root, files_only)
+    return Session(settings.override(loaded, **flags), root, files_only, repairing)
 
 
 def _version(asked: bool) -> None:
@@ -123,18 +130,16 @@ def check(
     """Check traces. Exits with 0 if they pass, 1 if not, and 2 if they could not be checked."""
     from trace_lint.engine import baseline as baselines
     from trace_lint.engine.pipeline import run_check
-    from trace_lint.engine.settings import unknown
     from trace_lint.report import formats
 
     if output_format not in formats.FORMATS:
         raise unknown("output format", output_format, formats.FORMATS)
     if files_only and targets:
         raise TraceLintError("--for needs whole runs, so it cannot be used with --files-only")
-    output.protect_traces(output_file)
     session = _session(
         config,
         isolated,
-        files_only,
+        files_only=files_only,
         targets=targets,
         select=select,
         extend_select=extend_select,
@@ -145,6 +150,7 @@ def check(
         jobs=jobs,
         cache=False if no_cache else None,
     )
+    output.protect_traces(output_file, session.reader)
     with output.progress_bar() as progress:
         result = run_check(paths, session, scheduler=scheduler, progress=progress)
     report = result.report
@@ -181,7 +187,6 @@ def collectives(
 ) -> None:
     """Print the ledger: where each collective went, by rank, group and operation."""
     from trace_lint.engine.pipeline import run_check
-    from trace_lint.engine.settings import unknown
     from trace_lint.model.names import CHAKRA_OPS, P2P
     from trace_lint.report import ledger
 
@@ -236,9 +241,21 @@ def repair(
     if out is None and not dry_run:
         raise TraceLintError("give --out DIR for the copy, or --dry-run")
     session = _session(
-        config, isolated, targets=target, jobs=jobs, cache=False if no_cache else None
+        config,
+        isolated,
+        repairing=True,
+        targets=target,
+        jobs=jobs,
+        cache=False if no_cache else None,
     )
-    request = Request(path, out, target is not None, rank or [], ranks_from_names, dry_run)
+    request = Request(
+        path,
+        out,
+        for_target=target is not None,
+        ranks=rank or [],
+        ranks_from_names=ranks_from_names,
+        dry_run=dry_run,
+    )
     outcome = run_repair(request, session)
     output.emit(repairs.render(outcome, output.terminal(color), verbose))
     if outcome.after is not None and outcome.after.crashes:
@@ -252,7 +269,6 @@ def rules(
     isolated: options.Isolated = False,
 ) -> None:
     """List the rules of every pack."""
-    from trace_lint.engine.settings import unknown
     from trace_lint.report import catalogue
 
     if output_format not in ("text", "json"):
@@ -280,18 +296,34 @@ def explain(
 def schema(
     kind: Annotated[
         str,
-        typer.Argument(metavar="KIND", help="kineto, host, linked, chakra, report or settings."),
+        typer.Argument(
+            metavar="KIND",
+            help="A format, such as kineto, host, linked or chakra; or report or settings.",
+        ),
     ],
+    config: options.Config = None,
+    isolated: options.Isolated = False,
 ) -> None:
     """Print the JSON Schema of a format."""
     import orjson
 
-    from trace_lint.engine.settings import Settings, unknown
-    from trace_lint.formats import export
+    from trace_lint.engine.settings import Settings
+    from trace_lint.formats.export import json_schema
     from trace_lint.report.model import Report
 
-    models = {**export.MODELS, "report": Report, "settings": Settings}
-    if kind not in models:
-        raise unknown("kind", kind, models)
-    document = export.json_schema(models[kind])
+    own = {"report": Report, "settings": Settings}
+    if kind in own:
+        document = json_schema(own[kind])
+    else:
+        try:
+            formats = _session(config, isolated).registry.formats
+        except TraceLintError:
+            # Settings add formats, but broken ones must not keep the others' schemas from a user.
+            formats = _session(None, isolated=True).registry.formats
+            if kind not in formats or config:
+                raise
+        schemas = {name: each.schema for name, each in formats.items() if each.schema}
+        if kind not in schemas:
+            raise unknown("kind", kind, [*schemas, *own])
+        document = schemas[kind]()
     output.emit(orjson.dumps(document, option=orjson.OPT_INDENT_2).decode() + "\n", utf8=True)

@@ -8,14 +8,22 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from trace_lint.cli.options import Color
 from trace_lint.errors import TraceLintError
 from trace_lint.files import write_atomically
 from trace_lint.report.terminal import Terminal
 
+if TYPE_CHECKING:
+    from trace_lint.formats.reader import Reader
+
+#: Less than this is read before a bar could be seen.
 _BAR_BYTES = 32 << 20
+#: Longer lines are hard to read, however wide the window is.
+_WIDEST = 120
+#: How our own JSON and SARIF reports begin. They quote traces, and so can look like one.
+_REPORT_OPENINGS = (b'"schema_version"', b'"$schema"')
 
 
 def terminal(color: Color = Color.AUTO, to_file: bool = False) -> Terminal:
@@ -23,7 +31,7 @@ def terminal(color: Color = Color.AUTO, to_file: bool = False) -> Terminal:
     wanted = on_screen and os.environ.get("TERM") != "dumb"
     wanted = wanted or (bool(os.environ.get("FORCE_COLOR")) and not to_file)
     automatic = wanted and not os.environ.get("NO_COLOR")
-    width = min(120, shutil.get_terminal_size().columns) if on_screen else 100
+    width = min(_WIDEST, shutil.get_terminal_size().columns) if on_screen else Terminal().width
     return Terminal(color == Color.ALWAYS or (color == Color.AUTO and automatic), width)
 
 
@@ -42,18 +50,19 @@ def emit(text: str, path: str | None = None, *, utf8: bool = False) -> None:
             raise TraceLintError(f"cannot write the report: {error.strerror}") from error
 
 
-def protect_traces(path: str | None) -> None:
+def protect_traces(path: str | None, reader: Reader) -> None:
     """Refuse an output file that is a trace, before any work is done."""
     if path is None or not os.path.isfile(path):
         return
-    from trace_lint.formats.recognize import recognize
+    from trace_lint.formats.head import Head
     from trace_lint.formats.source import open_source
     from trace_lint.model.faults import FaultLog
 
     try:
         with open_source(path, FaultLog()) as source:
-            own = source.peek(64).lstrip(b"{ \n").startswith((b'"schema_version"', b'"$schema"'))
-            is_trace = not own and recognize(source, os.path.basename(path)).reader != "none"
+            head = Head(source, os.path.basename(path))
+            own = head.opening.lstrip(b"{ \n").startswith(_REPORT_OPENINGS)
+            is_trace = not own and reader.format_of(head) is not None
     except OSError:
         return
     if is_trace:

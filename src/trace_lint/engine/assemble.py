@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 import msgspec
 
-from trace_lint.engine import filenames
+from trace_lint.engine import filenames, placing
 from trace_lint.engine.processes import anchor, find_processes
+from trace_lint.formats.format import Format
 from trace_lint.model.run import Process, Run
 from trace_lint.model.summary import Summary
 
@@ -50,27 +51,32 @@ class _Cluster(msgspec.Struct, eq=False):
         return max(0, self.start - other.end, other.start - self.end)
 
 
-def assemble(files: Sequence[Summary]) -> list[Run]:
-    processes = find_processes(file for file in files if file.is_trace)
+def assemble(files: Sequence[Summary], formats: Mapping[str, Format]) -> list[Run]:
+    processes = find_processes(file for file in files if file.stage)
     clusters = _profiled([process for process in processes if process.kineto])
     clusters += _unprofiled([process for process in processes if not process.kineto], clusters)
-    runs = []
-    for cluster in clusters:
-        cluster.processes.sort(
-            key=lambda p: (p.rank is None, p.rank, -len(p.files), anchor(p).path)
-        )
-        for process in cluster.processes:
+    runs = [Run(cluster.processes) for cluster in clusters]
+    for run in runs:
+        run.processes.sort(key=_process_order)
+        for process in run.processes:
             for file in process.files:
                 file.rank = process.rank
-        runs.append(Run(cluster.processes))
-    runs.sort(key=lambda run: anchor(run.processes[0]).path)
-    _place_damaged([file for file in files if file.kind == "unknown"], runs)
+    if stageless := [file for file in files if file.is_trace and not file.stage]:
+        placing.place(stageless, runs, formats)
+        for run in runs:
+            run.processes.sort(key=_process_order)
+    runs.sort(key=lambda run: (anchor(run.processes[0]) if run.processes else run.shared[0]).path)
+    _place_damaged([file for file in files if file.kind == "unknown"], runs, formats)
     by_folder = defaultdict(list)
     for file in files:
         by_folder[file.folder].append(file)
     for run in runs:
         run.folders = {file.folder: by_folder[file.folder] for file in run.files}
     return runs
+
+
+def _process_order(process: Process) -> tuple[bool, int, int, str]:
+    return process.rank is None, process.rank or 0, -len(process.files), anchor(process).path
 
 
 def _is_solitary(process: Process) -> bool:
@@ -188,7 +194,7 @@ def _holds_copy(cluster: _Cluster, file: Summary) -> bool:
     return file.lineage is not None and any((f.kind, f.folder, f.lineage) == same for f in files)
 
 
-def _place_damaged(files: list[Summary], runs: list[Run]) -> None:
+def _place_damaged(files: list[Summary], runs: list[Run], formats: Mapping[str, Format]) -> None:
     homes = {
         (filenames.folder_pattern(file), filenames.pattern(file)): (run, file.kind)
         for run in (runs if files else [])
@@ -198,5 +204,6 @@ def _place_damaged(files: list[Summary], runs: list[Run]) -> None:
     for file in files:
         file.rank = filenames.rank_in_name(file)
         if home := homes.get((filenames.folder_pattern(file), filenames.pattern(file))):
-            home[0].damaged.append(file)
-            file.likely_kind = home[1]
+            run, file.likely_kind = home
+            file.rank = filenames.rank_in_name(file, formats[file.likely_kind].rank_in_name)
+            run.damaged.append(file)

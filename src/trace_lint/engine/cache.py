@@ -49,7 +49,7 @@ class Cache:
                 session.settings.devices,
                 session.settings.libraries,
                 session.fields,
-                session.files_only,
+                list(session.digests),
             ))  # fmt: skip
         path = file.path if is_url(file.path) else os.path.abspath(file.path)
         key = hashlib.sha256(ascii((self._context, path, file.stamp)).encode())

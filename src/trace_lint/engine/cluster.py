@@ -6,26 +6,26 @@ import asyncio
 import os
 import threading
 from collections.abc import Callable, Generator
-from pathlib import Path
 
 from trace_lint.engine import worker
 from trace_lint.engine.discover import Found
-from trace_lint.engine.session import Session
-from trace_lint.engine.settings import Settings
+from trace_lint.engine.session import Recipe, Session
 from trace_lint.errors import TraceLintError
 from trace_lint.formats.source import is_url
 
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 60
+#: How often a wait for one file stops to see that the cluster still has a worker.
+_POLL_SECONDS = 5
 _lock = threading.Lock()
 _sessions: dict[str, Session] = {}
 
 
-def _inspect(file: Found, settings: Settings, root: Path, files_only: bool, code: str) -> bytes:
-    key = repr((settings, root, files_only, code))
+def _inspect(file: Found, recipe: Recipe, code: str) -> bytes:
+    key = repr((recipe, code))
     with _lock:
         if key not in _sessions:
-            session = Session(settings, root, files_only)
+            session = Session(*recipe)
             if session.registry.fingerprint() != code:
                 raise TraceLintError("a worker has another version of trace-lint or of a pack")
             _sessions.clear()
@@ -47,19 +47,21 @@ def run_on_cluster(
         client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise TraceLintError(f"cannot reach the Dask scheduler at {address}: {error}") from error
-    recipe = (session.settings, session.root, session.files_only, session.registry.fingerprint())
+    code = session.registry.fingerprint()
     with client:
         futures = []
         for file in files:
             shared = file if is_url(file.path) else file._replace(path=os.path.abspath(file.path))
-            futures.append((file, client.submit(_inspect, shared, *recipe, pure=False)))
+            futures.append(
+                (file, client.submit(_inspect, shared, session.recipe, code, pure=False))
+            )
         started()
         for file, future in futures:
             try:
                 while not future.done():
                     client.wait_for_workers(1, timeout=_WORKER_SECONDS)
                     try:
-                        future.exception(timeout=5)
+                        future.exception(timeout=_POLL_SECONDS)
                     except (TimeoutError, asyncio.TimeoutError):
                         continue
                 data = future.result()

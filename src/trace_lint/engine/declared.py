@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
-from trace_lint.engine.settings import DeclaredRule, unknown
-from trace_lint.errors import TraceLintError
+from trace_lint.engine.settings import DeclaredRule
+from trace_lint.errors import TraceLintError, unknown
 from trace_lint.model.problem import Problem, Skip
-from trace_lint.model.summary import TRACE_KINDS
 from trace_lint.model.trace import Trace
-from trace_lint.plugins import Rule
+from trace_lint.plugins import DEFAULT_GROUP, Rule
 from trace_lint.text import shorten
 
 SUMMARY_KEYS = (
@@ -54,7 +53,7 @@ def _named_properties(schema: Any) -> dict[str, Any]:
     return properties if isinstance(properties, dict) else {}
 
 
-def make_rule(declared: DeclaredRule) -> Rule:
+def make_rule(declared: DeclaredRule, kinds: Collection[str]) -> Rule:
     from jsonschema import Draft202012Validator, SchemaError
     from jsonschema.exceptions import best_match
     from referencing import Registry
@@ -76,7 +75,7 @@ def make_rule(declared: DeclaredRule) -> Rule:
         for key in s
     ]
     for what, names, known in (
-        ("kind", declared.kinds, TRACE_KINDS),
+        ("kind", declared.kinds, kinds),
         ("property", top, ("header", "summary")),
         ("summary property", wanted, SUMMARY_KEYS),
         ("JSON Schema keyword", [key for key in used if not key.startswith("$")], keywords),
@@ -99,4 +98,12 @@ def make_rule(declared: DeclaredRule) -> Rule:
             raise Skip(f"the trace does not record {absent[0]}")
 
     doc = f"{declared.message}\n\nDeclared in the settings, for {', '.join(declared.kinds)} files."
-    return Rule(declared.name, "custom", declared.severity, declared.hint, doc, check, (Trace,))
+    return Rule(
+        name=declared.name,
+        group=DEFAULT_GROUP,
+        severity=declared.severity,
+        hint=declared.hint,
+        doc=doc,
+        check=check,
+        scopes=(Trace,),
+    )

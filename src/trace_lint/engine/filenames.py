@@ -7,13 +7,22 @@ import re
 
 from trace_lint.model.summary import Summary
 
+#: Folders further apart are different jobs'. This reaches from ``job/host`` to ``job/kineto``.
+NEAR_STEPS = 2
+
 _ENDING = re.compile(r"(\.(json|gz|tmp|et|pt|trace))+$")
 _EXPLICIT = re.compile(r"(?:rank|worker)[-_]?(\d{1,6})(?!\d)", re.I)
 _LAST = re.compile(r"(?:^|[-_.])(\d{1,5})$")
 
 
-def rank_in_name(file: Summary) -> int | None:
-    """``rank-3.json``, ``chakra.3.et``, ``host_3.json``, or a folder named ``rank_3`` or ``3``."""
+def rank_in_name(file: Summary, own_pattern: str | None = None) -> int | None:
+    """``rank-3.json``, ``chakra.3.et``, ``host_3.json``, or a folder named ``rank_3`` or ``3``.
+
+    A format's own pattern takes the place of these.
+    """
+    if own_pattern:
+        match = re.search(own_pattern, file.name)
+        return int(match[1]) if match else None
     stem, folder = _ENDING.sub("", file.name), _parts(file.folder)[-1:]
     for match in (
         _EXPLICIT.search(stem),

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 import msgspec
 
 from trace_lint.engine.baseline import Accepted
 from trace_lint.engine.session import Session
 from trace_lint.engine.worker import Outcome
+from trace_lint.formats.format import Format, one_per_stage
 from trace_lint.model.problem import Problem, Severity
 from trace_lint.model.summary import Summary
+from trace_lint.model.trace import Trace
 from trace_lint.report.model import Crash, Finding, Location, Skipped
 from trace_lint.text import printable
 
 MAX_LOCATIONS = 20
-_DERIVATION = ("host", "linked", "chakra", "chakra-json")
+#: The stages of which each is made from the one before.
+_DERIVATION = ("host", "linked", "chakra")
 
 
 class Group(msgspec.Struct, eq=False):
@@ -60,6 +64,8 @@ class Collector:
         self.skips.update(((name, printable(why)), None) for why in outcome.skips if why)
         for problem in outcome.problems:
             problem.at = problem.at or file
+            uses = self.session.rule(name).uses
+            problem.caused_by = self.session.known_causes(problem.caused_by, name, uses)
             self._add_problem(name, problem, run)
 
     def _add_problem(self, name: str, problem: Problem, run: int | None) -> None:
@@ -86,9 +92,10 @@ class Collector:
 
     def skipped(self) -> list[Skipped]:
         explained = {name for name, _ in self.skips} | self.checked | self.crashes.keys()
+        formats = self.session.registry.formats.values()
         for rule in self.session.rules:
             if rule.name not in explained:
-                self.skips[rule.name, _absent_input(rule.scopes)] = None
+                self.skips[rule.name, _absent_input(rule.scopes, formats)] = None
         order = {rule.name: at for at, rule in enumerate(self.session.rules)}
         return [
             Skipped(rule=name, reason=reason, partly=name in self.checked)
@@ -160,24 +167,26 @@ class Collector:
 
 def _inherited(cause: Problem, effect: Problem) -> bool:
     """Whether a file has the same defect as the file that it was made from."""
-    kinds = [problem.at.kind if problem.at else "" for problem in (cause, effect)]
-    if cause.key != effect.key or not set(kinds) <= set(_DERIVATION):
-        return False
-    return _DERIVATION.index(kinds[0]) < _DERIVATION.index(kinds[1])
+    first, second = _generation(cause.at), _generation(effect.at)
+    return cause.key == effect.key and first is not None and second is not None and first < second
+
+
+def _generation(file: Summary | None) -> tuple[int, bool] | None:
+    """How far along the chain of tools a file is. A stage's other encodings are made from it."""
+    if file is None or file.stage not in _DERIVATION:
+        return None
+    return _DERIVATION.index(file.stage), file.kind != file.stage
 
 
 def _explains(cause: Group, effect: Group) -> bool:
     if cause.rule == effect.rule and not _inherited(cause.problems[0], effect.problems[0]):
         return False
-    if cause.root is effect or cause.severity == Severity.NOTE != effect.severity:
+    only_a_note = cause.severity == Severity.NOTE and effect.severity != Severity.NOTE
+    if cause.root is effect or only_a_note:
         return False
     return bool(cause.ranks & effect.ranks) or not effect.ranks or None in cause.ranks
 
 
-def _absent_input(scopes: tuple[type, ...]) -> str:
-    kinds = {
-        "KinetoTrace": "Kineto trace",
-        "HostTrace": "host ET or linked trace",
-        "ChakraTrace": "Chakra graph",
-    }
-    return "no " + " or ".join(kinds.get(scope.__name__, "file for it") for scope in scopes)
+def _absent_input(scopes: tuple[type, ...], formats: Iterable[Format]) -> str:
+    wanted = [f for s in scopes if s is not Trace for f in formats if issubclass(f.trace, s)]
+    return "no " + (" or ".join(each.noun for each in one_per_stage(wanted)) or "file for it")

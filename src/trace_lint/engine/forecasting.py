@@ -6,44 +6,66 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from trace_lint.engine.session import Session, Target
-from trace_lint.engine.worker import Outcome, describe_crash
+from trace_lint.engine.worker import Outcome, describe_crash, undeclared_use
 from trace_lint.model.forecast import OUTCOMES, Forecast
 from trace_lint.model.problem import Skip
 from trace_lint.model.run import Run
-from trace_lint.plugins import Forecaster
+from trace_lint.plugins import Forecaster, NotComputed
 
 
 def forecast(runs: list[Run], session: Session) -> Iterator[Outcome]:
     """Fill in ``run.forecasts``, and yield an outcome for each forecaster that crashes."""
     for tool in session.registry.forecasters.values():
-        targets = [target for target in session.targets if target.tool == tool.name]
-        versions = list(tool.versions())
-        targets = [target._replace(version=target.version or versions[0]) for target in targets]
-        shown = {target.version for target in targets} or {versions[0]}
-        unmet = set(targets)
-        for run in runs:
-            for version in versions:
-                try:
-                    steps = _worst_by_step(tool, run, version)
-                except Skip:
-                    continue
-                except Exception as error:
-                    yield Outcome(f"the {tool.name} forecast", crash=describe_crash(error))
-                    break
-                any_main = any(step.main for step in steps)
-                for step in steps:
-                    usual = step.main or not any_main
-                    asking = {
-                        target
-                        for target in targets
-                        if target.version == version
-                        and (target.step == step.step or (target.step is None and usual))
-                    }
-                    unmet -= asking
-                    facts = {"tool": tool.name, "version": version, "shown": version in shown}
-                    run.forecasts.append(replace(step, asked=bool(asking), **facts))  # type: ignore[arg-type]
-        for target in sorted(unmet, key=str) if runs else []:
-            runs[0].forecasts.append(_without_input(tool, target, runs[0]))
+        yield from _forecast_tool(tool, runs, session)
+
+
+def _forecast_tool(tool: Forecaster, runs: list[Run], session: Session) -> Iterator[Outcome]:
+    versions = list(tool.versions())
+    targets = {
+        target._replace(version=target.version or versions[0])
+        for target in session.targets
+        if target.tool == tool.name
+    }
+    shown = {target.version for target in targets} or {versions[0]}
+    name, unmet = f"the {tool.name} forecast", set(targets)
+    obstacle = f"it needs {tool.needs}, and none was found"
+    for run in runs:
+        for version in versions:
+            try:
+                steps = _worst_by_step(tool, run, version)
+                causes = [session.known_causes(s.caused_by, name, tool.uses) for s in steps]
+            except Skip as skip:
+                if mistake := undeclared_use(skip, tool.uses):
+                    yield Outcome(name, crash=mistake)
+                elif isinstance(skip, NotComputed) and skip.digest not in session.digests:
+                    obstacle = f"it reads the digest {skip.digest}, which is not in its `uses`"
+                continue
+            except Exception as error:
+                yield Outcome(name, crash=describe_crash(error))
+                break
+            for step, caused_by in zip(steps, causes, strict=True):
+                asking = {t for t in targets if t.version == version and _asks(t, step, steps)}
+                unmet -= asking
+                run.forecasts.append(
+                    replace(
+                        step,
+                        tool=tool.name,
+                        version=version,
+                        shown=version in shown,
+                        asked=bool(asking),
+                        caused_by=caused_by,
+                    )
+                )
+    if runs:
+        for target in sorted(unmet, key=str):
+            runs[0].forecasts.append(_without_input(tool, target, runs[0], obstacle))
+
+
+def _asks(target: Target, step: Forecast, steps: list[Forecast]) -> bool:
+    """A target without a step means the tool's main steps or, if it has none, all of them."""
+    if target.step:
+        return target.step == step.step
+    return step.main or not any(other.main for other in steps)
 
 
 def _worst_by_step(tool: Forecaster, run: Run, version: str) -> list[Forecast]:
@@ -61,11 +83,11 @@ def _badness(step: Forecast) -> int:
     return OUTCOMES.index(step.outcome)
 
 
-def _without_input(tool: Forecaster, target: Target, run: Run) -> Forecast:
+def _without_input(tool: Forecaster, target: Target, run: Run, reason: str) -> Forecast:
     return Forecast(
         step=target.step or tool.steps[0],
         outcome="blocked",
-        reason=f"it needs {tool.needs}, and none was found",
+        reason=reason,
         hint=tool.hint,
         at=run.files[0],
         key="no-input",

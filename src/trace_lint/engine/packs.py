@@ -6,15 +6,23 @@ import hashlib
 import importlib.metadata
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from trace_lint.errors import TraceLintError
+import msgspec
+
+from trace_lint.engine.uses import reachable_digests
+from trace_lint.errors import TraceLintError, unknown
+from trace_lint.formats.format import Format, SideFile
+from trace_lint.formats.reader import Reader
+from trace_lint.formats.source import TextSearch
 from trace_lint.model.devices import PACKS_ENTRY_POINT, DeviceFamily, Library
-from trace_lint.plugins import NAME, Digest, Forecaster, LossExplainer, Pack, Repair, Rule
+from trace_lint.model.summary import STAGES, UNREAD_KINDS
+from trace_lint.model.trace import Trace
+from trace_lint.plugins import NAME, Digest, Forecaster, LossExplainer, Member, Pack, Repair, Rule
 from trace_lint.version import __version__
 
 BUILTIN = "builtin"
@@ -30,34 +38,119 @@ class Registry:
     explainers: list[LossExplainer] = field(default_factory=list)
     repairs: list[Repair] = field(default_factory=list)
     devices: list[DeviceFamily | Library] = field(default_factory=list)
+    formats: dict[str, Format] = field(default_factory=dict)
+    side_files: dict[str, SideFile] = field(default_factory=dict)
+    searches: list[TextSearch] = field(default_factory=list)
     #: The files and package folders that the code comes from.
     sources: list[Path] = field(default_factory=list)
+    #: Whether a pack that does not declare its uses has a loss explainer, which always runs.
+    undeclared_explainers: bool = False
+    #: A later pack's formats come first, so that it can claim a variant of an earlier one's.
+    _by_precedence: dict[str, Format] = field(default_factory=dict)
 
     def add(self, pack: Pack) -> None:
         for member in pack.members:
-            if isinstance(member, Digest):
-                self.digests[member.name] = member
-            elif isinstance(member, LossExplainer):
-                self.explainers.insert(0, member)
-            elif isinstance(member, Repair):
-                self.repairs.append(member)
-            elif isinstance(member, (DeviceFamily, Library)):
-                self.devices.append(member)
-            else:
-                table: dict[str, Any] = self.rules if isinstance(member, Rule) else self.forecasters
-                if table.setdefault(member.name, member) is not member:
-                    raise TraceLintError(f"the pack {pack.name} defines `{member.name}` again")
-                if not NAME.fullmatch(member.name):
-                    raise TraceLintError(f"`{member.name}` in {pack.name} is not a name-like-this")
+            if isinstance(member, (Rule, Forecaster, Repair)):
+                if member.uses is None and pack.declares_uses:
+                    member = msgspec.structs.replace(member, uses=())
+                self._add_digests(member)
+            self._add_member(member, pack)
+        own = {member.name: member for member in pack.members if isinstance(member, Format)}
+        self._by_precedence = own | self._by_precedence
+
+    def _add_member(self, member: Member, pack: Pack) -> None:
+        if isinstance(member, Rule):
+            _add_named(self.rules, member, pack)
+        elif isinstance(member, Forecaster):
+            _add_named(self.forecasters, member, pack)
+        elif isinstance(member, (Format, SideFile)):
+            self._add_kind(member, pack)
+        elif isinstance(member, Digest):
+            self.digests[member.name] = member
+        elif isinstance(member, LossExplainer):
+            self.explainers.insert(0, member)
+            if not pack.declares_uses:
+                self.undeclared_explainers = True
+                self.digests.update((d.name, d) for d in reachable_digests(member.explain))
+        elif isinstance(member, Repair):
+            self.repairs.append(member)
+        elif isinstance(member, TextSearch):
+            self.searches.append(member)
+        else:
+            self.devices.append(member)
+
+    def _add_kind(self, member: Format | SideFile, pack: Pack) -> None:
+        others = self.side_files if isinstance(member, Format) else self.formats
+        if member.name in (*UNREAD_KINDS, *others):
+            raise TraceLintError(f"the pack {pack.name} defines `{member.name}` again")
+        if isinstance(member, SideFile):
+            _add_named(self.side_files, member, pack)
+        elif member.stage is None or member.stage in STAGES:
+            _add_named(self.formats, member, pack)
+        else:
+            raise TraceLintError(
+                f"the format {member.name}: {unknown('stage', member.stage, STAGES)}"
+            )
+
+    def _add_digests(self, member: Rule | Forecaster | Repair) -> None:
+        """A digest belongs to the pack that uses it, whichever module it is defined in."""
+        used = reachable_digests(_function(member)) if member.uses is None else member.uses
+        self.digests.update((digest.name, digest) for digest in used)
+
+    def verify(self) -> None:
+        """Refuse a member that depends on something that no pack has."""
+        for rule in self.rules.values():
+            for name in rule.caused_by:
+                if name not in self.rules:
+                    error = unknown("rule", name, self.rules)
+                    raise TraceLintError(f"`caused_by` of the rule {rule.name}: {error}")
+            if rule.in_worker and rule.uses:
+                raise TraceLintError(
+                    f"the rule {rule.name} runs before digests do; call the digest's function"
+                )
+        scoped: list[Rule | Digest[Any]] = [*self.rules.values(), *self.digests.values()]
+        for member in scoped:
+            for scope in member.scopes:
+                read = any(issubclass(each.trace, scope) for each in self.formats.values())
+                if issubclass(scope, Trace) and not read:
+                    raise TraceLintError(
+                        f"{member.name} is for {scope.__name__}, which no format reads"
+                    )
+
+    def reader(self, fields: Sequence[str] = ()) -> Reader:
+        return Reader(self._by_precedence, list(self.side_files.values()), self.searches, fields)
 
     def fingerprint(self) -> str:
         """Changes whenever the code of the engine or of any pack does."""
         checksum = hashlib.sha256(__version__.encode())
-        for source in (Path(__file__).parents[1], *self.sources):
+        homes = {Path(digest.compute.__code__.co_filename) for digest in self.digests.values()}
+        helpers = [home for home in homes if not any(map(home.is_relative_to, self.sources))]
+        for source in (Path(__file__).parents[1], *self.sources, *sorted(helpers)):
             for path in _python_files(source):
                 with open(path, "rb") as file:
                     checksum.update(file.read())
         return checksum.hexdigest()
+
+
+def _function(member: Rule | Forecaster | Repair) -> Callable[..., Any]:
+    if isinstance(member, Rule):
+        return member.check
+    return member.predict if isinstance(member, Forecaster) else member.plan
+
+
+def _add_named(
+    table: dict[str, Any], member: Rule | Forecaster | Format | SideFile, pack: Pack
+) -> None:
+    earlier = table.setdefault(member.name, member)
+    # A pack may import another's member, which is no second definition.
+    if isinstance(member, (Rule, Forecaster)):
+        same = _function(earlier) is _function(member)
+    else:
+        same = earlier is member
+    if not same:
+        raise TraceLintError(f"the pack {pack.name} defines `{member.name}` again")
+    if not NAME.fullmatch(member.name):
+        raise TraceLintError(f"`{member.name}` in {pack.name} is not a name-like-this")
 
 
 def _python_files(source: Path) -> Iterator[str]:
@@ -94,7 +187,9 @@ def load(plugins: Sequence[str] = ()) -> Registry:
         modules = [_import(path) for path in files if not path.name.startswith(("_", "test_"))]
         pack = Pack.from_modules(plugin.name, *modules)
         if not pack.members:
-            raise TraceLintError(f"the plugin {plugin} defines no rule, forecaster or repair")
+            raise TraceLintError(
+                f"the plugin {plugin} defines no rule, format, forecaster or repair"
+            )
         registry.add(pack)
         registry.sources.append(plugin)
     return registry

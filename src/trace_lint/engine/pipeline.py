@@ -14,6 +14,7 @@ from trace_lint.engine.findings import Collector
 from trace_lint.engine.forecasting import forecast
 from trace_lint.engine.session import Session
 from trace_lint.errors import TraceLintError
+from trace_lint.formats.format import SideFile, one_per_stage
 from trace_lint.model.faults import Fault
 from trace_lint.model.run import Run
 from trace_lint.model.summary import Summary
@@ -39,13 +40,16 @@ def run_check(
 ) -> Result:
     settings = session.settings
     accepted = baseline.read(settings.baseline) if settings.baseline else set()
-    comm_groups = _read_comm_groups(settings.comm_groups)
+    side_files = {
+        kind: _read_side_file(path, session.registry.side_files[kind], session)
+        for kind, path in settings.side_files().items()
+    }
     found = discover(paths, lambda path: any(session.matches(path, g) for g in settings.exclude))
     with worker.paused_gc():
         inspections = inspect_all(found, session, scheduler, progress)
         files = [inspection.summary for inspection in inspections]
         _admit(files, paths, session)
-        runs = assemble(files)
+        runs = assemble(files, session.registry.formats)
         collector = Collector(session, accepted)
         run_of = {file: at for at, run in reversed(list(enumerate(runs))) for file in run.files}
         for inspection in inspections:
@@ -56,7 +60,7 @@ def run_check(
                 if Summary in rule.scopes:
                     outcome = worker.apply(rule, file, session.options(rule))
                     collector.add(outcome, run_of.get(file), file)
-        _check_runs(runs, session, collector, comm_groups)
+        _check_runs(runs, session, collector, side_files)
         report = build_report(runs, files, session, collector)
     return Result(report, runs, files, collector.seen)
 
@@ -72,26 +76,24 @@ def _admit(files: list[Summary], paths: Sequence[str], session: Session) -> None
     if session.files_only or any(f.is_trace or f.faults or f.named for f in files):
         return
     others = [f"{file.name} is {file.description}" for file in files if file.kind == "foreign"]
-    detail = listing(others, 2) if others else f"looked at {plural(len(files), 'file')}"
-    where = listing(paths, 3)
-    raise TraceLintError(f"no Kineto, host ET, linked or Chakra trace in {where} ({detail})")
+    detail = listing(others, limit=2) if others else f"looked at {plural(len(files), 'file')}"
+    *titles, last = (each.title for each in one_per_stage(list(session.registry.formats.values())))
+    raise TraceLintError(
+        f"no {', '.join(titles)} or {last} trace in {listing(paths, limit=3)} ({detail})"
+    )
 
 
-def _read_comm_groups(path: str | None) -> Summary | None:
-    if path is None:
-        return None
-    from trace_lint.formats.reader import read_path
-
-    summary = read_path(path)[0]
-    if summary.kind != "comm-groups":
-        why = summary.faults[0].message if summary.faults else 'it is not like {"1": [0, 1]}'
-        raise TraceLintError(f"cannot use the communicator-group file {path}: {why}")
+def _read_side_file(path: str, kind: SideFile, session: Session) -> Summary:
+    summary, _ = session.reader.read_path(path)
+    if summary.kind != kind.name:
+        why = summary.faults[0].message if summary.faults else f"it is not like {kind.example}"
+        raise TraceLintError(f"cannot use the {kind.noun} {path}: {why}")
     summary.path = path
     return summary
 
 
 def _check_runs(
-    runs: list[Run], session: Session, collector: Collector, comm_groups: Summary | None
+    runs: list[Run], session: Session, collector: Collector, side_files: dict[str, Summary]
 ) -> None:
     rules = [rule for rule in session.rules if Run in rule.scopes]
     if session.files_only:
@@ -101,22 +103,23 @@ def _check_runs(
         )
         rules = [rule for rule in rules if rule.standalone]
     else:
-        _prepare(runs, session, collector, comm_groups)
+        _prepare(runs, session, collector, side_files)
     for at, run in enumerate(runs):
         for rule in rules:
             collector.add(worker.apply(rule, run, session.options(rule), fold=False), at)
 
 
 def _prepare(
-    runs: list[Run], session: Session, collector: Collector, comm_groups: Summary | None
+    runs: list[Run], session: Session, collector: Collector, side_files: dict[str, Summary]
 ) -> None:
     for run in runs:
         run.expected_ranks = session.expected_ranks
-        beside = (f for graph in run.stage("chakra")[:1] for f in run.folders[graph.folder])
-        run.comm_groups = comm_groups or next((f for f in beside if f.kind == "comm-groups"), None)
+        for kind in session.registry.side_files.values():
+            kind.attach(run, side_files.get(kind.name))
         _explain_losses(run, session, collector)
-    for outcome in forecast(runs, session):
-        collector.add(outcome, None)
+    if session.needs_forecasts:
+        for outcome in forecast(runs, session):
+            collector.add(outcome, None)
 
 
 def _explain_losses(run: Run, session: Session, collector: Collector) -> None:
@@ -124,6 +127,8 @@ def _explain_losses(run: Run, session: Session, collector: Collector) -> None:
     for explainer in session.registry.explainers:
         try:
             for entry, process in lost:
-                entry.loss = entry.loss or explainer.explain(entry, process)
+                if entry.loss is None and (loss := explainer.explain(entry, process)):
+                    causes = session.known_causes(loss.caused_by, explainer.name, uses=None)
+                    entry.loss = loss._replace(caused_by=causes)
         except Exception as error:
             collector.add(worker.Outcome(explainer.name, crash=worker.describe_crash(error)), None)

@@ -6,21 +6,21 @@ import multiprocessing
 import signal
 from collections.abc import Callable, Generator
 from multiprocessing.connection import Connection, wait
-from pathlib import Path
 from typing import Any
 
 from trace_lint.engine import worker
 from trace_lint.engine.discover import Found
-from trace_lint.engine.session import Session
-from trace_lint.engine.settings import Settings
+from trace_lint.engine.session import Recipe, Session
 from trace_lint.errors import TraceLintError
+from trace_lint.formats.format import Lazy
 
 # Not concurrent.futures: it can neither stop a busy worker nor say which file killed one.
 
+#: How long a worker whose pipe has closed is given to leave its exit status.
+_EXIT_SECONDS = 5
 
-def _serve(
-    pipe: Connection, session: Session | tuple[Settings, Path, bool], inherited: list[Connection]
-) -> None:
+
+def _serve(pipe: Connection, session: Session | Recipe, inherited: list[Connection]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     for other in inherited:
         other.close()
@@ -41,9 +41,12 @@ def run_in_pool(
     files: list[Found], session: Session, jobs: int, fork: bool, started: Callable[[], object]
 ) -> Generator[tuple[Found, bytes], None, None]:
     context: Any = multiprocessing.get_context("fork" if fork else "spawn")
-    recipe = session if fork else (session.settings, session.root, session.files_only)
+    recipe = session if fork else session.recipe
     if fork:
-        import trace_lint.formats.kineto.reader  # noqa: F401  (imported once, for all the workers)
+        # The first format is the commonest, and its reader imports most of what the others need.
+        read = next(iter(session.registry.formats.values())).read
+        if isinstance(read, Lazy):
+            read.load()
     pending = files[::-1]
     processes: dict[Any, Any] = {}
     busy: dict[Any, Found] = {}
@@ -67,7 +70,7 @@ def run_in_pool(
                     busy[pipe] = pending.pop()
                     pipe.send(busy[pipe])
             except (EOFError, OSError):
-                processes[pipe].join(5)
+                processes[pipe].join(_EXIT_SECONDS)
                 raise TraceLintError(
                     f"a worker died (exit status {processes[pipe].exitcode}) while reading "
                     f"{file.path}, so the check is incomplete; if it ran out of memory, "

@@ -11,7 +11,7 @@ from typing import Any
 from trace_lint.analysis import pairing
 from trace_lint.engine import filenames
 from trace_lint.model.run import Process
-from trace_lint.model.summary import Summary
+from trace_lint.model.summary import Stage, Summary
 
 #: Beyond this many candidates, as when every container has the same pid, names narrow the search.
 _CROWD = 64
@@ -26,24 +26,35 @@ def find_processes(files: Iterable[Summary]) -> list[Process]:
     by_kind: dict[str, list[Summary]] = defaultdict(list)
     for file in files:
         by_kind[file.kind].append(file)
-    processes = [Process(by_kind={"host": file}) for file in by_kind["host"]]
-    for kind in ("linked", "chakra", "chakra-json"):
-        left = _attach(by_kind[kind], processes, lambda f: f.lineage, _nearness)
-        left = _attach(left, processes, _place if kind != "chakra-json" else _stem, _same_origin)
-        processes += [Process(by_kind={kind: file}) for file in left]
+
+    def kinds_of(stage: Stage) -> list[str]:
+        """The format that is named for the stage, and then its other encodings."""
+        present = (kind for kind, alike in by_kind.items() if alike[0].stage == stage)
+        return sorted(present, key=lambda kind: (kind != stage, kind))
+
+    processes = [_alone(file) for kind in kinds_of("host") for file in by_kind[kind]]
+    for stage in ("linked", "chakra"):
+        for kind in kinds_of(stage):
+            left = _attach(by_kind[kind], processes, lambda f: f.lineage, _nearness)
+            left = _attach(left, processes, _place if kind == stage else _stem, _same_origin)
+            processes += map(_alone, left)
 
     recorded = [
         process for process in processes if process.host or process.linked or anchor(process).pid
     ]
-    left = _attach(by_kind["kineto"], recorded, lambda file: file.pid, _evidence)
-    left = _further_cycles(left, recorded, processes)
-    twins = _twin_folders(recorded, by_kind["kineto"]) if left else set()
-    left = _attach(left, recorded, _guess_rank, partial(_close_by, twins))
-    left = _attach_lone(left, recorded)
-    processes += [Process(by_kind={"kineto": file}) for file in left]
+    for kind in kinds_of("kineto"):
+        left = _attach(by_kind[kind], recorded, lambda file: file.pid, _evidence)
+        left = _further_cycles(left, recorded, processes)
+        twins = _twin_folders(recorded, by_kind[kind]) if left else set()
+        left = _attach(left, recorded, _guess_rank, partial(_close_by, twins))
+        processes += map(_alone, _attach_lone(left, recorded))
     for process in processes:
         process.rank, process.rank_source = _rank(process)
     return processes
+
+
+def _alone(file: Summary) -> Process:
+    return Process(by_kind={file.kind: file})
 
 
 def _attach(
@@ -130,7 +141,7 @@ def _twin_folders(recorded: list[Process], kinetos: list[Summary]) -> set[tuple[
 def _close_by(twins: set[tuple[str, str]], host: Summary, kineto: Summary) -> int | None:
     """Files that nothing but their rank pairs must lie together."""
     distance = filenames.distance(host.folder, kineto.folder)
-    inside = filenames.nested(host.folder, kineto.folder) and distance <= 2
+    inside = filenames.nested(host.folder, kineto.folder) and distance <= filenames.NEAR_STEPS
     return distance if inside or (host.folder, kineto.folder) in twins else None
 
 
@@ -138,17 +149,16 @@ def _further_cycles(
     files: list[Summary], recorded: list[Process], processes: list[Process]
 ) -> list[Summary]:
     """One host ET can span several profiling cycles, each with a Kineto file of its own."""
-    by_pid: dict[int | None, list[Process]] = defaultdict(list)
+    by_pid: dict[int | None, list[tuple[Summary, Summary]]] = defaultdict(list)
     for process in recorded:
         if process.host and process.kineto:
-            by_pid[process.host.pid].append(process)
+            by_pid[process.host.pid].append((process.host, process.kineto))
     left = []
     for file in files:
-        for process in by_pid[file.pid]:
-            host, other = process.by_kind["host"], process.by_kind["kineto"]
+        for host, other in by_pid[file.pid]:
             beside = (other.folder, other.stated_rank) == (file.folder, file.stated_rank)
             if beside and pairing.ids_agree(host, file) and not pairing.ids_overlap(other, file):
-                processes.append(Process(by_kind={"host": host, "kineto": file}))
+                processes.append(Process(by_kind={host.kind: host, file.kind: file}))
                 break
         else:
             left.append(file)
@@ -165,7 +175,8 @@ def _attach_lone(files: list[Summary], recorded: list[Process]) -> list[Summary]
         kinetos[file.folder].append(file)
     for folder, alone in kinetos.items():
         if len(alone) == len(hosts[folder]) == 1 and not hosts[folder][0].kineto:
-            hosts[folder][0].by_kind["kineto"] = alone.pop()
+            file = alone.pop()
+            hosts[folder][0].by_kind[file.kind] = file
     return [file for alone in kinetos.values() for file in alone]
 
 

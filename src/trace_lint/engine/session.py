@@ -10,11 +10,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from trace_lint.engine import packs
-from trace_lint.engine.settings import Settings, unknown
-from trace_lint.errors import TraceLintError
+from trace_lint.engine.settings import Settings
+from trace_lint.errors import TraceLintError, unknown
+from trace_lint.formats.reader import Reader
 from trace_lint.formats.source import is_url
 from trace_lint.model import devices
-from trace_lint.plugins import Pack, Rule
+from trace_lint.model.run import Run
+from trace_lint.plugins import Digest, Pack, Rule, Uses
 
 
 class Target(NamedTuple):
@@ -25,6 +27,15 @@ class Target(NamedTuple):
     step: str | None
 
 
+class Recipe(NamedTuple):
+    """What a worker in another process makes its own ``Session`` from."""
+
+    settings: Settings
+    root: Path
+    files_only: bool
+    repairing: bool
+
+
 @dataclass
 class Session:
     settings: Settings
@@ -32,6 +43,8 @@ class Session:
     root: Path
     #: For a batch of changed files: file rules only, and nothing inferred from absent files.
     files_only: bool = False
+    #: Whether repairs will run, and so need their digests.
+    repairing: bool = False
 
     def __post_init__(self) -> None:
         settings = self.settings
@@ -39,7 +52,10 @@ class Session:
         if settings.declared_rules:
             from trace_lint.engine.declared import make_rule
 
-            self.registry.add(Pack("settings", tuple(map(make_rule, settings.declared_rules))))
+            rules = (make_rule(each, self.registry.formats) for each in settings.declared_rules)
+            self.registry.add(Pack("settings", tuple(rules), declares_uses=True))
+        self.registry.verify()
+        self._warned: set[tuple[str, str]] = set()
         self.devices = devices.DeviceTable([
             *self.registry.devices,
             *(devices.DeviceFamily(**dict(row)) for row in settings.devices),
@@ -58,10 +74,33 @@ class Session:
             for glob, selectors in settings.per_file_ignores.items()
         }
 
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(self.settings, self.root, self.files_only, self.repairing)
+
     def rule(self, name: str) -> Rule:
         if name not in self.registry.rules:
             raise unknown("rule", name, self.registry.rules)
         return self.registry.rules[name]
+
+    def known_causes(self, names: tuple[str, ...], who: str, uses: Uses) -> tuple[str, ...]:
+        """The rules in a ``caused_by`` that was yielded, less any that do not exist.
+
+        Such a name is an error from a member that declares what it depends on. From one that does
+        not, it is a warning: it costs only the grouping of findings, and may be an absent pack's.
+        """
+        rules = self.registry.rules
+        for name in names:
+            if name in rules or (who, name) in self._warned:
+                continue
+            message = f"`caused_by` of {who}: {unknown('rule', name, rules)}"
+            if uses is not None:
+                raise TraceLintError(message)
+            import logging
+
+            self._warned.add((who, name))
+            logging.getLogger("trace_lint").warning("trace-lint: warning: %s", message)
+        return tuple(name for name in names if name in rules)
 
     def expand(self, selector: str, *, opt_in: bool = True) -> set[str]:
         """The rules that a name, a group or ``ALL`` stands for."""
@@ -116,9 +155,41 @@ class Session:
         return {k.replace("-", "_"): v for k, v in self.settings.rules.get(rule.name, {}).items()}
 
     @cached_property
+    def needs_forecasts(self) -> bool:
+        """They are part of the report, unless ``select`` narrows it to rules that read none."""
+        if self.files_only:
+            return False
+        return (
+            self.settings.select is None
+            or any(
+                rule.forecasts or (rule.uses is None and Run in rule.scopes) for rule in self.rules
+            )
+            or (self.repairing and any(repair.uses is None for repair in self.registry.repairs))
+        )
+
+    @cached_property
+    def digests(self) -> dict[str, Digest[Any]]:
+        """The digests that something in this check may read."""
+        if self.files_only:
+            return {}
+        registry = self.registry
+        uses: list[Uses] = [rule.uses for rule in self.rules if not rule.in_worker]
+        if self.needs_forecasts:
+            uses += [tool.uses for tool in registry.forecasters.values()]
+        if self.repairing:
+            uses += [repair.uses for repair in registry.repairs]
+        if registry.undeclared_explainers or any(used is None for used in uses):
+            return registry.digests
+        return {digest.name: digest for used in uses for digest in used or ()}
+
+    @cached_property
     def fields(self) -> list[str]:
         wanted = {field for rule in self.rules for field in rule.fields}
-        return sorted(wanted.union(*(digest.fields for digest in self.registry.digests.values())))
+        return sorted(wanted.union(*(digest.fields for digest in self.digests.values())))
+
+    @cached_property
+    def reader(self) -> Reader:
+        return self.registry.reader(self.fields)
 
     def matches(self, path: str, glob: str) -> bool:
         """Whether a glob covers the file: by its name, its path from the root, or a folder."""

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import difflib
 import os
 import re
 import sys
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from trace_lint.errors import TraceLintError
+from trace_lint.errors import TraceLintError, unknown
 from trace_lint.formats.limits import MAX_WORLD_SIZE
 from trace_lint.model.problem import Severity
 
@@ -97,6 +95,10 @@ class Settings(_Table):
     cache: bool = True
     cache_size_mb: int = Field(default=512, ge=0)
 
+    def side_files(self) -> dict[str, str]:
+        """The paths that are given for side files, by kind."""
+        return {} if self.comm_groups is None else {"comm-groups": self.comm_groups}
+
     def ranks(self) -> frozenset[int] | None:
         """``expected-ranks``: a list, ranges such as ``"0-3,8"``, or a number of ranks."""
         value = self.expected_ranks
@@ -109,14 +111,6 @@ class Settings(_Table):
                 raise TraceLintError(f'expected-ranks: {value!r} is not like 8, [0, 1] or "0-3,8"')
             ranks.update(range(int(match[1]), int(match[2] or match[1]) + 1))
         return frozenset(ranks)
-
-
-def unknown(what: str, name: str, known: Iterable[str]) -> TraceLintError:
-    """The error for a name that does not exist, with the nearest that does."""
-    choices = sorted(known)
-    nearest = difflib.get_close_matches(name, choices, n=1, cutoff=0.5)
-    advice = f"did you mean `{nearest[0]}`?" if nearest else f"choose from {', '.join(choices)}"
-    return TraceLintError(f"unknown {what} `{name}`; {advice if choices else 'there are none'}")
 
 
 def load(

@@ -18,7 +18,7 @@ from trace_lint.model import devices
 from trace_lint.model.problem import Problem, Skip
 from trace_lint.model.summary import Summary
 from trace_lint.model.table import Stored, Table
-from trace_lint.plugins import Rule
+from trace_lint.plugins import NotComputed, Rule, Uses
 
 #: A rule's problems in one place beyond these are only counted.
 MAX_PER_KEY = 3
@@ -49,6 +49,15 @@ def describe_crash(error: BaseException) -> str:
     return ascii(f"{type(error).__name__}: {error} ({where})")[1:-1]
 
 
+def undeclared_use(skip: Skip, uses: Uses) -> str | None:
+    """The error, if a member gave up for want of a digest that its ``uses`` leaves out."""
+    if not isinstance(skip, NotComputed) or uses is None:
+        return None
+    if any(digest.name == skip.digest for digest in uses):
+        return None
+    return f"it reads the digest {skip.digest}; list that in its `uses`"
+
+
 def apply(rule: Rule, subject: Any, options: dict[str, Any], fold: bool = True) -> Outcome:
     """Run a rule, containing its errors and, with ``fold``, the number of its problems."""
     outcome = Outcome(rule.name)
@@ -61,6 +70,7 @@ def apply(rule: Rule, subject: Any, options: dict[str, Any], fold: bool = True) 
             if not isinstance(item, Problem):
                 raise TypeError(f"a rule yields Problem or Skip, not {type(item).__name__}")
             item.count = int(item.count)
+            item.caused_by = item.caused_by or rule.caused_by
             if fold:
                 item.at, item.related = None, []
             key = item.key if item.key in kept or len(kept) < MAX_KEYS else next(reversed(kept))
@@ -70,6 +80,7 @@ def apply(rule: Rule, subject: Any, options: dict[str, Any], fold: bool = True) 
             else:
                 same.append(item)
     except Skip as skip:
+        outcome.crash = undeclared_use(skip, rule.uses)
         outcome.skips.append(str(skip))
         outcome.ran = False
     except (Exception, SystemExit) as error:
@@ -116,14 +127,13 @@ decode: Callable[[bytes], Inspection] = msgspec.msgpack.Decoder(
 
 def inspect(file: Found, session: Session) -> bytes:
     """The encoded ``Inspection`` of a file, the same in-process, in a pool or on a cluster."""
-    from trace_lint.formats.reader import read_path, unreadable
-
     if file.obstacle:
         always = file.named or file.is_folder
-        return _encode_inspection(Inspection(unreadable(file.path, file.obstacle, always=always)))
+        summary = session.reader.unreadable(file.path, file.obstacle, always=always)
+        return _encode_inspection(Inspection(summary))
     devices.use(session.devices)
     with paused_gc():
-        summary, trace = read_path(file.path, session.fields)
+        summary, trace = session.reader.read_path(file.path)
         inspection = Inspection(summary)
         if trace is not None:
             inspection.outcomes += _examine(trace, session)
@@ -141,7 +151,7 @@ def _examine(trace: Any, session: Session) -> Iterable[Outcome]:
         if rule.in_worker and isinstance(trace, rule.scopes):
             yield apply(rule, trace, session.options(rule))
     digests = trace.summary.digests
-    for digest in () if session.files_only else session.registry.digests.values():
+    for digest in session.digests.values():
         if isinstance(trace, digest.scopes):
             try:
                 digests[digest.name] = encode(digest.compute(trace))

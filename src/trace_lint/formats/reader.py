@@ -3,81 +3,116 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import BinaryIO
 
-from trace_lint.formats import limits
-from trace_lint.formats.recognize import HEAD_BYTES, TRACE_NAME, recognize
-from trace_lint.formats.source import CHUNK_BYTES, Source, open_binary
+from trace_lint.formats import limits, others
+from trace_lint.formats.format import Format, SideFile
+from trace_lint.formats.head import HEAD_BYTES, Head
+from trace_lint.formats.source import CHUNK_BYTES, Source, TextSearch, open_binary
 from trace_lint.model.faults import FaultLog
-from trace_lint.model.summary import Group, Summary
+from trace_lint.model.summary import Summary
 from trace_lint.model.trace import Trace
 
-
-def read_path(path: str, fields: Sequence[str] = ()) -> tuple[Summary, Trace | None]:
-    """A file's summary and, if it is a trace, its columns. Damage is logged, never raised."""
-    name = os.path.basename(path)
-    try:
-        with open_binary(path) as file:
-            return read_file(file, name, fields)
-    except OSError as error:
-        return unreadable(name, error.strerror or str(error)), None
+_LFS_POINTER = b"version https://git-lfs"
 
 
-def unreadable(name: str, reason: str, *, always: bool = False) -> Summary:
-    """The summary of something that cannot be read: a fault, if its name suggests a trace."""
-    if not always and not TRACE_NAME.search(name):
-        return Summary("unrelated", f"a file that cannot be read ({reason})")
-    faults = FaultLog()
-    faults.add("unreadable", "access", f"it cannot be read: {reason}")
-    return Summary("unknown", faults=faults.all())
+@dataclass(frozen=True)
+class Reader:
+    #: By name, in the order in which they are asked whether a file is theirs.
+    formats: Mapping[str, Format]
+    side_files: Sequence[SideFile] = ()
+    searches: Sequence[TextSearch] = ()
+    #: The further keys of records that rules and digests ask for.
+    fields: Sequence[str] = ()
 
+    def read_path(self, path: str) -> tuple[Summary, Trace | None]:
+        """A file's summary and, if it is a trace, its columns. Damage is logged, never raised."""
+        name = os.path.basename(path)
+        try:
+            with open_binary(path) as file:
+                return self.read_file(file, name)
+        except OSError as error:
+            return self.unreadable(name, error.strerror or str(error)), None
 
-def read_file(
-    file: BinaryIO, name: str, fields: Sequence[str] = (), chunk_bytes: int = CHUNK_BYTES
-) -> tuple[Summary, Trace | None]:
-    faults = FaultLog()
-    source = Source(file, faults, chunk_bytes)
-    summary, trace = Summary("unknown"), None
-    try:
-        trace = _dispatch(source, summary, name, fields)
-    except limits.LimitExceeded as error:
-        faults.add("limit", error.key, str(error))
-    summary.size, summary.gzipped, summary.encoding = source.size, source.gzipped, source.encoding
-    summary.spelled_rank = source.spelled_rank
-    damaged_gzip = any(fault.key == "gzip" for fault in faults.all())
-    if summary.kind in ("unrelated", "unparsable") and damaged_gzip and ".json" in name:
-        summary.kind = "unknown"
-    if summary.is_trace or summary.kind == "unknown":
-        # Damaged gzip cuts the text inside it short, which is no second fault.
-        summary.faults = [
-            fault
-            for fault in faults.all()
-            if not (damaged_gzip and fault.kind == "truncated" and fault.key != "gzip")
-        ]
-    return summary, trace
+    def unreadable(self, name: str, reason: str, *, always: bool = False) -> Summary:
+        """The summary of something that cannot be read: a fault, if its name suggests a trace."""
+        if not always and not self._may_be_trace(name):
+            return Summary("unrelated", f"a file that cannot be read ({reason})")
+        faults = FaultLog()
+        faults.add("unreadable", "access", f"it cannot be read: {reason}")
+        return Summary("unknown", faults=faults.all())
 
+    def read_file(
+        self, file: BinaryIO, name: str, chunk_bytes: int = CHUNK_BYTES
+    ) -> tuple[Summary, Trace | None]:
+        faults = FaultLog()
+        source = Source(file, faults, chunk_bytes, self.searches)
+        summary, trace = Summary("unknown"), None
+        try:
+            trace = self._read(source, summary, name)
+        except limits.LimitExceeded as error:
+            faults.add("limit", error.key, str(error))
+        summary.size, summary.gzipped = source.size, source.gzipped
+        summary.encoding = source.encoding
+        if known := self.formats.get(summary.kind):
+            summary.stage = known.stage
+        for search, match in source.matches:
+            search.note(summary, match)
+        damaged_gzip = any(fault.key == "gzip" for fault in faults.all())
+        if summary.kind in ("unrelated", "unparsable") and damaged_gzip and ".json" in name:
+            summary.kind = "unknown"
+        if summary.is_trace or summary.kind == "unknown":
+            # Damaged gzip cuts the text inside it short, which is no second fault.
+            summary.faults = [
+                fault
+                for fault in faults.all()
+                if not (damaged_gzip and fault.kind == "truncated" and fault.key != "gzip")
+            ]
+        return summary, trace
 
-def _dispatch(source: Source, summary: Summary, name: str, fields: Sequence[str]) -> Trace | None:
-    verdict = recognize(source, name)
-    if verdict.reader == "kineto":
-        from trace_lint.formats.kineto import reader as kineto
+    def format_of(self, head: Head) -> Format | None:
+        formats = self.formats.values()
+        sure = next((each for each in formats if each.recognize and each.recognize(head)), None)
+        if sure or others.archive_or_profile(head):
+            return sure
+        return next((each for each in formats if each.resembles and each.resembles(head)), None)
 
-        return kineto.read(source, summary, fields)
-    if verdict.reader == "host":
-        from trace_lint.formats.host import reader as host
+    def _read(self, source: Source, summary: Summary, name: str) -> Trace | None:
+        head = Head(source, name)
+        if head.is_blank:
+            self._blank(head, source.faults, summary)
+        elif head.opening.startswith(_LFS_POINTER) and self._may_be_trace(name):
+            source.faults.add("unreadable", "lfs", "the file is a Git LFS pointer, not the trace")
+        elif found := self.format_of(head):
+            del head  # Its text would stay in memory for as long as the file is read.
+            summary.kind = found.name
+            return found.read(source, summary, self.fields)
+        else:
+            self._other(head, summary)
+        if name.endswith((".json", ".gz")):
+            source.peek(HEAD_BYTES)  # Meets any damage to its gzip, and gives a small file's size.
+        return None
 
-        return host.read(source, summary)
-    if verdict.reader != "none":
-        from trace_lint.formats.chakra import reader as chakra
+    def _blank(self, head: Head, faults: FaultLog, summary: Summary) -> None:
+        if not self._named_as_trace(head.name):
+            summary.pass_over("an empty file")
+        elif not faults:
+            what = "holds only blanks or NUL bytes" if head.opening else "is empty"
+            faults.add("unreadable", "empty", f"the file {what}")
 
-        read = chakra.read_protobuf if verdict.reader == "chakra" else chakra.read_dump
-        return read(source, summary)
-    summary.kind, summary.description = verdict.kind, verdict.description
-    summary.groups = [
-        Group(group, len(ranks), [rank for rank in ranks if 0 <= rank < 2**31])
-        for group, ranks in (verdict.groups or {}).items()
-    ]
-    if name.endswith((".json", ".gz")):
-        source.peek(HEAD_BYTES)
-    return None
+    def _other(self, head: Head, summary: Summary) -> None:
+        if what := others.archive_or_profile(head):
+            summary.pass_over(what, foreign=True)
+        elif side := next((each for each in self.side_files if each.read(head, summary)), None):
+            summary.kind, summary.is_side_file = side.name, True
+        else:
+            summary.kind, summary.description = others.describe(head)
+
+    def _named_as_trace(self, name: str) -> bool:
+        return any(re.search(f.file_names, name) for f in self.formats.values() if f.file_names)
+
+    def _may_be_trace(self, name: str) -> bool:
+        return self._named_as_trace(name) or name.lower().endswith((".tmp", ".gz"))

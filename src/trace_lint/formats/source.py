@@ -6,19 +6,32 @@ import codecs
 import os
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import BinaryIO, cast
+from typing import BinaryIO, NamedTuple, cast
 
 from trace_lint.errors import TraceLintError
 from trace_lint.formats import limits
 from trace_lint.model.faults import FaultLog
+from trace_lint.model.summary import Summary
 
 GZIP_MAGIC = b"\x1f\x8b"
 CHUNK_BYTES = 256 << 10
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
-_SPELLED_RANK = re.compile(rb'"rank":[ \t]+(\d{1,18})')
+#: A search's match may lie across two chunks, if it is no longer than this.
 _SEAM_BYTES = 64
+#: zlib's ``wbits`` for the gzip container with the largest window.
+_GZIP_WBITS = 16 + zlib.MAX_WBITS
+_REMOTE_BLOCK_BYTES = 8 << 20
+#: Damaged gzip is inflated in steps of this size, so that little before the damage is lost.
+_SALVAGE_BYTES = 16
+
+
+class TextSearch(NamedTuple):
+    """A pack member; see ``text_search``."""
+
+    pattern: re.Pattern[bytes]
+    note: Callable[[Summary, re.Match[bytes]], None]
 
 
 def is_url(path: str) -> bool:
@@ -33,23 +46,30 @@ def open_binary(path: str) -> BinaryIO:
     except ImportError as error:
         raise TraceLintError(f"{path}: URLs need the `fsspec` extra of trace-lint") from error
     system, inner = fsspec.core.url_to_fs(path)
-    return cast(BinaryIO, system.open(inner, "rb", block_size=8 << 20))
+    return cast(BinaryIO, system.open(inner, "rb", block_size=_REMOTE_BLOCK_BYTES))
 
 
 class Source:
     """Inflated UTF-8 (or binary) content. Damage to the container is logged and ends it."""
 
-    def __init__(self, file: BinaryIO, faults: FaultLog, chunk_bytes: int = CHUNK_BYTES) -> None:
+    def __init__(
+        self,
+        file: BinaryIO,
+        faults: FaultLog,
+        chunk_bytes: int = CHUNK_BYTES,
+        searches: Sequence[TextSearch] = (),
+    ) -> None:
         self.faults = faults
         self.chunk_bytes = chunk_bytes
         self.gzipped = False
         self.encoding = "utf-8"
-        #: The first ``"rank": N`` in the text, which is what a text search takes for the rank.
-        self.spelled_rank: int | None = None
-        #: A reader clears this for binary content, which is not worth that search.
+        #: The first match of each search that has had one.
+        self.matches: list[tuple[TextSearch, re.Match[bytes]]] = []
+        #: A reader clears this for content that is not worth searching.
         self.is_text = True
         self.size = 0
         self._file = file
+        self._unmatched = list(searches)
         self._seam = b""
         self._pending = b""
         self._pieces = self._decode(self._inflate())
@@ -58,7 +78,7 @@ class Source:
         """The next ``size`` bytes or more, fewer only at the end, without consuming them."""
         parts, length = [self._pending], len(self._pending)
         while length < size and (piece := next(self._pieces, b"")):
-            self._find_rank(piece)
+            self._search(piece)
             parts.append(piece)
             length += len(piece)
         self._pending = b"".join(filter(None, parts))
@@ -71,13 +91,16 @@ class Source:
         self._pending = data[size:]
         return data[:size]
 
-    def _find_rank(self, piece: bytes) -> None:
-        if self.spelled_rank is not None or not self.is_text:
+    def _search(self, piece: bytes) -> None:
+        if not self._unmatched or not self.is_text:
             return
         text = self._seam + piece
-        match = _SPELLED_RANK.search(text)
-        if match and match.end() < len(text):
-            self.spelled_rank = int(match[1])
+        for search in list(self._unmatched):
+            match = search.pattern.search(text)
+            # A match that reaches the end of the chunk may go on in the next.
+            if match and match.end() < len(text):
+                self.matches.append((search, match))
+                self._unmatched.remove(search)
         self._seam = text[-_SEAM_BYTES:]
 
     def _inflate(self) -> Iterator[bytes]:
@@ -94,7 +117,7 @@ class Source:
     def _gunzip(self, data: bytes) -> Iterator[bytes]:
         # Not gzip.GzipFile, which discards what it has inflated when it meets damage.
         taken = len(data)
-        inflater = zlib.decompressobj(31)
+        inflater = zlib.decompressobj(_GZIP_WBITS)
         while True:
             before = inflater.copy()
             try:
@@ -117,7 +140,7 @@ class Source:
                     if not (data := self._file.read(CHUNK_BYTES)):
                         return
                     taken += len(data)
-                inflater = zlib.decompressobj(31)
+                inflater = zlib.decompressobj(_GZIP_WBITS)
             elif not data and not piece:
                 if not (data := self._file.read(CHUNK_BYTES)):
                     self.faults.add("truncated", "gzip", "the gzip data ends early")
@@ -145,9 +168,9 @@ class Source:
 def _salvage(inflater: zlib._Decompress, data: bytes) -> bytes:
     """Inflate in small steps, up to the damage."""
     parts = []
-    for start in range(0, len(data), 16):
+    for start in range(0, len(data), _SALVAGE_BYTES):
         try:
-            parts.append(inflater.decompress(data[start : start + 16]))
+            parts.append(inflater.decompress(data[start : start + _SALVAGE_BYTES]))
         except zlib.error:
             break
     return b"".join(parts)

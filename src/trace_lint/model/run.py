@@ -30,23 +30,26 @@ class Process:
 
     @property
     def host(self) -> Summary | None:
-        return self.by_kind.get("host")
+        return self.at("host")
 
     @property
     def kineto(self) -> Summary | None:
-        return self.by_kind.get("kineto")
+        return self.at("kineto")
 
     @property
     def linked(self) -> Summary | None:
-        return self.by_kind.get("linked")
+        return self.at("linked")
 
     @property
     def chakra(self) -> Summary | None:
         """The protobuf file or, without one, its dump."""
-        return self.by_kind.get("chakra") or self.by_kind.get("chakra-json")
+        return self.at("chakra")
 
     def at(self, stage: Stage) -> Summary | None:
-        return self.chakra if stage == "chakra" else self.by_kind.get(stage)
+        """The file that stands for a stage: of the format so named, or else of another."""
+        if file := self.by_kind.get(stage):
+            return file
+        return next((file for file in self.by_kind.values() if file.stage == stage), None)
 
     @cached_property
     def mismatches(self) -> list[pairing.Mismatch]:
@@ -79,11 +82,17 @@ class Run:
     #: ASTRA-sim's communicator-group file, named in the settings or found beside the graphs.
     comm_groups: Summary | None = None
     forecasts: list[Forecast] = field(default_factory=list)
+    #: The files that hold many ranks, and so belong to no one process.
+    shared: list[Summary] = field(default_factory=list)
 
     @cached_property
     def files(self) -> list[Summary]:
         found = [file for process in self.processes for file in process.files]
-        return [*dict.fromkeys(found), *self.damaged]
+        return [*dict.fromkeys(found), *self.shared, *self.damaged]
+
+    def of_kind(self, kind: str) -> list[Summary]:
+        """The files of one format, in rank order."""
+        return [file for file in self.files if file.kind == kind]
 
     def stage(self, stage: Stage) -> list[Summary]:
         return [file for process in self.processes if (file := process.at(stage))]

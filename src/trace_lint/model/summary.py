@@ -8,13 +8,16 @@ from typing import Literal
 
 import msgspec
 
+from trace_lint import compat
 from trace_lint.model.arrays import Ints, np, take
 from trace_lint.model.collectives import Calls, CommNodes, DeviceNodes, Kernels
 from trace_lint.model.faults import Fault, FaultKind
 
 Stage = Literal["host", "kineto", "linked", "chakra"]
 STAGES: tuple[Stage, ...] = ("host", "kineto", "linked", "chakra")
-TRACE_KINDS = (*STAGES, "chakra-json")
+#: The kinds of file that no format reads: too damaged to tell, another profiler's or an archive,
+#: of no concern, and JSON that does not parse.
+UNREAD_KINDS = ("unknown", "foreign", "unrelated", "unparsable")
 #: The header member, or Chakra attribute, in which a repaired file lists its repairs.
 REPAIRS_KEY = "traceLintRepairs"
 
@@ -40,8 +43,7 @@ class Group(msgspec.Struct, gc=False, array_like=True):
 class Summary(msgspec.Struct, eq=False):
     """Times are nanoseconds on the file's own clock; add ``base_time`` to compare files."""
 
-    #: A stage, ``chakra-json``, ``comm-groups``, ``foreign`` (another profiler's file or an
-    #: archive), ``unrelated``, ``unparsable``, or ``unknown`` when too damaged to tell.
+    #: The name of its ``Format`` or ``SideFile``, or one of ``UNREAD_KINDS``.
     kind: str
     description: str = ""
     #: For an ``unknown`` file, the kind of the files that are named like it.
@@ -55,7 +57,7 @@ class Summary(msgspec.Struct, eq=False):
     repairs: list[str] = []
     records: int = 0
     refused: int = 0  #: records left unread because they break the format's model
-    spelled_rank: int | None = None
+    spelled_rank: int | None = None  #: what a text search takes for the rank
 
     #: The rank that the file states, and the one that its collectives imply.
     stated_rank: int | None = None
@@ -106,6 +108,10 @@ class Summary(msgspec.Struct, eq=False):
     comm_nodes: CommNodes = msgspec.field(default_factory=CommNodes)
     digests: dict[str, bytes] = {}
 
+    #: The stage of the ledger that its format stands for, if any.
+    stage: Stage | None = None
+    is_side_file: bool = False
+
     def __post_init__(self) -> None:
         """Lists are accepted in place of the tables."""
         self.calls, self.kernels = Calls.of(self.calls), Kernels.of(self.kernels)
@@ -130,7 +136,11 @@ class Summary(msgspec.Struct, eq=False):
 
     @property
     def is_trace(self) -> bool:
-        return self.kind in TRACE_KINDS
+        return self.kind not in UNREAD_KINDS and not self.is_side_file
+
+    def pass_over(self, description: str, *, foreign: bool = False) -> None:
+        """Say what a file is that is not a trace. ``foreign``: a user may have taken it for one."""
+        self.kind, self.description = "foreign" if foreign else "unrelated", description
 
     def step_at(self, times: Ints) -> Ints:
         """The number of the step that each time lies in, or -1."""
@@ -157,3 +167,6 @@ class Summary(msgspec.Struct, eq=False):
 
     def was_repaired(self, defect: str) -> bool:
         return any(note.startswith(defect + ":") for note in self.repairs)
+
+
+__getattr__ = compat.moved_from(__name__)

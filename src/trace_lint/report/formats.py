@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 
-from trace_lint.engine.settings import unknown
+from trace_lint.errors import unknown
 from trace_lint.report.model import Report
 from trace_lint.report.terminal import Terminal
 

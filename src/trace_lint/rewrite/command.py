@@ -8,9 +8,10 @@ import signal
 import threading
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from trace_lint.engine.filenames import rank_in_name
 from trace_lint.engine.pipeline import Result, run_check
 from trace_lint.engine.session import Session
 from trace_lint.errors import TraceLintError
@@ -46,6 +47,7 @@ def run_repair(request: Request, session: Session) -> Repaired:
         _check_output(request.path, request.out)
     if request.for_target and len(session.targets) != 1:
         raise TraceLintError("a copy can be prepared for one tool at a time")
+    session = session if session.repairing else replace(session, repairing=True)
     result = run_check([request.path], session)
     for crash in result.report.crashes:
         raise TraceLintError(f"{crash.rule} crashed, so nothing was written: {crash.error}")
@@ -81,10 +83,12 @@ def _plan(request: Request, result: Result, session: Session) -> Plan:
         edit = edits[file] = Edit(file, name, name, file.gzipped)
         if any(fault.key == "access" for fault in file.faults):
             edit.left_out = "cannot be read"
-        elif not file.is_trace and file.kind not in ("unknown", "comm-groups"):
+        elif not (file.is_trace or file.is_side_file or file.kind == "unknown"):
             edit.left_out = "not part of a run"
     target = session.targets[0] if request.for_target else None
-    plan = Plan(result.runs, edits, target.step if target else None)
+    plan = Plan(
+        result.runs, edits, target.step if target else None, reader=session.registry.reader()
+    )
     plan.given_ranks = _given_ranks(request, result, edits)
     # The repairs for a tool come last, so that they see the names that the others chose.
     for repair in sorted(session.registry.repairs, key=lambda repair: repair.tool is not None):
@@ -105,9 +109,7 @@ def _plan(request: Request, result: Result, session: Session) -> Plan:
 def _given_ranks(
     request: Request, result: Result, edits: dict[Summary, Edit]
 ) -> dict[Summary, int]:
-    from trace_lint.engine.filenames import rank_in_name
-
-    traces = [file for file in result.files if file.kind == "kineto"]
+    traces = [file for file in result.files if file.stage == "kineto"]
     given = {}
     for file in traces if request.ranks_from_names else []:
         if file.stated_rank is None and (rank := rank_in_name(file)) is not None:
@@ -144,7 +146,7 @@ def _write_all(plan: Plan, out: Path) -> None:
             for edit in plan.edits.values():
                 if not edit.left_out:
                     started.append(out / edit.name)
-                    write(edit, started[-1])
+                    write(edit, started[-1], plan.reader.formats.get(edit.file.kind))
             for name, (content, _) in plan.new_files.items():
                 started.append(out / name)
                 write_atomically(started[-1], content)

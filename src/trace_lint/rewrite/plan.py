@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from trace_lint.errors import TraceLintError
+from trace_lint.formats.reader import Reader
 from trace_lint.model.run import Run
 from trace_lint.model.summary import Summary
 from trace_lint.model.trace import Trace
@@ -43,6 +44,12 @@ class Edit(msgspec.Struct, eq=False):
         self.changes.append((defect, description))
 
 
+def _installed_reader() -> Reader:
+    from trace_lint.engine import packs
+
+    return packs.load().reader()
+
+
 class Plan(msgspec.Struct, eq=False):
     runs: list[Run]
     edits: dict[Summary, Edit]
@@ -52,6 +59,7 @@ class Plan(msgspec.Struct, eq=False):
     given_ranks: dict[Summary, int] = {}
     #: Further files, by name: their content, and what they are.
     new_files: dict[str, tuple[bytes, str]] = {}
+    reader: Reader = msgspec.field(default_factory=_installed_reader)
 
     def of_kind(self, *kinds: str) -> list[Edit]:
         """The edits of the files of these kinds that will be copied."""
@@ -59,9 +67,7 @@ class Plan(msgspec.Struct, eq=False):
 
     def read(self, file: Summary) -> Trace:
         """Read a file again, for what its summary does not hold."""
-        from trace_lint.formats.reader import read_path
-
-        trace = read_path(file.path)[1]
+        _, trace = self.reader.read_path(file.path)
         if trace is None:
             raise TraceLintError(f"{file.path} changed while it was being repaired")
         return trace

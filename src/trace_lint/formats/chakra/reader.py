@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -80,8 +81,8 @@ def _attributes(message: Any) -> Attributes:
     return {attr.name: chakra_proto.attribute_value(attr) for attr in message.attr}
 
 
-def read_protobuf(source: Source, summary: Summary) -> ChakraTrace:
-    summary.kind, source.is_text = "chakra", False
+def read_protobuf(source: Source, summary: Summary, fields: Sequence[str] = ()) -> ChakraTrace:
+    source.is_text = False
     builder, messages = _Builder(), chakra_proto.messages()
     header: dict[str, Any] | None = None
     for frames, offset in chakra_proto.frames(source):
@@ -156,8 +157,7 @@ def _dumped_attributes(text: bytes) -> Attributes:
     return attributes
 
 
-def read_dump(source: Source, summary: Summary) -> ChakraTrace:
-    summary.kind = "chakra-json"
+def read_dump(source: Source, summary: Summary, fields: Sequence[str] = ()) -> ChakraTrace:
     builder, header = _Builder(), {}
     for position, (text, place) in enumerate(concatenated(source)):
         model = schema.Node if position else schema.GlobalMetadata

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from pydantic import Field
 
+from trace_lint.formats.export import json_schema
 from trace_lint.formats.json.structs import Record
 
 NODE_TYPES = (
@@ -80,3 +81,7 @@ class Node(Record):
 
 
 ChakraRecord: Any = Node | GlobalMetadata
+
+
+def record_schema() -> dict[str, Any]:
+    return json_schema(ChakraRecord)

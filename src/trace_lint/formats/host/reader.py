@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from trace_lint.formats import identity
+from trace_lint.formats import identity, others
 from trace_lint.formats.columns import Column, Interner
 from trace_lint.formats.host import schema
 from trace_lint.formats.host.summary import summarize
@@ -136,7 +137,7 @@ class _Builder:
             self.details[self.rows + at] = NodeDetail(values, types, attrs, node.ts, group)
 
 
-def read(source: Source, summary: Summary) -> HostTrace | None:
+def read(source: Source, summary: Summary, fields: Sequence[str] = ()) -> HostTrace | None:
     """The trace, or None, with the summary saying so, if the file proves to be something else."""
     head = source.peek(1 << 16)
     key = _PARENT_KEY.search(head) or _PARENT_KEY.search(source.peek(4 << 20))
@@ -151,7 +152,7 @@ def read(source: Source, summary: Summary) -> HostTrace | None:
         else:
             builder.add(item)
     if not stream.has_array and not source.faults:
-        summary.kind, summary.description = "unrelated", "JSON that is not a trace"
+        summary.pass_over(others.NOT_A_TRACE)
         return None
     summary.records, summary.refused = stream.count, max(0, stream.count - builder.rows)
     summary.uses_gpu = builder.uses_gpu

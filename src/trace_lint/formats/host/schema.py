@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from trace_lint.formats.export import json_schema
 from trace_lint.formats.json.structs import Int64, Record
 
 NodeId = Annotated[int, Field(ge=0, le=2**63 - 1)]
@@ -89,3 +90,11 @@ class LinkedDocument(HostHeader):
     """A host Execution Trace with Kineto's times and kernels, from chakra_trace_link."""
 
     nodes: list[LinkedNode | LinkedLegacyNode]
+
+
+def host_schema() -> dict[str, Any]:
+    return json_schema(HostDocument) | {"required": [*HEADER_KEYS, "nodes"]}
+
+
+def linked_schema() -> dict[str, Any]:
+    return json_schema(LinkedDocument) | {"required": [*HEADER_KEYS, "nodes"]}

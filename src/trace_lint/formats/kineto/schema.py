@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from trace_lint.formats.export import json_schema
 from trace_lint.formats.json.structs import Int64, Record
 from trace_lint.formats.limits import MAX_WORLD_SIZE
 
@@ -94,3 +95,7 @@ class KinetoDocument(KinetoHeader):
     """A Kineto trace."""
 
     trace_events: list[Event] = Field(alias="traceEvents")
+
+
+def document_schema() -> dict[str, Any]:
+    return json_schema(KinetoDocument)

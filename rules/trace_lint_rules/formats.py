@@ -1,0 +1,65 @@
+"""The formats of PyTorch's profiler and of the Chakra tools."""
+
+from trace_lint import ChakraTrace, Format, HostTrace, KinetoTrace, Lazy
+from trace_lint.formats import signatures
+
+KINETO = Format(
+    name="kineto",
+    title="Kineto",
+    noun="Kineto trace",
+    trace=KinetoTrace,
+    stage="kineto",
+    recognize=signatures.is_kineto,
+    resembles=signatures.resembles_kineto,
+    file_names=signatures.JSON_NAME,
+    read=Lazy("trace_lint.formats.kineto.reader:read"),
+    schema=Lazy("trace_lint.formats.kineto.schema:document_schema"),
+    rewrite=Lazy("trace_lint.rewrite.writers:kineto"),
+)
+HOST = Format(
+    name="host",
+    title="host ET",
+    noun="host ET",
+    trace=HostTrace,
+    stage="host",
+    recognize=signatures.is_host,
+    resembles=signatures.resembles_host,
+    file_names=signatures.JSON_NAME,
+    read=Lazy("trace_lint.formats.host.reader:read"),
+    schema=Lazy("trace_lint.formats.host.schema:host_schema"),
+    rewrite=Lazy("trace_lint.rewrite.writers:host"),
+)
+LINKED = Format(
+    name="linked",
+    title="linked",
+    noun="linked trace",
+    trace=HostTrace,
+    stage="linked",
+    recognize=None,  # It opens as a host ET does; only its nodes show that it was linked.
+    read=HOST.read,
+    schema=Lazy("trace_lint.formats.host.schema:linked_schema"),
+    rewrite=HOST.rewrite,
+)
+CHAKRA = Format(
+    name="chakra",
+    title="Chakra",
+    noun="Chakra graph",
+    trace=ChakraTrace,
+    stage="chakra",
+    recognize=signatures.is_chakra,
+    resembles=signatures.resembles_chakra,
+    file_names=signatures.CHAKRA_NAME,
+    read=Lazy("trace_lint.formats.chakra.reader:read_protobuf"),
+    schema=Lazy("trace_lint.formats.chakra.schema:record_schema"),
+    rewrite=Lazy("trace_lint.rewrite.writers:chakra"),
+)
+CHAKRA_DUMP = Format(
+    name="chakra-json",
+    title="Chakra dump",
+    noun="Chakra dump",
+    trace=ChakraTrace,
+    stage="chakra",
+    recognize=signatures.is_chakra_dump,
+    read=Lazy("trace_lint.formats.chakra.reader:read_dump"),
+    schema=CHAKRA.schema,
+)

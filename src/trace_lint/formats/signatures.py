@@ -1,0 +1,97 @@
+"""The marks of the Kineto, host and Chakra formats. No file has those of two."""
+
+from __future__ import annotations
+
+import re
+
+from trace_lint.formats.head import Head
+
+JSON_NAME = r"(?i)\.json(\.gz)?(\.tmp)?$"
+CHAKRA_NAME = r"(?i)\.et(\.gz)?(\.tmp)?$"
+
+#: A file as its tool wrote it shows its first mark within this many bytes.
+_USUAL_MARK_BYTES = 4096
+_KINETO = re.compile(rb'"(?:traceEvents|deviceProperties|distributedInfo|baseTimeNanoseconds)"\s*:')
+_TORCH_EVENT = re.compile(
+    rb'"cat"\s*:\s*"(?:cpu_op|cuda_runtime|user_annotation|Operator|Runtime)"'
+)
+_QUOTED_TIME = re.compile(rb'"ts"\s*:\s*"')
+_HOST = re.compile(
+    rb'\[pytorch\|profiler\|execution_|"ctrl_deps"\s*:\s*\d|"rf_id"\s*:\s*\d'
+    rb'|"schema"\s*:\s*"\d[\d.]*(?:-chakra|"\s*,\s*"pid")'
+)
+_DUMP_NODE = re.compile(rb'"type"\s*:\s*"[A-Z_]+_NODE"')
+_DUMP_HEADER = re.compile(rb'\{\s*"attr"\s*:\s*\[\s*\{\s*"name"\s*:\s*"schema"')
+_ADJOINING_OBJECTS = re.compile(rb"\}\s*\{")
+#: A length, then metadata that opens with the converter's schema attribute or a version number.
+_CHAKRA_METADATA = re.compile(
+    rb"[\x80-\xff]?[\x00-\x7f](\x12.\x0a\x06schema|\x0a[\x03-\x14]\d+\.\d+)", re.DOTALL
+)
+_FIRST_KEY = re.compile(rb'\{\s*("[^"]*"?)?')
+_HOST_FIRST_KEY = b'"schema"'
+_FIRST_KEYS = (b'"schemaVersion"', b'"traceEvents"', b'"distributedInfo"', b'"attr"', b'"schema"')
+
+
+def _json_text(head: Head) -> bytes:
+    """As much of a JSON file as has to be searched; nothing for any other file."""
+    if not head.opens_as_json:
+        return b""
+    marked = any(mark.search(head.opening, 0, _USUAL_MARK_BYTES) for mark in (_KINETO, _HOST))
+    return head.opening.lstrip() if marked else head.text
+
+
+def is_chakra(head: Head) -> bool:
+    return _CHAKRA_METADATA.match(head.opening) is not None
+
+
+def is_chakra_dump(head: Head) -> bool:
+    text = _json_text(head)
+    if _DUMP_HEADER.match(text):
+        return True
+    return bool(
+        text.startswith(b"{") and _DUMP_NODE.search(text) and _ADJOINING_OBJECTS.search(text)
+    )
+
+
+def is_kineto(head: Head) -> bool:
+    text = _json_text(head)
+    if text.startswith(b"["):
+        return bool(_TORCH_EVENT.search(text) and not _QUOTED_TIME.search(text))
+    mark = _KINETO.search(text)
+    return bool(mark and not _HOST.search(text, 0, mark.start()) and not is_chakra_dump(head))
+
+
+def is_host(head: Head) -> bool:
+    text = _json_text(head)
+    mark = _HOST.search(text) if text.startswith(b"{") else None
+    return bool(mark and not _KINETO.search(text, 0, mark.start()) and not is_chakra_dump(head))
+
+
+def resembles_chakra(head: Head) -> bool:
+    return not head.opens_as_json and re.search(CHAKRA_NAME, head.name) is not None
+
+
+def resembles_kineto(head: Head) -> bool:
+    if head.opens_as_json:
+        key = _first_key_of_stub(head)
+        return key not in (None, _HOST_FIRST_KEY)
+    return _damaged_json_shows(head, _KINETO) or _damaged_json_shows(head, _TORCH_EVENT)
+
+
+def resembles_host(head: Head) -> bool:
+    if head.opens_as_json:
+        return _first_key_of_stub(head) == _HOST_FIRST_KEY
+    return _damaged_json_shows(head, _HOST) and not resembles_kineto(head)
+
+
+def _damaged_json_shows(head: Head, mark: re.Pattern[bytes]) -> bool:
+    return bool(re.search(JSON_NAME, head.name) and mark.search(head.opening))
+
+
+def _first_key_of_stub(head: Head) -> bytes | None:
+    """For a file that was cut before any mark but opens as a trace does, what there is of a key."""
+    named_as_trace = re.search(JSON_NAME, head.name) or re.search(CHAKRA_NAME, head.name)
+    if not (named_as_trace and head.is_broken_json and (start := _FIRST_KEY.match(head.text))):
+        return None
+    key = start[1] or b""
+    return key if any(known.startswith(key) for known in _FIRST_KEYS) else None
