@@ -28,6 +28,9 @@ KINETO_AS_WRITTEN = "use the Kineto trace as torch wrote it"
 KEEP_LAST_STEP = (
     "call `TraceAnalysis(..., include_last_profiler_step=True)`, or record more active steps"
 )
+CURRENT_SCHEMA = "record with a torch that writes 1.1.1-chakra.0.0.4, such as 2.13"
+RECORD_WITH_IDS = "record both files again with torch 2.4 or later"
+OLDER_PANDAS = "`pip install 'pandas<3'`"
 NO_GRAPHS = "record with CUDA graphs off (in vLLM, `--enforce-eager`)"
 
 

@@ -20,7 +20,9 @@ def rename(plan: Plan, edit: Edit, name: str) -> None:
         edit.name = os.path.join(folder, f"copy{attempt}-{base}")
 
 
-def keep_only(plan: Plan, wanted: set[Edit], why: str) -> None:
+def keep_only(plan: Plan, chosen: dict[Run, list[Edit]], why: str) -> None:
+    """Leave every other file out of the copy."""
+    wanted = {edit for edits in chosen.values() for edit in edits}
     for edit in plan.edits.values():
         if edit not in wanted and not edit.left_out:
             edit.left_out = why
@@ -44,7 +46,7 @@ def folders(plan: Plan, chosen: dict[Run, list[Edit]]) -> dict[Run, str]:
     }
 
 
-def set_compression(edit: Edit, gzipped: bool) -> None:
-    if edit.gzipped != gzipped:
-        edit.gzipped = gzipped
-        edit.change("compression", "gzipped it" if gzipped else "uncompressed it")
+def uncompress(edit: Edit) -> None:
+    if edit.gzipped:
+        edit.gzipped = False
+        edit.change("compression", "uncompressed it")

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from trace_lint import Forecast, Summary
+from dataclasses import replace
+
+from trace_lint import Failure, Forecast, Summary
+from trace_lint.model.faults import Fault
 from trace_lint_rules import hints
 from trace_lint_rules.mendable import can_rewrite
 
+_NOT_UTF_8 = "UnicodeDecodeError: 'utf-8' codec can't decode byte"
+#: Python's error, by the key of the reader's fault.
 _ERRORS = {
-    "utf-8": "UnicodeDecodeError: 'utf-8' codec can't decode byte",
+    "utf-8": _NOT_UTF_8,
     "control": "JSONDecodeError: Invalid control character",
     "escape": "JSONDecodeError: Invalid \\escape",
     "quote": "JSONDecodeError: Expecting ',' delimiter",
@@ -16,60 +21,88 @@ _ERRORS = {
     "empty": "JSONDecodeError: Expecting value: line 1 column 1 (char 0)",
     "lfs": "JSONDecodeError: Expecting value: line 1 column 1 (char 0)",
     "access": "OSError",
+    "gzip": "EOFError",
 }
+#: The rule that reports each kind of fault that stops a parser.
 _RULES = {
     "syntax": "invalid-json",
     "truncated": "truncated-file",
     "unreadable": "unreadable-file",
     "limit": "limit-exceeded",
 }
+#: Not JSON, but Python reads them: NaN and Infinity, and half of a surrogate pair.
 _ACCEPTED = ("constant", "surrogate")
-GZIP_AS_TEXT = "UnicodeDecodeError: 'utf-8' codec can't decode byte 0x8b in position 1"
+
+GZIPPED = Failure(
+    key="gzipped",
+    outcome="crash",
+    reason="$file is gzipped, and the tool reads only plain JSON",
+    hint=f"gunzip it, as {hints.repair_for('chakra')} does",
+    error=f"{_NOT_UTF_8} 0x8b in position 1",
+)
+GZIP_NAMED_PLAIN = Failure(
+    key="name",
+    outcome="crash",
+    reason="$file is not compressed as its name says",
+    hint="rename it, or move it out of the folder",
+    error=GZIPPED.error,
+    caused_by=("misleading-file-name",),
+)
+PLAIN_NAMED_GZIP = replace(GZIP_NAMED_PLAIN, error="BadGzipFile: Not a gzipped file")
+DAMAGED = Failure(
+    key="damaged",
+    outcome="crash",
+    reason="$file does not parse",
+    hint="replace the file, or move it away",
+    error="$error",
+)
+DAMAGED_BUT_MENDABLE = replace(DAMAGED, hint=f"mend it with {hints.REPAIR}", repairable=True)
+UTF_16 = Failure(
+    key="encoding",
+    outcome="crash",
+    reason="$file is saved as UTF-16",
+    hint=f"save it as plain UTF-8, as {hints.REPAIR} does",
+    error=_NOT_UTF_8,
+)
+BYTE_ORDER_MARK = replace(
+    UTF_16,
+    reason="$file is saved as UTF-8 with a byte-order mark",
+    error="JSONDecodeError: Unexpected UTF-8 BOM",
+)
 
 
 def parse_failure(step: str, file: Summary, *, inflates: bool) -> Forecast | None:
     """The crash on opening a JSON file. ``inflates``: the tool gunzips names that end in gz."""
-
-    def crash(
-        key: str, why: str, error: str, hint: str, *rules: str, mends: bool = False
-    ) -> Forecast:
-        return Forecast(
-            step, "crash", f"{file.name} {why}", hint, error, rules, file, key, repairable=mends
-        )
-
-    by_name = inflates and file.name.endswith("gz")
     if file.gzipped and not inflates:
-        return crash(
-            "gzipped",
-            "is gzipped, and the tool reads only plain JSON",
-            GZIP_AS_TEXT,
-            f"gunzip it, as {hints.repair_for('chakra')} does",
-        )
-    if file.size and file.gzipped != by_name:
-        error = GZIP_AS_TEXT if file.gzipped else "BadGzipFile: Not a gzipped file"
-        hint = "rename it, or move it out of the folder"
-        return crash(
-            "name", "is not compressed as its name says", error, hint, "misleading-file-name"
-        )
+        return GZIPPED.forecast(step, file)
+    taken_for_gzip = inflates and file.name.endswith("gz")
+    if file.size and file.gzipped and not taken_for_gzip:
+        return GZIP_NAMED_PLAIN.forecast(step, file)
+    if file.size and taken_for_gzip and not file.gzipped:
+        return PLAIN_NAMED_GZIP.forecast(step, file)
     for fault in file.faults:
-        if fault.kind != "schema" and fault.key not in _ACCEPTED:
-            error = _ERRORS.get(fault.key, "EOFError" if fault.key == "gzip" else "JSONDecodeError")
-            mends = can_rewrite(file)
-            hint = f"mend it with {hints.REPAIR}" if mends else "replace the file, or move it away"
-            return crash("damaged", "does not parse", error, hint, _RULES[fault.kind], mends=mends)
-    if file.encoding == "utf-16" or (file.encoding != "utf-8" and not file.gzipped):
-        what = "UTF-16" if file.encoding == "utf-16" else "UTF-8 with a byte-order mark"
-        error = (
-            _ERRORS["utf-8"]
-            if file.encoding == "utf-16"
-            else "JSONDecodeError: Unexpected UTF-8 BOM"
-        )
-        hint = f"save it as plain UTF-8, as {hints.REPAIR} does"
-        return crash("encoding", f"is saved as {what}", error, hint, mends=file.is_trace)
+        if fault.kind in _RULES and fault.key not in _ACCEPTED:
+            return _damaged(step, file, fault)
+    if file.encoding == "utf-16":
+        return replace(UTF_16.forecast(step, file), repairable=file.is_trace)
+    # Inflated text reaches the parser as bytes, and in bytes it skips the mark.
+    if file.encoding != "utf-8" and not file.gzipped:
+        return replace(BYTE_ORDER_MARK.forecast(step, file), repairable=file.is_trace)
     return None
 
 
-def violates(file: Summary, *fields: str) -> str | None:
+def _damaged(step: str, file: Summary, fault: Fault) -> Forecast:
+    failure = DAMAGED_BUT_MENDABLE if can_rewrite(file) else DAMAGED
+    found = failure.forecast(step, file, error=_ERRORS.get(fault.key, "JSONDecodeError"))
+    return replace(found, caused_by=(_RULES[fault.kind],))
+
+
+def violates(file: Summary, fields: tuple[str, ...]) -> str | None:
     """The first of these fields, or of their members, that breaks the format's model."""
     keys = (fault.key for fault in file.faults if fault.kind == "schema")
-    return next((key for key in keys if key in fields or key.partition(".")[0] in fields), None)
+    return next((key for key in keys if key.partition(".")[0] in fields), None)
+
+
+def member_name(field: str) -> str:
+    """The name that a KeyError gives for a field: ``values`` for ``inputs.values``."""
+    return field.rpartition(".")[2]

@@ -6,12 +6,12 @@ import msgspec
 
 from trace_lint import ChakraTrace, digest
 from trace_lint.model import chakra, graph
-from trace_lint.model.arrays import Ints, among, np
+from trace_lint.model.arrays import Ints, Mask, among, np
 from trace_lint_rules.tools.chakra.facts import deleted_root
 
 
 class Workload(msgspec.Struct):
-    #: The first dependency on an absent id, and whether all are the converter's own.
+    #: The first dependency on an absent id: the field that holds it, and the id.
     dangling: tuple[str, int] | None = None
     deleted_root: int | None = None
     has_free_node: bool = True
@@ -35,49 +35,81 @@ def _first(trace: ChakraTrace, rows: Ints) -> int | None:
     return trace.node_id(rows[0]) if len(rows) else None
 
 
+def _has_type(trace: ChakraTrace, *types: int) -> Mask:
+    return among(trace.type, np.array(types))
+
+
 @digest()
 def workload(trace: ChakraTrace) -> Workload:
-    found = Workload(deleted_root=deleted_root(trace), has_free_node=len(trace.order) > 0)
-    for kind, (_, on) in trace.dangling.items():
-        found.dangling = found.dangling or (kind, int(on[0]) % 2**64)
-    if found.dangling or not found.has_free_node:
-        return found
-    runs, types = trace.order, trace.type
+    running, dangling = trace.order, _first_dangling(trace)
+    if dangling or not len(running):
+        return Workload(dangling, deleted_root(trace), has_free_node=len(running) > 0)
     hidden = graph.repeated(trace.id)
-    found.never_run, found.repeated_ids = len(trace) - len(runs), len(hidden)
-    found.metadata = _first(trace, runs[types[runs] == chakra.METADATA])
-    found.memory = _first(
-        trace, runs[among(types[runs], np.array([chakra.MEM_LOAD, chakra.MEM_STORE]))]
+    is_p2p = _has_type(trace, chakra.SEND, chakra.RECV)
+    is_memory = _has_type(trace, chakra.MEM_LOAD, chakra.MEM_STORE)
+    is_odd = (trace.type == chakra.INVALID) | (trace.is_cpu & (trace.type == chakra.COMP))
+    is_needed = np.zeros(len(trace), dtype=bool)
+    is_needed[trace.edges.needs] = True
+    _, finish = trace.schedule
+    return Workload(
+        never_run=len(trace) - len(running),
+        repeated_ids=len(hidden),
+        metadata=_first(trace, running[trace.type[running] == chakra.METADATA]),
+        memory=_first(trace, running[is_memory[running]]),
+        stranding_invalid=_first(trace, _stranding_invalid(trace, is_needed)),
+        odd_statistics=bool(is_odd.any()),
+        ends_in_p2p=bool(is_p2p[running[finish[running].argmax()]]),
+        gates=_live_gates(trace, is_needed, hidden),
+        unguarded=_unguarded(trace, is_p2p),
     )
+
+
+def _first_dangling(trace: ChakraTrace) -> tuple[str, int] | None:
+    for field, dangling in trace.dangling.items():
+        # Ids are unsigned, and held in signed columns.
+        return field, int(dangling.on[0].astype(np.uint64))
+    return None
+
+
+def _comm_rows(trace: ChakraTrace) -> Ints:
+    return np.array(list(trace.comm), dtype=np.int64)
+
+
+def _stranding_invalid(trace: ChakraTrace, is_needed: Mask) -> Ints:
+    """The INVALID nodes whose dependants are never issued.
+
+    Such a node frees its dependants without issuing them. That is left to the next event, and
+    there is none if no other node is running.
+    """
+    rows = trace.order
+    is_invalid = trace.type[rows] == chakra.INVALID
+    invalid: Ints = rows[is_invalid & is_needed[rows]]
+    if not len(invalid):
+        return invalid
     ready, finish = trace.schedule
-    is_p2p = among(types, np.array([chakra.SEND, chakra.RECV]))
-    found.odd_statistics = bool(
-        ((types == chakra.INVALID) | (trace.is_cpu & (types == chakra.COMP))).any()
-    )
-    found.ends_in_p2p = bool(is_p2p[runs[finish[runs].argmax()]])
+    others = rows[~is_invalid]
+    started = np.searchsorted(np.sort(ready[others]), ready[invalid], side="right")
+    finished = np.searchsorted(np.sort(finish[others]), ready[invalid], side="right")
+    return invalid[started <= finished]
 
-    # An INVALID node frees its dependants without issuing them, which is left to the next event.
-    needed = np.zeros(len(trace), dtype=bool)
-    needed[trace.edges.needs] = True
-    invalid, others = (
-        runs[(types[runs] == chakra.INVALID) & needed[runs]],
-        runs[types[runs] != chakra.INVALID],
-    )
-    if len(invalid):
-        running = np.searchsorted(np.sort(ready[others]), ready[invalid], side="right")
-        running -= np.searchsorted(np.sort(finish[others]), ready[invalid], side="right")
-        found.stranding_invalid = _first(trace, invalid[running <= 0])
 
-    rows = np.array(list(trace.comm), dtype=np.int64)
+def _unguarded(trace: ChakraTrace, is_p2p: Mask) -> list[int]:
+    ready, finish = trace.schedule
+    rows = _comm_rows(trace)
     node, needs = trace.edges
     after_p2p = node[is_p2p[needs] & (finish[needs] >= ready[node])]
-    found.unguarded = np.flatnonzero((ready[rows] == 0) | among(rows, after_p2p)).tolist()
-    live = (among(rows, runs) & ~among(rows, hidden)).tolist()
-    gates = _gates(trace) if needed[rows].any() else [set() for _ in live]
-    found.gates = [
-        sorted(waits) if at >= len(live) or live[at] else None for at, waits in enumerate(gates)
-    ]
-    return found
+    gates: list[int] = np.flatnonzero((ready[rows] == 0) | among(rows, after_p2p)).tolist()
+    return gates
+
+
+def _live_gates(trace: ChakraTrace, is_needed: Mask, hidden: Ints) -> list[list[int] | None]:
+    rows = _comm_rows(trace)
+    # If nothing depends on a COMM node, no gate waits, and the walk over the edges is spared.
+    waits = _gates(trace) if is_needed[rows].any() else [set() for _ in rows]
+    gates: list[list[int] | None] = [sorted(each) for each in waits]
+    for gate in np.flatnonzero(~among(rows, trace.order) | among(rows, hidden)).tolist():
+        gates[gate] = None
+    return gates
 
 
 def _gates(trace: ChakraTrace) -> list[set[int]]:

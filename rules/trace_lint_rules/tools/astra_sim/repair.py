@@ -6,12 +6,14 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from trace_lint import ChakraTrace, Edit, Plan, Process, Run, repair
+from trace_lint import ChakraTrace, Edit, Entry, Plan, Process, Run, repair
 from trace_lint.model import chakra
+from trace_lint.model.collectives import CommNode
 from trace_lint.model.names import P2P
 from trace_lint.rewrite.records import spaced
 from trace_lint.text import plural
-from trace_lint_rules.repairs.layout import rename, set_compression
+from trace_lint_rules.repairs.layout import rename, uncompress
+from trace_lint_rules.tools.astra_sim import facts
 from trace_lint_rules.tools.chakra.facts import deleted_root
 
 GROUP_FILE = "comm_groups.json"
@@ -39,10 +41,9 @@ def _fill_peers(peers: dict[int, tuple[int, int]]) -> Callable[[Any], bool]:
         if node.id not in peers:
             return False
         present = {attr.name for attr in node.attr}
+        source, destination = peers[node.id]
         # NCCL has no tags, and matches sends with receives in order, as equal tags do.
-        for name, value in zip(
-            ("comm_src", "comm_dst", "comm_tag"), (*peers[node.id], 0), strict=True
-        ):
+        for name, value in {"comm_src": source, "comm_dst": destination, "comm_tag": 0}.items():
             if name not in present:
                 node.attr.add(name=name, int32_val=value)
         return True
@@ -50,27 +51,28 @@ def _fill_peers(peers: dict[int, tuple[int, int]]) -> Callable[[Any], bool]:
     return change
 
 
+def _lacks_peer(node: CommNode) -> bool:
+    peer = node.destination if node.op == "send" else node.source
+    return node.op in P2P and peer is None
+
+
+def _recorded_peer(run: Run, entry: Entry, op: str) -> int | None:
+    """The global rank at the other end of a send or receive, as the host ET has it."""
+    call, group = entry.graph_call, run.groups.get(entry.group or "")
+    if call and group and call.op == op and call.peer is not None and call.peer < group.size:
+        return group.members[call.peer]
+    return None
+
+
 def _peers(run: Run, process: Process, edit: Edit) -> dict[int, tuple[int, int]]:
-    peers, unknown = {}, 0
+    """The source and destination of each send or receive that lacks its peer, by node id."""
+    own, peers, unknown = process.rank or 0, {}, 0
     for entry in process.ledger:
-        for node in entry.comm_nodes:
-            if (
-                node.op not in P2P
-                or (node.destination if node.op == "send" else node.source) is not None
-            ):
-                continue
-            call, group = entry.graph_call, run.groups.get(entry.group or "")
-            if (
-                call
-                and group
-                and call.op == node.op
-                and call.peer is not None
-                and call.peer < group.size
-            ):
-                ends = process.rank or 0, group.members[call.peer]
-                peers[node.id] = ends if node.op == "send" else (ends[1], ends[0])
-            else:
+        for node in filter(_lacks_peer, entry.comm_nodes):
+            if (peer := _recorded_peer(run, entry, node.op)) is None:
                 unknown += 1
+            else:
+                peers[node.id] = (own, peer) if node.op == "send" else (peer, own)
     if unknown:
         edit.obstacles.append(
             "no host ET gives the peer of"
@@ -83,7 +85,7 @@ def _mend_graph(plan: Plan, run: Run, process: Process, edit: Edit) -> None:
     trace = plan.read(edit.file)
     if not isinstance(trace, ChakraTrace):
         return
-    set_compression(edit, False)
+    uncompress(edit)
     if (root := deleted_root(trace)) is not None:
         edit.nodes.append(_drop_dependency(root))
         edit.change(
@@ -107,8 +109,6 @@ def _write_groups(plan: Plan, run: Run, edits: list[Edit]) -> None:
         if name.isdecimal() and name in run.groups
     }
     name = os.path.join(os.path.dirname(edits[0].name), GROUP_FILE)
-    if run.comm_groups:
-        return
     if known and name not in plan.new_files:
         what = "wrote the communicator groups; pass it to ASTRA-sim's `--comm-group-configuration`"
         plan.new_files[name] = spaced(known) + b"\n", what
@@ -129,8 +129,8 @@ def prepare_for_astra_sim(plan: Plan) -> None:
                 continue
             _mend_graph(plan, run, process, edit)
             name = edit.name.removesuffix(".gz")
-            if process.rank is not None and not name.endswith(f".{process.rank}.et"):
+            if process.rank is not None and not name.endswith(facts.workload_suffix(process.rank)):
                 name = os.path.join(os.path.dirname(name), f"chakra.{process.rank}.et")
             rename(plan, edit, name)
-        if graphs:
+        if graphs and not run.comm_groups:
             _write_groups(plan, run, [edit for _, edit in graphs])

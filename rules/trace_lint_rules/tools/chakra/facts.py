@@ -1,39 +1,60 @@
-"""What Chakra's linker and converter know, at the commit that was measured."""
+"""What Chakra's linker and converter know. A new version is a new entry in VERSIONS."""
 
 from __future__ import annotations
 
 import re
 
+import msgspec
+
 from trace_lint import ChakraTrace
 
-VERSION = "21585d8"
-#: The linker reads a host ET with PARAM's loader, so these are PARAM's as well.
-LINK_SCHEMAS = (
-    "1.0.1",
-    *(f"{v}-chakra.0.0.4" for v in ("1.0.2", "1.0.3", "1.0.4", "1.1.0", "1.1.1")),
-)
-CONVERT_SCHEMAS = tuple(f"{v}-chakra.0.0.4" for v in ("1.0.2", "1.0.3", "1.1.0", "1.1.1"))
-#: Passes the converter's version check, and then has no parser.
-UNPARSED_SCHEMA = "1.1.1-chakra.1.0.0"
+LINK, CONVERT = "link", "convert"
 LAUNCH_CATEGORIES = ("cuda_runtime", "cuda_driver")
-LAUNCHES = (
-    "cuLaunchKernel", "cuLaunchKernelEx", "cudaLaunchKernel", "cudaLaunchKernelExC",
-    "cudaLaunchCooperativeKernel", "cudaMemcpy", "cudaMemcpyAsync", "cudaMemcpyFromSymbol",
-    "cudaMemcpyToSymbol", "hipLaunchKernel", "hipExtLaunchKernel", "hipModuleLaunchKernel",
-    "hipExtModuleLaunchKernel", "hipMemcpyWithStream", "hipMemcpyAsync",
+#: The fields that the linker reads from a Kineto trace, and the converter from a linked one.
+KINETO_FIELDS = ("id", "ts", "dur", "traceEvents")
+CONVERT_FIELDS = (
+    "schema", "pid", "time", "start_ts", "finish_ts", "id", "name", "ctrl_deps", "inputs",
+    "outputs", "attrs",
 )  # fmt: skip
-#: The launches known to the HTA commit that Chakra pins, whose critical path the linker runs.
-HTA_LAUNCHES = (
-    "cudaLaunchKernel",
-    "cudaLaunchKernelExC",
-    "cuLaunchKernel",
-    "cudaMemcpyAsync",
-    "cudaMemsetAsync",
-)
+#: The linker copies a kernel's own group name only if the kernel's name holds this.
+KERNEL_WITH_GROUP = "ncclDevKernel"
 #: The converter's cycle search recurses once for each dependency that it has not yet seen.
 RECURSION_LIMIT = 990
 SEND_RECV = "ncclDevKernel_SendRecv"
 _TYPES = ("all_reduce", "all_to_all", "all_gather", "reduce_scatter", "broadcast")
+
+
+class Version(msgspec.Struct, frozen=True):
+    name: str
+    #: The calls that the linker follows to a kernel.
+    launches: tuple[str, ...]
+    #: The launches known to the HTA that it installs, whose critical path the linker runs.
+    hta_launches: tuple[str, ...]
+    convert_schemas: tuple[str, ...]
+    #: Passes the converter's version check, and then has no parser.
+    unparsed_schema: str
+
+    def is_launch(self, name: str, category: str | None) -> bool:
+        return name in self.launches and category in LAUNCH_CATEGORIES
+
+
+#: The version that is shown, and by which the ledger explains a loss.
+DEFAULT = Version(
+    name="21585d8",
+    launches=(
+        "cuLaunchKernel", "cuLaunchKernelEx", "cudaLaunchKernel", "cudaLaunchKernelExC",
+        "cudaLaunchCooperativeKernel", "cudaMemcpy", "cudaMemcpyAsync", "cudaMemcpyFromSymbol",
+        "cudaMemcpyToSymbol", "hipLaunchKernel", "hipExtLaunchKernel", "hipModuleLaunchKernel",
+        "hipExtModuleLaunchKernel", "hipMemcpyWithStream", "hipMemcpyAsync",
+    ),
+    hta_launches=(
+        "cudaLaunchKernel", "cudaLaunchKernelExC", "cuLaunchKernel", "cudaMemcpyAsync",
+        "cudaMemsetAsync",
+    ),
+    convert_schemas=tuple(f"{v}-chakra.0.0.4" for v in ("1.0.2", "1.0.3", "1.1.0", "1.1.1")),
+    unparsed_schema="1.1.1-chakra.1.0.0",
+)  # fmt: skip
+VERSIONS = {version.name: version for version in (DEFAULT,)}
 
 
 def is_comm_name(name: str) -> bool:

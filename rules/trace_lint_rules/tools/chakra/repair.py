@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from trace_lint import Plan, repair
 from trace_lint_rules.repairs.files import rewritable
-from trace_lint_rules.repairs.layout import rename, set_compression
+from trace_lint_rules.repairs.layout import rename, uncompress
+from trace_lint_rules.tools.hta.facts import SUFFIXES
 
 
 @repair(tool="chakra")
@@ -12,9 +13,9 @@ def prepare_for_chakra(plan: Plan) -> None:
     """The linker and the converter read host and linked traces only as plain JSON."""
     for edit in rewritable(plan, "host", "linked"):
         if edit.gzipped:
-            set_compression(edit, False)
+            uncompress(edit)
             name = edit.name.removesuffix(".gz")
             rename(plan, edit, name if name.endswith(".json") else name + ".json")
     for edit in plan.of_kind("kineto"):
-        if not edit.name.endswith((".json", ".gz")):
+        if not edit.name.endswith(SUFFIXES):
             rename(plan, edit, edit.name + ".json")

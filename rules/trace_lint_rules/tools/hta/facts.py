@@ -3,16 +3,40 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
+from typing import Literal
 
 import msgspec
 from msgspec.structs import replace
 
-STEPS = (
-    "load", "temporal_breakdown", "gpu_kernel_breakdown", "idle_time_breakdown",
-    "comm_comp_overlap", "cuda_kernel_launch_stats", "queue_length_summary", "memory_bw_summary",
-    "profiler_steps", "potential_stragglers", "aten_op_kernels_and_delay",
-    "critical_path_analysis", "cupti_counter_data", "gpu_user_annotation_breakdown",
+LOAD = "load"
+TEMPORAL = "temporal_breakdown"
+KERNELS = "gpu_kernel_breakdown"
+IDLE = "idle_time_breakdown"
+OVERLAP = "comm_comp_overlap"
+LAUNCH_STATS = "cuda_kernel_launch_stats"
+QUEUE = "queue_length_summary"
+BANDWIDTH = "memory_bw_summary"
+PROFILER_STEPS = "profiler_steps"
+STRAGGLERS = "potential_stragglers"
+ATEN = "aten_op_kernels_and_delay"
+CRITICAL_PATH = "critical_path_analysis"
+COUNTERS = "cupti_counter_data"
+ANNOTATIONS = "gpu_user_annotation_breakdown"
+ANALYSES = (
+    TEMPORAL, KERNELS, IDLE, OVERLAP, LAUNCH_STATS, QUEUE, BANDWIDTH, PROFILER_STEPS, STRAGGLERS,
+    ATEN, CRITICAL_PATH, COUNTERS, ANNOTATIONS,
 )  # fmt: skip
+STEPS = (LOAD, *ANALYSES)
+
+#: It opens the files whose names end so.
+SUFFIXES = (".json", ".gz")
+#: One value of the wrong type in these stops loading.
+STRICT_FIELDS = ("ts", "traceEvents")
+STEP_NAME = "ProfilerStep"
+#: With this many step names in a folder, it drops the last step.
+STEPS_TO_TRIM = 2
+MTIA_CATEGORY = "mtia_ccp_events"
 MTIA_LAUNCH = "runFunction - job_prep_and_submit_for_execution"
 IDLE_CATEGORIES = (
     "kernel",
@@ -21,7 +45,7 @@ IDLE_CATEGORIES = (
     "Kernel",
     "Memcpy",
     "Memset",
-    "mtia_ccp_events",
+    MTIA_CATEGORY,
 )
 STATS_LAUNCHES = (
     "cudaLaunchKernel",
@@ -32,9 +56,13 @@ STATS_LAUNCHES = (
 )
 ATEN_LAUNCH = re.compile(r"cuda.*LaunchKernel|cuLaunchKernel|runFunction")
 PATH_LAUNCH_CATEGORIES = ("cuda_runtime", "cuda_driver")
+#: It seeks stragglers among the kernels that are named so and last this share of a step.
 STRAGGLER_PREFIX = "ncclKernel"
+STRAGGLER_SHARE = 0.01
 #: Events that count as the GPU's even without a stream.
 SYNC_NAMES = ("Event Sync", "Context Sync")
+
+KernelClass = Literal["communication", "memory", "compute", "other"]
 
 
 class Version(msgspec.Struct, frozen=True):
@@ -48,13 +76,20 @@ class Version(msgspec.Struct, frozen=True):
     queue_launches: tuple[str, ...]
     #: Whether a file without events is left out, where others crash on it.
     drops_empty_files: bool
+    #: Whether it raises on a folder with no file to open, where others load nothing.
+    needs_a_file: bool
     keeps_mtia_steps: bool
+    unnumbered_step_error: str
     no_queue_error: str
     duplicate_error: str
     #: The steps that crash on any trace under pandas 3, with their errors.
     pandas3_crashes: dict[str, str]
+    with_pandas3: bool = False
 
-    def classify(self, name: str) -> str:
+    def trims(self, step_names: Iterable[str]) -> bool:
+        return sum(bool(self.step.match(name)) for name in step_names) >= STEPS_TO_TRIM
+
+    def classify(self, name: str) -> KernelClass:
         if self.comm.match(name):
             return "communication"
         if self.memory.match(name):
@@ -73,12 +108,14 @@ _0_5_0 = Version(
         "hipMemcpyAsync", "hipMemsetAsync", "hipMemcpyWithStream",
     ),
     drops_empty_files=False,
+    needs_a_file=True,
     keeps_mtia_steps=False,
+    unnumbered_step_error="AttributeError: 'NoneType' object has no attribute 'group'",
     no_queue_error="TypeError: 'NoneType' object is not subscriptable",
     duplicate_error="ValueError: cannot reindex on an axis with duplicate labels",
     pandas3_crashes={
-        "critical_path_analysis": "ValueError: Cannot specify both 'axis' and 'index'/'columns'",
-        "cupti_counter_data": "TypeError: The axis argument to unique is not supported",
+        CRITICAL_PATH: "ValueError: Cannot specify both 'axis' and 'index'/'columns'",
+        COUNTERS: "TypeError: The axis argument to unique is not supported",
     },
 )  # fmt: skip
 _0_6_1 = replace(
@@ -92,7 +129,9 @@ _0_6_1 = replace(
     step=re.compile(r"ProfilerStep#\d"),
     queue_launches=(*_0_5_0.queue_launches, "cuLaunchKernelEx"),
     drops_empty_files=True,
+    needs_a_file=False,
     keeps_mtia_steps=True,
+    unnumbered_step_error="AssertionError: Failed to parse profiler step",
     no_queue_error=(
         "AssertionError: Queue length time series is required for kernel graph construction"
     ),

@@ -8,59 +8,63 @@ from collections.abc import Callable
 
 import msgspec
 
-from trace_lint import Plan, repair
+from trace_lint import Edit, Plan, repair
 from trace_lint.rewrite.records import joined, members, spaced
 from trace_lint.text import plural
 from trace_lint_rules.repairs.files import rewritable
 from trace_lint_rules.repairs.layout import folders, keep_only, rename
 from trace_lint_rules.tools.hta import facts
 
+#: As they stand in the file's text.
+_KERNEL_CATEGORIES = (b'"kernel"', b'"Kernel"')
+
 
 def _rename_kernels(names: set[str]) -> Callable[[bytes], bytes]:
     def change(text: bytes) -> bytes:
-        if b"ernel" not in text:
+        # Most events are not kernels, and a search is far quicker than taking one apart.
+        if not any(category in text for category in _KERNEL_CATEGORIES):
             return text
         fields = members(text)
-        name = msgspec.json.decode(fields["name"]) if fields.get("name", b"")[:1] == b'"' else None
-        if name not in names or fields.get("cat") not in (b'"kernel"', b'"Kernel"'):
+        spelled = fields.get("name", b"")
+        if fields.get("cat") not in _KERNEL_CATEGORIES or not spelled.startswith(b'"'):
             return text
-        args = members(fields.get("args", b"{}")) | {"original name": fields["name"]}
+        if (name := msgspec.json.decode(spelled)) not in names:
+            return text
+        args = members(fields.get("args", b"{}")) | {"original name": spelled}
         renamed = f"{facts.STRAGGLER_PREFIX}_{name.removeprefix('ncclDevKernel_')}"
         return joined(fields | {"name": spaced(renamed), "args": joined(args)})
 
     return change
 
 
+def _is_recognized(kernel: str, step: str | None) -> bool:
+    """Whether every version takes a kernel for communication, in the step that was asked for."""
+    if step == facts.STRAGGLERS and not kernel.startswith(facts.STRAGGLER_PREFIX):
+        return False
+    return all(version.comm.match(kernel) for version in facts.VERSIONS.values())
+
+
+def _flatten(plan: Plan, edits: list[Edit], folder: str) -> None:
+    uses = Counter(os.path.basename(edit.name) for edit in edits)
+    for edit in edits:
+        name = os.path.basename(edit.name)
+        if uses[name] > 1:
+            name = f"rank-{edit.file.rank}.{name}"
+        if not name.endswith(facts.SUFFIXES):
+            name += ".json"
+        rename(plan, edit, os.path.join(folder, name))
+
+
 @repair(tool="hta")
 def prepare_for_hta(plan: Plan) -> None:
     """One flat folder of Kineto traces for each run, with kernels that HTA counts."""
     chosen = {run: [plan.edits[p.kineto] for p in run.distinct if p.kineto] for run in plan.runs}
-    keep_only(
-        plan,
-        {e for edits in chosen.values() for e in edits},
-        "HTA takes one Kineto trace for each rank, and nothing else",
-    )
+    keep_only(plan, chosen, "HTA takes one Kineto trace for each rank, and nothing else")
     for run, folder in folders(plan, chosen).items():
-        names = Counter(os.path.basename(edit.name) for edit in chosen[run])
-        for edit in chosen[run]:
-            name = os.path.basename(edit.name)
-            name = f"rank-{edit.file.rank}.{name}" if names[name] > 1 else name
-            rename(
-                plan,
-                edit,
-                os.path.join(folder, name if name.endswith((".json", ".gz")) else name + ".json"),
-            )
+        _flatten(plan, chosen[run], folder)
     for edit in rewritable(plan, "kineto"):
-        missed = [
-            kernel.name
-            for kernel in edit.file.kernels
-            if not all(version.comm.match(kernel.name) for version in facts.VERSIONS.values())
-            or (
-                plan.step == "potential_stragglers"
-                and not kernel.name.startswith(facts.STRAGGLER_PREFIX)
-            )
-        ]
-        if missed:
+        names = (kernel.name for kernel in edit.file.kernels)
+        if missed := [name for name in names if not _is_recognized(name, plan.step)]:
             edit.records.append(_rename_kernels(set(missed)))
             what = plural(len(missed), "communication kernel")
             edit.change(

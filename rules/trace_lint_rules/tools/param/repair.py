@@ -12,20 +12,14 @@ from trace_lint_rules.repairs.layout import folders, keep_only, rename
 def prepare_for_param(plan: Plan) -> None:
     """A folder of host ETs named rank-N.json for each run."""
     chosen = {
-        run: [plan.edits[f] for p in run.distinct if (f := p.host or p.linked)] for run in plan.runs
+        run: [plan.edits[file] for p in run.distinct if (file := p.host or p.linked)]
+        for run in plan.runs
     }
-    keep_only(
-        plan,
-        {e for edits in chosen.values() for e in edits},
-        "comm_replay takes one host ET for each rank, and nothing else",
-    )
+    keep_only(plan, chosen, "comm_replay takes one host ET for each rank, and nothing else")
     for run, folder in folders(plan, chosen).items():
         for edit in chosen[run]:
             if edit.file.rank is None:
                 edit.obstacles.append("its rank is unknown; name it rank-N.json yourself")
-            else:
-                rename(
-                    plan,
-                    edit,
-                    os.path.join(folder, f"rank-{edit.file.rank}.json{'.gz' * edit.gzipped}"),
-                )
+                continue
+            suffix = ".json.gz" if edit.gzipped else ".json"
+            rename(plan, edit, os.path.join(folder, f"rank-{edit.file.rank}{suffix}"))

@@ -1,0 +1,258 @@
+"""The ways in which ASTRA-sim fails. ``$node`` reads like "node 3 of rank 0"."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from trace_lint import Failure
+from trace_lint_rules import hints
+from trace_lint_rules.tools.astra_sim import facts
+
+_REPAIR = hints.repair_for("astra-sim")
+_NO_FILE = "workload file does not exist"
+_NOT_IN_INDEX = "Node $absent in $kind graph, but not found in index, file might be corrupted"
+
+# Loading.
+MISNAMED = Failure(
+    key="name",
+    outcome="crash",
+    reason="it opens only uncompressed files named PREFIX.RANK.et, which $file is not",
+    hint=f"run {_REPAIR}",
+    error=_NO_FILE,
+    caused_by=("misleading-file-name",),
+)
+GZIPPED = replace(MISNAMED, error="")
+DAMAGED = Failure(
+    key="damaged",
+    outcome="crash",
+    reason="$file is damaged",
+    hint="convert it again",
+    caused_by=("truncated-file", "unreadable-file", "schema-violation"),
+)
+UNREADABLE = replace(
+    DAMAGED,
+    reason="$file cannot be read",
+    error="Failed to read global metadata",
+    caused_by=("unreadable-file",),
+)
+MISSING_RANK = Failure(
+    key="missing",
+    outcome="crash",
+    reason="there is no graph for $ranks",
+    hint="convert every rank",
+    error=_NO_FILE,
+    caused_by=("missing-rank",),
+)
+DELETED_ROOT = Failure(
+    key="converter",
+    outcome="crash",
+    reason=(
+        "chakra_converter leaves a reference to the root that it deleted. All its output crashes"
+        " ASTRA-sim; the fault is not yours"
+    ),
+    hint=f"run {_REPAIR}",
+    error=_NOT_IN_INDEX,
+    caused_by=("dangling-dependency",),
+)
+DANGLING_DEPENDENCY = Failure(
+    key="dangling",
+    outcome="crash",
+    reason="a node depends on the absent node $absent",
+    hint="remove that dependency",
+    error=_NOT_IN_INDEX,
+    caused_by=("dangling-dependency",),
+)
+NO_FREE_NODE = Failure(
+    key="no-start",
+    outcome="crash",
+    reason="no node of $file can run first",
+    hint="give the graph a node without dependencies",
+    error="No dependancy free nodes found, there might be deadlocks",
+    caused_by=("dependency-cycle", "empty-trace"),
+)
+METADATA_NODE = Failure(
+    key="metadata",
+    outcome="crash",
+    reason="it cannot take node $id, a METADATA node",
+    hint=f"run {_REPAIR}",
+    error="Statistics.cc:72: Assertion `false' failed",
+)
+MEMORY_NODE = Failure(
+    key="memory",
+    outcome="crash",
+    reason="node $id needs remote memory",
+    hint="give `--remote-memory-configuration` a memory expansion",
+    error="Remote memory access is not supported in NO_MEMORY_EXPANSION",
+)
+GROUP_ZERO_LISTED = Failure(
+    key="group-zero",
+    outcome="crash",
+    reason="the group file lists group 0",
+    hint="remove it: group 0 always means every rank",
+    error="Assertion `id > 0' failed",
+)
+
+# Issuing a COMM node throws. As a rule the exception is logged and the rank stalls; the walk turns
+# it into a crash where nothing catches it.
+COMM_ON_CPU = Failure(
+    key="node",
+    outcome="stall",
+    reason="$node is on the CPU",
+    hint="convert again with a current Chakra, or set `is_cpu_op` to false",
+    error="Comm node should not be on CPU",
+    caused_by=("invalid-comm-node",),
+)
+MISTYPED_ATTRIBUTE = replace(
+    COMM_ON_CPU,
+    reason="$node holds `$name` with the wrong type",
+    hint="write `pg_name` as a string, and the rest as integers",
+    error="std::bad_cast",
+)
+SEND_BY_ANOTHER_RANK = replace(
+    COMM_ON_CPU,
+    reason="$node names rank $own as its own",
+    hint="correct `comm_src` and `comm_dst`",
+    error="Send node should be issued by the sender",
+)
+RECEIVE_BY_ANOTHER_RANK = replace(
+    SEND_BY_ANOTHER_RANK, error="Recv node should be issued by the receiver"
+)
+GROUP_NOT_A_NUMBER = replace(
+    COMM_ON_CPU,
+    reason="$node has the group name $group, which is not a number",
+    hint="number the groups in the .et and in the group file",
+    error="stoi",
+)
+MISSING_ATTRIBUTE = replace(
+    COMM_ON_CPU,
+    reason="$node has no `$name`",
+    hint="give it `$name`",
+    error="Attribute $name not found in node $id",
+)
+MISSING_PEER = replace(
+    MISSING_ATTRIBUTE, hint=f"give it `$name`; for converted traces, {_REPAIR} does"
+)
+UNMODELLED_COLLECTIVE = replace(
+    COMM_ON_CPU,
+    reason="$node is a $op, which ASTRA-sim does not model",
+    hint=f"replace it with one of {', '.join(facts.MODELLED)}",
+    error="Unsupported collective comm type",
+)
+
+# Issuing a COMM node aborts, or the node never finishes.
+MISTYPED_DIMENSIONS = Failure(
+    key="node",
+    outcome="crash",
+    reason="$node holds `involved_dim` with the wrong type",
+    hint="write it as a `bool_list`",
+    error="Expected bool_list in involved_dim but found another type.",
+    caused_by=("invalid-comm-node",),
+)
+EMPTY_TRANSFER = Failure(
+    key="empty-send",
+    outcome="crash",
+    reason="$node transfers 0 bytes",
+    hint="remove the node",
+    error="Assertion `chunk_size > 0' failed",
+)
+UNKNOWN_DESTINATION = Failure(
+    key="destination",
+    outcome="crash",
+    reason="$node sends to rank $destination, which has no graph",
+    hint="correct `comm_dst`",
+    error="Assertion `0 <= dest && dest < npus_count' failed",
+    caused_by=("missing-rank",),
+)
+UNLISTED_GROUP = Failure(
+    key="group",
+    outcome="crash",
+    reason="$node is in group $group, which no group file lists",
+    hint=f"pass the group file with `--comm-groups FILE`; {_REPAIR} writes one",
+    error="communicator group $group not found",
+)
+NOT_A_MEMBER = Failure(
+    key="outsider",
+    outcome="crash",
+    reason="$node is in group $group, of which its rank is no member",
+    hint="correct the group file",
+)
+GROUP_OF_ONE = Failure(
+    key="one-rank",
+    outcome="stall",
+    reason="$node is a collective in a group of one rank",
+    hint="retype the node as COMP_NODE",
+)
+NO_DIMENSION = Failure(
+    key="dimensions",
+    outcome="stall",
+    reason="$node involves no dimension",
+    hint="set an entry of `involved_dim` to true",
+)
+TINY_GATHER = Failure(
+    key="tiny",
+    outcome="stall",
+    reason="$node is an all_gather of $size bytes",
+    hint=f"raise `comm_size` to {facts.SMALLEST_GATHER} or more",
+)
+
+# The ranks disagree.
+COLLECTIVE_MISMATCH = Failure(
+    key="mismatch",
+    outcome="stall",
+    reason="$node is $op of $size bytes, while rank $other issues $other_op of $other_size",
+    hint="give every member the same collectives, in the same order of ids",
+    caused_by=("collective-mismatch",),
+)
+RECEIVE_WITHOUT_SEND = Failure(
+    key="receive",
+    outcome="stall",
+    reason="$node waits for a send from rank $source that never comes",
+    hint="give a send the same peer, tag and size",
+    caused_by=("unmatched-send-recv", "dependency-cycle"),
+)
+ABSENT_MEMBERS = Failure(
+    key="waiting",
+    outcome="stall",
+    reason="$node ($op) waits for $ranks, which will never issue it",
+    hint="give every member the same collectives",
+    caused_by=("collective-mismatch", "dependency-cycle", "dropped-collective"),
+)
+SEND_WITHOUT_RECEIVE = Failure(
+    key="unreceived",
+    outcome="wrong",
+    reason="nothing receives $sends, and it does not say so",
+    hint="add the receives",
+    caused_by=("unmatched-send-recv",),
+)
+
+# The rest of a graph.
+STRANDED_BY_INVALID_NODE = Failure(
+    key="invalid",
+    outcome="stall",
+    reason="nothing issues the nodes behind node $id, which is INVALID",
+    hint="retype it as COMP_NODE",
+)
+TRANSFER_FINISHES_LAST = Failure(
+    key="statistics",
+    outcome="crash",
+    reason="a send or receive finishes last in a graph with CPU nodes",
+    hint="add a COMP_NODE after it",
+    error="Only GPU and COMM types are supported for overlap extraction",
+)
+CYCLE = Failure(
+    key="cycle",
+    outcome="wrong",
+    reason="it will skip $nodes in or behind a cycle, and report the rest as the whole",
+    hint="break the cycle",
+    caused_by=("dependency-cycle",),
+)
+REPEATED_IDS = Failure(
+    key="ids",
+    outcome="wrong",
+    reason="it runs only one node of each id, and so leaves out $nodes",
+    hint="give each node its own id",
+    caused_by=("duplicate-node-id",),
+)
+NO_OVERLAP_STATISTICS = Failure(
+    outcome="ok", reason="every rank finishes, but CPU nodes cost it its overlap statistics"
+)

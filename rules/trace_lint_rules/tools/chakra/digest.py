@@ -1,0 +1,137 @@
+"""What the linker needs to know of a Kineto trace, and the converter of a linked one."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from trace_lint import HostTrace, KinetoTrace, Label, digest
+from trace_lint.model import graph
+from trace_lint.model.arrays import Ints, among, distinct, lookup, np
+from trace_lint.model.names import is_thread_root
+from trace_lint_rules.tools.chakra import facts
+from trace_lint_rules.tools.hta.table import stream_of
+
+
+class Launches(msgspec.Struct):
+    """One version's view of the launch calls."""
+
+    repeated_correlation: int | None
+    #: Whether a launch that its HTA knows has a GPU event, with and without the last step.
+    paired: bool
+    paired_before_last_step: bool
+
+
+class LinkInput(msgspec.Struct):
+    negative_duration: bool
+    has_cuda_runtime: bool
+    has_cpu_op: bool
+    #: By the name of the version.
+    launches: dict[str, Launches]
+
+
+def _is_step(label: Label) -> bool:
+    return "ProfilerStep" in label.name
+
+
+def _is_operator(label: Label) -> bool:
+    return label.cat in ("cpu_op", "user_annotation") and not _is_step(label)
+
+
+@digest()
+def link_input(trace: KinetoTrace) -> LinkInput:
+    categories = {label.cat for label in trace.labels}
+    return LinkInput(
+        negative_duration=bool(trace.per_label(_is_operator)[trace.label[trace.dur < 0]].any()),
+        has_cuda_runtime="cuda_runtime" in categories,
+        has_cpu_op="cpu_op" in categories,
+        launches={name: _launches(trace, version) for name, version in facts.VERSIONS.items()},
+    )
+
+
+def _launches(trace: KinetoTrace, version: facts.Version) -> Launches:
+    ids = trace.correlation[trace.rows(lambda e: version.is_launch(e.name, e.cat))]
+    repeated = ids[graph.repeated(ids)]
+    known = trace.rows(lambda e: e.name in version.hta_launches)
+    on_gpu = trace.correlation[trace.rows(lambda e: stream_of(e) >= 0)]
+    paired = known[(trace.correlation[known] >= 0) & among(trace.correlation[known], on_gpu)]
+    return Launches(
+        repeated_correlation=int(repeated[0]) if len(repeated) else None,
+        paired=len(paired) > 0,
+        paired_before_last_step=_any_survives_trimming(trace, paired),
+    )
+
+
+def _any_survives_trimming(trace: KinetoTrace, rows: Ints) -> bool:
+    markers = trace.rows(_is_step)
+    names = {trace.labels[label].name for label in distinct(trace.label[markers])}
+    return len(names) <= 1 or bool((trace.ts[rows] < trace.ts[markers].max()).any())
+
+
+class GraphDefect(NamedTuple):
+    kind: Literal["cycle", "absent", "deep"]
+    node: int
+
+
+@digest()
+def convert_graph(trace: HostTrace) -> GraphDefect | None:
+    """Why the converter's search for cycles will raise, and at which node."""
+    if not trace.is_linked or trace.legacy:
+        return None
+    # Of several nodes with one id, the converter keeps the last.
+    visible = np.flatnonzero(lookup(trace.id, trace.id) == np.arange(len(trace)))
+    return _search(trace, _dependencies(trace, visible), visible.tolist())
+
+
+def _dependencies(trace: HostTrace, visible: Ints) -> dict[int, list[int]]:
+    """The rows that each operator's row depends on; a negative one is absent.
+
+    An operator depends on the one before it in its thread's tree, and on its
+    ``inter_thread_dep``. Kernels are leaves, so they are in no cycle.
+    """
+    parent, is_gpu = trace.parent.tolist(), trace.has_cat.tolist()
+    children: dict[int, list[int]] = defaultdict(list)
+    for row in visible[np.argsort(trace.id[visible])[::-1]].tolist():
+        if not is_gpu[row]:
+            children[parent[row]].append(row)
+    waiting = np.flatnonzero(trace.thread_dep)
+    awaited = lookup(trace.id, trace.thread_dep[waiting])
+    waits = {row: [other] for row, other in zip(waiting.tolist(), awaited.tolist(), strict=True)}
+    needs: dict[int, list[int]] = {}
+    for root in np.flatnonzero(trace.mask(is_thread_root)).tolist():
+        pending = [root]
+        previous: list[int] = []
+        while pending:
+            if (row := pending.pop()) not in needs:
+                needs[row] = waits.get(row, []) + previous
+                previous = [row]
+                pending += children[row]
+    return needs
+
+
+def _search(trace: HostTrace, needs: dict[int, list[int]], rows: list[int]) -> GraphDefect | None:
+    """The converter's depth-first search, with a list in place of its recursion."""
+    on_path: dict[int, bool] = {}
+    for start in rows:
+        if start in on_path:
+            continue
+        on_path[start] = True
+        path = [(start, iter(needs.get(start, ())))]
+        while path:
+            row, remaining = path[-1]
+            other = next(remaining, None)
+            if other is None:
+                on_path[row] = False
+                path.pop()
+            elif other < 0:
+                return GraphDefect("absent", int(trace.id[row]))
+            elif on_path.get(other):
+                return GraphDefect("cycle", int(trace.id[row]))
+            elif other not in on_path:
+                if len(path) >= facts.RECURSION_LIMIT:
+                    return GraphDefect("deep", int(trace.id[start]))
+                on_path[other] = True
+                path.append((other, iter(needs.get(other, ()))))
+    return None

@@ -1,0 +1,260 @@
+"""The ways in which Chakra's linker and converter fail.
+
+``$collectives`` reads like "2 of 4 collectives on rank 0 (2 broadcast)". Why a single collective
+is lost is in ``mechanisms``.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from trace_lint import Failure
+from trace_lint_rules import hints
+from trace_lint_rules.tools.hta import failures as hta
+
+_NO_LAUNCH_ERROR = "TypeError: 'NoneType' object is not subscriptable"
+
+# The linker crashes.
+NO_ROOT = Failure(
+    key="no-root",
+    outcome="crash",
+    reason="$file has no process root",
+    hint=f"restore it with {hints.REPAIR}",
+    error="KeyError: 1",
+    caused_by=("orphaned-subtree",),
+)
+BAD_KINETO_FIELD = Failure(
+    key="field",
+    outcome="crash",
+    reason="`$field` is missing or mistyped in $file",
+    hint=hints.KINETO_AS_WRITTEN,
+    error="TypeError",
+    caused_by=("schema-violation",),
+)
+FLOW_WITHOUT_ID = replace(BAD_KINETO_FIELD, error="KeyError: 'id' field is None in Kineto operator")
+REPEATED_CORRELATION = Failure(
+    key="correlation",
+    outcome="crash",
+    reason="two launches share a correlation id",
+    hint=hints.KINETO_AS_WRITTEN,
+    error="ValueError: Duplicate correlation ID $id found in kineto_id_cuda_launch_op_map",
+    caused_by=("duplicate-correlation", "kernel-without-launch"),
+)
+NEGATIVE_DURATION = Failure(
+    key="duration",
+    outcome="crash",
+    reason="an operator has a negative duration",
+    hint="set it to 0 in a copy, or record again",
+    error="ValueError: Exclusive duration calculation error",
+    caused_by=("bad-timestamp",),
+)
+UNKNOWN_SUFFIX = Failure(
+    key="name",
+    outcome="crash",
+    reason="$file does not end in .json or .gz",
+    hint="rename it",
+    error="ValueError",
+    caused_by=("misleading-file-name",),
+)
+INDEX_OVERFLOW = replace(hta.INDEX_OVERFLOW, hint=f"{hints.OLDER_PANDAS} beside Chakra")
+NO_STEPS = Failure(
+    key="no-steps",
+    outcome="crash",
+    reason="the linker needs a ProfilerStep marker",
+    hint=f"add one with {hints.REPAIR}",
+    error="TypeError: cannot unpack non-iterable NoneType object",
+    caused_by=("missing-profiler-steps",),
+)
+NO_OPERATORS = Failure(
+    key="no-operators",
+    outcome="crash",
+    reason="the linker needs events of the category cpu_op",
+    hint=f"with a current torch, {hints.CUDA_ACTIVITY}",
+    error="KeyError: 'cpu_op'",
+)
+NO_RUNTIME = Failure(
+    key="no-runtime",
+    outcome="crash",
+    reason="the linker needs cuda_runtime events",
+    hint=f"run on a GPU, and {hints.CUDA_ACTIVITY}",
+    error="KeyError: 'cuda_runtime'",
+    caused_by=("no-gpu-activity", "kernel-without-launch"),
+)
+CPU_ONLY = replace(NO_RUNTIME, reason=f"{NO_RUNTIME.reason}, so it cannot link a CPU-only job")
+NO_KNOWN_LAUNCH = Failure(
+    key="no-launch",
+    outcome="crash",
+    reason=(
+        "no GPU event has a launch that the linker's HTA knows; HIP, graph and cuLaunchKernelEx"
+        " launches do not count"
+    ),
+    hint=(
+        f"install HTA 0.6.1 beside Chakra, which knows all but graphs; for those, {hints.NO_GRAPHS}"
+    ),
+    error=_NO_LAUNCH_ERROR,
+    caused_by=("no-gpu-activity",),
+)
+NO_GPU_EVENTS = replace(NO_KNOWN_LAUNCH, hint=hints.CUDA_ACTIVITY)
+ONLY_LAST_STEP = Failure(
+    key="last-step",
+    outcome="crash",
+    reason="every kernel is in the last step, which the linker's HTA drops",
+    hint="record one step, or two that both do work",
+    error=_NO_LAUNCH_ERROR,
+)
+LINKING_FAILS = Failure(outcome="blocked", reason="linking fails: $cause")
+
+# The linker finishes, with damage. The converter inherits it.
+LOST_COLLECTIVES = Failure(
+    outcome="wrong",
+    reason="$collectives will be lost: $cause",
+    caused_by=("dropped-collective",),
+)
+NOT_RECORDED_TOGETHER = Failure(
+    key="mismatch",
+    outcome="wrong",
+    reason="the two files were not recorded together, so operators get wrong times or none",
+    hint=hints.DRIVE_OBSERVER,
+    caused_by=("mismatched-pair",),
+)
+NO_RECORD_IDS = Failure(
+    key="absent-record-ids",
+    outcome="wrong",
+    reason="the Kineto trace has no Record function ids, so no operator gets a time or a kernel",
+    hint=hints.RECORD_WITH_IDS,
+)
+UNTIMED_ORPHANS = Failure(
+    key="missing-ancestor",
+    outcome="wrong",
+    reason="$orphans will get no time and no kernel",
+    hint=f"run {hints.REPAIR} first",
+    caused_by=("orphaned-subtree",),
+)
+SEVERAL_KERNELS = Failure(
+    key="doubled",
+    outcome="wrong",
+    reason="$collectives will get several kernels, each at the full size",
+    hint=(
+        "link the files as torch wrote them; if a call really has several kernels, keep one COMM"
+        " node for it"
+    ),
+    caused_by=("duplicated-collective",),
+)
+
+# The converter crashes.
+BAD_HOST_FIELD = Failure(
+    key="field",
+    outcome="crash",
+    reason="`$field` is missing or mistyped in $file",
+    hint=hints.HOST_ET_AS_WRITTEN,
+    error="KeyError: '$member'",
+    caused_by=("schema-violation",),
+)
+BAD_HOST_ATTRIBUTE = replace(
+    BAD_HOST_FIELD, error="AttributeError: 'PyTorchNode' object has no attribute '$member'"
+)
+UNSUPPORTED_SCHEMA = Failure(
+    key="schema",
+    outcome="crash",
+    reason="the converter cannot read schema $schema",
+    hint=hints.CURRENT_SCHEMA,
+    error="ValueError: Unsupported schema version '$schema'",
+    caused_by=("unknown-schema-version",),
+)
+UNPARSED_SCHEMA = replace(
+    UNSUPPORTED_SCHEMA, error="AttributeError: 'PyTorchNode' object has no attribute 'parent'"
+)
+UNTYPED_KERNEL = Failure(
+    key="kernel-name",
+    outcome="crash",
+    reason="the converter cannot type the kernel of $op by its name",
+    hint=(
+        "rename the kernel in the linked trace after a type that it knows, such as"
+        " ncclDevKernel_AllReduce or ncclDevKernel_SendRecv"
+    ),
+    error="ValueError: The name '$kernel' does not correspond to a recognized collective",
+)
+NESTED_TENSOR_LIST = Failure(
+    key="tensor-list",
+    outcome="crash",
+    reason="the input of $op is a list of tensor lists",
+    hint="use the tensor form of the collective, such as `reduce_scatter_tensor`, while recording",
+    error="IndexError: list index out of range",
+)
+CYCLE = Failure(
+    key="cycle",
+    outcome="crash",
+    reason="an `inter_thread_dep` closes a cycle, at node $id",
+    hint="set that `inter_thread_dep` to null in the linked trace",
+    error="Exception: Cyclic dependency detected",
+)
+ABSENT_DEPENDENCY = Failure(
+    key="absent",
+    outcome="crash",
+    reason="an `inter_thread_dep` names an absent node, at node $id",
+    hint="link again, and do not remove nodes from the linked trace",
+    error="KeyError",
+)
+DEEP_CHAIN = Failure(
+    key="deep",
+    outcome="crash",
+    reason="a long chain of nodes is listed before its dependencies, at node $id",
+    hint="sort the linked trace's nodes by id",
+    error="RecursionError: maximum recursion depth exceeded",
+)
+
+# The converter finishes, with damage.
+SEVERAL_COMM_NODES = Failure(
+    key="doubled",
+    outcome="wrong",
+    reason="$collectives will become several COMM nodes, each at the full size",
+    hint="keep one COMM node for each call",
+    caused_by=("duplicated-collective",),
+)
+CHANGED_TYPE = Failure(
+    key="type",
+    outcome="wrong",
+    reason="$collectives will change type, as $before to $after",
+    hint="correct `comm_type` in the .et",
+    caused_by=("changed-collective",),
+)
+WRONG_OWNER = Failure(
+    key="owner",
+    outcome="wrong",
+    reason="$collectives will take the size and group of another operator",
+    hint=hints.DRIVE_OBSERVER,
+    caused_by=("mismatched-pair", "changed-collective"),
+)
+NO_PEER = Failure(
+    key="peers",
+    outcome="wrong",
+    reason="$collectives will have no peer, which the converter never writes",
+    hint=f"afterwards, run {hints.repair_for('astra-sim')}",
+    caused_by=("invalid-comm-node",),
+)
+NO_GROUP = Failure(
+    key="group",
+    outcome="wrong",
+    reason="$collectives will have no `pg_name`",
+    hint="record with a current torch, which writes the group on the host node",
+    caused_by=("changed-collective",),
+)
+NO_SIZE = Failure(
+    key="size",
+    outcome="wrong",
+    reason="$collectives will have a `comm_size` of 0",
+    hint="set `comm_size` in the .et",
+    caused_by=("changed-collective",),
+)
+NO_KERNEL_NODES = Failure(
+    outcome="wrong",
+    reason="$collectives will get no COMM node, having no kernel in the linked trace",
+    caused_by=("dropped-collective",),
+)
+DELETED_ORPHANS = Failure(
+    key="missing-ancestor",
+    outcome="wrong",
+    reason="the converter will delete the orphaned nodes",
+    hint=f"run {hints.REPAIR} and link again",
+    caused_by=("orphaned-subtree",),
+)

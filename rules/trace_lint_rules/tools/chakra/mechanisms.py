@@ -1,0 +1,208 @@
+"""The mechanisms by which a single collective is lost. Each key is a mechanism's name."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from trace_lint import Failure
+from trace_lint_rules import hints
+
+_RELINK = (
+    "link again from this rank's own host ET and Kineto trace, with `chakra_trace_link "
+    "--log-level DEBUG`, and read its warnings"
+)
+_TOGETHER = f"record both files in one go: {hints.DRIVE_OBSERVER}"
+_DAMAGE = ("schema-violation", "invalid-json")
+
+# While recording.
+CALL_WITHOUT_KERNEL = Failure(
+    key="no-kernel",
+    outcome="wrong",
+    reason="the Kineto trace has the call but no kernel",
+    hint=hints.BUFFER,
+    caused_by=("missing-nccl-kernels",),
+)
+NO_KERNEL = replace(CALL_WITHOUT_KERNEL, reason="the Kineto trace has no kernel for it")
+CALL_NOT_RECORDED = Failure(
+    key="call-not-recorded",
+    outcome="wrong",
+    reason="the Kineto trace covers that time, but lacks the call",
+    hint=f"{hints.KINETO_AS_WRITTEN}, recorded with `ProfilerActivity.CPU` too",
+    caused_by=_DAMAGE,
+)
+GLOO = Failure(
+    key="gloo",
+    outcome="wrong",
+    reason="gloo runs no kernels, and only kernels become COMM nodes",
+    hint="record the job on NCCL",
+)
+DEVICE_COPY = Failure(
+    key="copy",
+    outcome="wrong",
+    reason="it ran as a device copy, and only kernels become COMM nodes",
+    hint="add its COMM node to the .et yourself",
+)
+
+# While linking.
+MISSING_ANCESTOR = Failure(
+    key="missing-ancestor",
+    outcome="wrong",
+    reason=(
+        "their ancestor, node $ancestor, is absent (orphaned-subtree), and the linker gives no"
+        " kernels to nodes that do not reach the root"
+    ),
+    hint=f"{hints.DRIVE_OBSERVER}; or keep this capture: {hints.REPAIR}, then link again",
+    caused_by=("orphaned-subtree",),
+)
+MISSING_ANCESTOR_WITHOUT_HOST_ET = replace(
+    MISSING_ANCESTOR,
+    hint=f"{hints.DRIVE_OBSERVER}; or repair the host ET that this was linked from, and link again",
+)
+ABSENT_RECORD_IDS = Failure(
+    key="absent-record-ids",
+    outcome="wrong",
+    reason="the Kineto trace has no Record function ids, by which the linker joins the two files",
+    hint=hints.RECORD_WITH_IDS,
+)
+DISJOINT_RECORD_IDS = Failure(
+    key="disjoint-record-ids",
+    outcome="wrong",
+    reason="the two files have no record function id in common",
+    hint=_TOGETHER,
+    caused_by=("mismatched-pair",),
+)
+SHIFTED_RECORD_IDS = replace(
+    DISJOINT_RECORD_IDS,
+    key="shifted-record-ids",
+    reason="the same record function ids name different operators in the two files",
+)
+COALESCING = Failure(
+    key="coalescing",
+    outcome="wrong",
+    reason="coalesced calls share one kernel, and the linker gives it to one of them at most",
+    hint=(
+        "while recording, issue them one by one: `dist.isend` and `dist.irecv` in place of"
+        " `batch_isend_irecv`"
+    ),
+)
+KERNEL_CATEGORY = Failure(
+    key="kernel-category",
+    outcome="wrong",
+    reason="the kernel's category is `$category`, and the linker reads only `kernel`",
+    hint="record with a current torch, or lower-case the category in a copy",
+)
+MISSING_LAUNCH = Failure(
+    key="missing-launch",
+    outcome="wrong",
+    reason="no launch call has the kernel's correlation id",
+    hint=f"{hints.KINETO_AS_WRITTEN}, with its cuda_runtime and cuda_driver events",
+    caused_by=("kernel-without-launch",),
+)
+CUDA_GRAPH = Failure(
+    key="cuda-graph",
+    outcome="wrong",
+    reason="the kernel was started by $launch, which the linker does not follow",
+    hint=hints.NO_GRAPHS,
+)
+UNKNOWN_LAUNCH = Failure(
+    key="unknown-launch",
+    outcome="wrong",
+    reason="the linker does not know the launch call $launch ($category)",
+    hint="update Chakra, or add the call to `is_kernel_launch_op` in its kineto_operator.py",
+)
+LAUNCH_THREAD = Failure(
+    key="launch-thread",
+    outcome="wrong",
+    reason="the kernel was launched on a thread that has no earlier operator",
+    hint=(
+        "issue collectives on the profiled thread, or record with"
+        " `_ExperimentalConfig(profile_all_threads=True)`"
+    ),
+)
+MISSING_OWNER = Failure(
+    key="missing-owner",
+    outcome="wrong",
+    reason=(
+        "the operator that launched the kernel, record function $rf_id, is not part of its call in"
+        " the host ET"
+    ),
+    hint=f"{hints.HOST_ET_AS_WRITTEN}, or {_TOGETHER}",
+    caused_by=("orphaned-subtree", *_DAMAGE),
+)
+STALE_OUTPUT = Failure(
+    key="stale-output",
+    outcome="wrong",
+    reason="the host ET has been repaired, but the later files were made before that",
+    hint="link and convert again",
+)
+REPAIRED_AFTER_LINKING = Failure(
+    key="missing-ancestor",
+    outcome="wrong",
+    reason="they were orphans when the trace was linked, so they got no kernels (orphaned-subtree)",
+    hint="repair the host ET, then link and convert again",
+)
+UNKNOWN_WITHOUT_KINETO = Failure(
+    key="unknown",
+    outcome="wrong",
+    reason=(
+        "without the Kineto trace the cause cannot be told. In order of likelihood: record ids "
+        "that do not match, a CUDA graph, or a kernel that was never recorded"
+    ),
+    hint="put the Kineto trace beside these files, and check again",
+)
+UNKNOWN_IN_LINKING = Failure(
+    key="unknown",
+    outcome="wrong",
+    reason="nothing in the inputs accounts for it",
+    hint=_RELINK,
+    caused_by=("mismatched-pair",),
+)
+
+# While converting.
+DUPLICATE_ID = Failure(
+    key="duplicate-id",
+    outcome="wrong",
+    reason="a later node has the kernel's id, $id, and replaces it",
+    hint=_RELINK,
+    caused_by=("duplicate-node-id",),
+)
+NO_CATEGORY = Failure(
+    key="no-category",
+    outcome="wrong",
+    reason="the kernel's node has no `cat`, so the converter takes it for a CPU operator",
+    hint="convert the linked trace as chakra_trace_link wrote it",
+)
+MISSING_PARENT = Failure(
+    key="missing-ancestor",
+    outcome="wrong",
+    reason="the kernel's parent is absent from the linked trace (orphaned-subtree)",
+    hint=_RELINK,
+    caused_by=("orphaned-subtree",),
+)
+UNRECOGNIZED_KERNEL = Failure(
+    key="unrecognized-kernel",
+    outcome="wrong",
+    reason="the converter takes $kernel for compute: it knows only ncclKernel and ncclDevKernel",
+    hint=(
+        "record with NCCL's own kernels (on ROCm, `RCCL_MSCCL_ENABLE=0`), or rename the kernel in "
+        "the linked trace, as in ncclDevKernel_AllReduce"
+    ),
+    caused_by=("unrecognized-comm-kernel",),
+)
+DELETED_AS_DANGLING = Failure(
+    key="deleted-as-dangling",
+    outcome="wrong",
+    reason="the node is not under a thread root, so the converter deletes it as dangling",
+    hint=(
+        "in the host ET, set its topmost operator's `ctrl_deps` to the id of its thread's root, and"
+        " link again"
+    ),
+    caused_by=("orphaned-subtree",),
+)
+UNKNOWN_IN_CONVERTING = Failure(
+    key="unknown",
+    outcome="wrong",
+    reason="nothing in the linked trace accounts for it, so the .et may stem from another one",
+    hint="convert again: `chakra_converter PyTorch --input LINKED --output FILE`",
+    caused_by=("mismatched-pair", "invalid-comm-node"),
+)

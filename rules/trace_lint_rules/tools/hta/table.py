@@ -1,0 +1,118 @@
+"""The rows of a Kineto trace that HTA loads, and those that survive its trimming."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from trace_lint import KinetoTrace, Label
+from trace_lint.model.arrays import Ints, Mask, lookup, np, tally
+from trace_lint_rules.tools.hta import facts
+
+NS_PER_US = 1000
+#: A cut later than any event, which therefore keeps them all.
+NO_CUT = 2**62
+_LARGEST_STREAM = 2**31 - 1
+#: The largest values of int8 and int16, to which HTA narrows a column if it can.
+_NARROW_LIMITS = (127, 32_767)
+
+Test = Callable[[Label], Any]
+
+
+def stream_of(label: Label) -> int:
+    """The stream as HTA reads it, which is -1 for an event of the host."""
+    try:
+        stream = -1 if label.stream is None else int(label.stream)
+    except ValueError:
+        return -1
+    return max(-1, min(stream, _LARGEST_STREAM))
+
+
+def is_loaded(label: Label) -> bool:
+    return label.cat not in ("", "Trace")
+
+
+class Table:
+    """The rows that HTA loads, split as it splits them."""
+
+    def __init__(self, trace: KinetoTrace) -> None:
+        self.trace = trace
+        self._streams = trace.per_label(stream_of, np.int32)
+        loaded = trace.mask(is_loaded)
+        on_stream = loaded & (self._streams >= 0)[trace.label]
+        correlated = trace.correlation >= 0
+        is_sync = loaded & trace.mask(lambda e: e.name in facts.SYNC_NAMES)
+        gpu_side = (on_stream & correlated) | is_sync
+        self.cpu_side = loaded & ~gpu_side
+        self.gpu = np.flatnonzero(on_stream)
+        #: For each GPU row, whether trimming goes by its call's time instead of its own.
+        self.follows_launch = gpu_side[self.gpu]
+        self.calls = np.flatnonzero(self.cpu_side & correlated)
+        found = lookup(trace.correlation[self.calls], trace.correlation[self.gpu])
+        #: For each GPU row, its call's row or -1.
+        self.launch = np.where(self.follows_launch, np.append(self.calls, -1)[found], -1)
+
+    def start(self, rows: Any) -> Ints:
+        """In microseconds, rounded up."""
+        starts: Ints = -(-self.trace.ts[rows] // NS_PER_US)
+        return starts
+
+    def end(self, rows: Any) -> Ints:
+        """In microseconds, rounded down."""
+        return self.trace.end(rows) // NS_PER_US
+
+    def stream(self, rows: Ints) -> Ints:
+        streams: Ints = self._streams[self.trace.label[rows]]
+        return streams
+
+    def test(self, rows: Ints, test: Test) -> Mask:
+        passing: Mask = self.trace.per_label(lambda e: bool(test(e)))[self.trace.label[rows]]
+        return passing
+
+    def cut(self, version: facts.Version) -> int:
+        """Trimming keeps the host events that start no later than this many nanoseconds."""
+        on_mtia = any(label.cat == facts.MTIA_CATEGORY for label in self.trace.labels)
+        if on_mtia and version.keeps_mtia_steps:
+            return NO_CUT
+        markers = self.trace.rows(lambda e: version.step.match(e.name))
+        markers = markers[self.cpu_side[markers]]
+        if not len(markers):
+            return -NO_CUT
+        return (int(self.start(markers).max()) - 1) * NS_PER_US
+
+    def index_overflows(self) -> bool:
+        """Whether pandas 3 refuses an event index in a column sized for the correlation ids."""
+        trace, linked = self.trace, self.launch >= 0
+        rows = np.concatenate((self.gpu[linked], self.launch[linked]))
+        highest_id = int(trace.correlation.max(initial=0))
+        highest_index = int(trace.index[rows].max(initial=0))
+        return any(highest_id <= limit < highest_index for limit in _NARROW_LIMITS)
+
+
+class Kept:
+    """The rows of a table that survive a cut."""
+
+    def __init__(self, table: Table, cut: int) -> None:
+        self.table, self.trace, self.cut = table, table.trace, cut
+        trace, gpu = table.trace, table.gpu
+        self.calls = table.calls[trace.ts[table.calls] <= cut]
+        copies = np.ones(len(gpu), dtype=np.int64)
+        if cut != NO_CUT:
+            through_launch = tally(trace.correlation[self.calls], trace.correlation[gpu])
+            copies = np.where(table.follows_launch, through_launch, trace.ts[gpu] <= cut)
+        kept = copies > 0
+        self.gpu, self.launch = gpu[kept], table.launch[kept]
+        #: Trimming joins GPU rows to calls, which repeats a row for each call with its id.
+        self.copies = copies[kept]
+        #: For each call, how many GPU rows have its correlation id.
+        self.answers = tally(
+            np.repeat(trace.correlation[self.gpu], self.copies), trace.correlation[self.calls]
+        )
+        #: For each GPU row, whether it is work, and not a wait or an annotation with a stream.
+        self.is_work = table.test(self.gpu, lambda e: e.role in ("kernel", "copy", "device"))
+
+    def host(self, test: Test) -> Ints:
+        """The surviving host rows whose labels pass a test."""
+        rows = self.trace.rows(test)
+        kept: Mask = self.table.cpu_side[rows] & (self.trace.ts[rows] <= self.cut)
+        return rows[kept]

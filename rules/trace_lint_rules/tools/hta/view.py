@@ -1,0 +1,267 @@
+"""The figures that decide each of HTA's analyses, measured on the rows that it keeps."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import msgspec
+
+from trace_lint.model.arrays import Ints, among, busy_time, distinct, np, tally
+from trace_lint.model.names import is_comm_kernel, step_number
+from trace_lint_rules.tools.hta import facts
+from trace_lint_rules.tools.hta.table import NS_PER_US, Kept, stream_of
+
+#: A name is kept only as an example, and a templated kernel's can run to kilobytes.
+_EXAMPLE_WIDTH = 200
+
+
+class Times(msgspec.Struct):
+    """GPU time, and what distorts it, in nanoseconds."""
+
+    work: int = 0
+    span: int = 0
+    rounding_loss: int = 0
+    doubled: int = 0
+    #: Time that looks busy only through events that are not work, and their main category.
+    false_busy: int = 0
+    false_busy_by: str = ""
+    #: The number of events with an impossible time.
+    outliers: int = 0
+
+
+class Confusion(msgspec.Struct):
+    """Kernels of one class that HTA takes for another."""
+
+    truth: facts.KernelClass
+    taken_for: facts.KernelClass
+    example: str
+    nanoseconds: int = 0
+
+
+class Classes(msgspec.Struct):
+    """How one version classifies the GPU events."""
+
+    any_classified: bool
+    any_communication: bool
+    has_bandwidth: bool
+    confusions: list[Confusion]
+
+
+class Queue(msgspec.Struct):
+    """The launches that one version counts into the queue, and whether as many come out."""
+
+    launches: int
+    balanced: bool
+
+
+class Idle(msgspec.Struct):
+    events: int
+    has_gap: bool
+
+
+class Launches(msgspec.Struct):
+    """The GPU events that the launch statistics count and omit."""
+
+    counted: int = 0
+    uncorrelated: bool = False
+    omitted: int = 0
+    commonest_omitted: str = ""
+    #: The category of a launch that the critical path does not take for one.
+    foreign_category: str = ""
+
+
+class Aten(msgspec.Struct):
+    """The launches inside aten operators, and whether each has exactly one GPU event."""
+
+    launches: int = 0
+    one_each: bool = True
+
+
+class Candidate(NamedTuple):
+    """The longest run of a kernel on one stream in one step."""
+
+    stream: int
+    step: int
+    name: str
+    microseconds: int
+
+
+class Stragglers(msgspec.Struct):
+    candidates: list[Candidate]
+    #: The microseconds between which the steps and their kernels lie.
+    start: int
+    end: int
+
+
+class View(msgspec.Struct):
+    events: int
+    gpu_events: int
+    steps: list[int]
+    gpu_annotations: int
+    counters: int
+    counter_launches: int
+    times: Times
+    idle: Idle
+    launches: Launches
+    aten: Aten
+    stragglers: Stragglers | None
+    #: By the name of the version.
+    classes: dict[str, Classes]
+    queues: dict[str, Queue]
+
+
+def measure(kept: Kept) -> View:
+    table, trace = kept.table, kept.trace
+    markers = kept.host(lambda e: step_number(e.name) is not None)
+    counted_launches = table.test(kept.calls, lambda e: e.name.startswith("cudaLaunchKernel"))
+    return View(
+        events=int((table.cpu_side & (trace.ts <= kept.cut)).sum()) + len(kept.gpu),
+        gpu_events=len(kept.gpu),
+        steps=sorted({step_number(trace.label_of(row).name) or 0 for row in markers.tolist()}),
+        gpu_annotations=len(kept.host(lambda e: e.cat == "gpu_user_annotation")),
+        counters=len(kept.host(lambda e: e.cat == "cuda_profiler_range")),
+        counter_launches=int(counted_launches.sum()),
+        times=_times(kept),
+        idle=_idle(kept),
+        launches=_launches(kept),
+        aten=_aten(kept),
+        stragglers=_stragglers(kept, markers),
+        classes={name: _classes(kept, version) for name, version in facts.VERSIONS.items()},
+        queues={name: _queue(kept, version) for name, version in facts.VERSIONS.items()},
+    )
+
+
+def _times(kept: Kept) -> Times:
+    table, trace, gpu = kept.table, kept.trace, kept.gpu
+    if not len(gpu):
+        return Times()
+    work, others = gpu[kept.is_work], gpu[~kept.is_work]
+    total = int(trace.dur[work].sum())
+    rounded = NS_PER_US * int((table.end(work) - table.start(work)).sum())
+    times = Times(
+        work=total,
+        span=int(trace.end(gpu).max()) - int(trace.ts[gpu].min()),
+        rounding_loss=total - rounded,
+        doubled=int((trace.dur[work] * (kept.copies[kept.is_work] - 1)).sum()),
+        outliers=len(gpu) - len(trace.sane(gpu)),
+    )
+    if len(others):
+        really_busy = busy_time(trace.ts[work], trace.end(work))
+        times.false_busy = busy_time(trace.ts[gpu], trace.end(gpu)) - really_busy
+        times.false_busy_by = trace.label_of(others[trace.dur[others].argmax()]).cat
+    return times
+
+
+def _classes(kept: Kept, version: facts.Version) -> Classes:
+    trace = kept.trace
+    labels = trace.label[kept.gpu]
+    times = np.bincount(labels, weights=trace.dur[kept.gpu])
+    taken = {number: version.classify(trace.labels[number].name) for number in distinct(labels)}
+    collectives = {kernel.name for kernel in trace.summary.kernels}
+    confusions: dict[tuple[str, str], Confusion] = {}
+    for number, taken_for in taken.items():
+        label = trace.labels[number]
+        communicates = label.name in collectives or is_comm_kernel(label.name)
+        truth: facts.KernelClass = "communication" if communicates else "compute"
+        if label.role == "kernel" and taken_for not in (truth, "memory"):
+            first = Confusion(truth, taken_for, label.name[:_EXAMPLE_WIDTH])
+            confusions.setdefault((truth, taken_for), first).nanoseconds += int(times[number])
+    memory = np.array([number for number, taken_for in taken.items() if taken_for == "memory"])
+    return Classes(
+        any_classified=any(taken_for != "other" for taken_for in taken.values()),
+        any_communication="communication" in taken.values(),
+        has_bandwidth=bool(among(kept.gpu[among(labels, memory)], trace.bandwidth_rows).any()),
+        confusions=list(confusions.values()),
+    )
+
+
+def _queue(kept: Kept, version: facts.Version) -> Queue:
+    ids = kept.trace.correlation
+    # HTA links a call by its GPU event's index, and takes index 0 for no link.
+    linked = kept.gpu[kept.trace.index[kept.gpu] > 0]
+    enters = kept.table.test(kept.calls, lambda e: e.name in version.queue_launches)
+    enters &= among(ids[kept.calls], ids[linked])
+    leaves = among(ids[kept.gpu], ids[kept.calls[enters]])
+    balanced = int(kept.answers[enters].sum()) == int(kept.copies[leaves].sum())
+    return Queue(launches=int(enters.sum()), balanced=balanced)
+
+
+def _idle(kept: Kept) -> Idle:
+    table = kept.table
+    counted = table.test(kept.gpu, lambda e: e.cat in facts.IDLE_CATEGORIES)
+    rows = np.repeat(kept.gpu[counted], kept.copies[counted])
+    streams = table.stream(rows)
+
+    def idle_time(own: Ints) -> int:
+        own = own[np.argsort(table.start(own), kind="stable")]
+        return int((table.start(own[1:]) - table.end(own[:-1])).sum())
+
+    has_gap = any(idle_time(rows[streams == stream]) for stream in distinct(streams))
+    return Idle(events=len(rows), has_gap=has_gap)
+
+
+def _launches(kept: Kept) -> Launches:
+    trace = kept.trace
+    known = kept.host(lambda e: e.name in facts.STATS_LAUNCHES)
+    counted = among(trace.correlation[kept.gpu], trace.correlation[known])
+    launched = kept.is_work & (kept.launch >= 0)
+    omitted = kept.launch[launched & ~counted]
+    found = Launches(
+        counted=int(counted.sum()),
+        uncorrelated=bool((trace.correlation[kept.gpu[counted]] < 0).any()),
+        omitted=len(omitted),
+    )
+    if len(omitted):
+        commonest = int(np.bincount(trace.label[omitted]).argmax())
+        found.commonest_omitted = trace.labels[commonest].name[:_EXAMPLE_WIDTH]
+    calls = kept.launch[launched]
+    foreign = calls[kept.table.test(calls, lambda e: e.cat not in facts.PATH_LAUNCH_CATEGORIES)]
+    if len(foreign):
+        found.foreign_category = trace.label_of(foreign[0]).cat[:_EXAMPLE_WIDTH]
+    return found
+
+
+def _aten(kept: Kept) -> Aten:
+    table = kept.table
+    launches = kept.host(lambda e: facts.ATEN_LAUNCH.match(e.name))
+    operators = kept.host(lambda e: e.name.startswith("aten::"))
+    if not len(launches) or not len(operators):
+        return Aten()
+    operators = operators[np.argsort(kept.trace.ts[operators], kind="stable")]
+    # A launch is inside one if, of the operators that start before it, any reaches past its end.
+    before = np.searchsorted(table.start(operators), table.start(launches), side="right")
+    reach = np.maximum.accumulate(table.end(operators))
+    inside = launches[(before > 0) & (reach[before - 1] >= table.end(launches))]
+    gpu_events = tally(np.repeat(kept.launch, kept.copies), inside)
+    return Aten(launches=len(inside), one_each=bool((gpu_events == 1).all()))
+
+
+def _stragglers(kept: Kept, markers: Ints) -> Stragglers | None:
+    table, trace = kept.table, kept.trace
+    if not len(markers) or not len(kept.gpu):
+        return None
+    tied = (kept.launch >= 0) & (table.stream(kept.gpu) > 0)
+    rows, launched = kept.gpu[tied], table.start(kept.launch[tied])
+    order = np.argsort(launched, kind="stable")
+    rows, launched = rows[order], launched[order]
+    step = np.full(len(rows), -1)
+    for marker in markers.tolist():
+        first, last = launched.searchsorted([table.start(marker), table.end(marker)])
+        step[first:last] = step_number(trace.label_of(marker).name) or 0
+    chosen = (step > 0) & table.test(rows, lambda e: e.name.startswith(facts.STRAGGLER_PREFIX))
+    window = np.concatenate((rows[step >= 0], markers))
+    return Stragglers(
+        candidates=_longest(kept, rows[chosen], step[chosen]),
+        start=int(table.start(window).min()),
+        end=int(table.end(window).max()),
+    )
+
+
+def _longest(kept: Kept, rows: Ints, steps: Ints) -> list[Candidate]:
+    lengths = kept.table.end(rows) - kept.table.start(rows)
+    longest: dict[tuple[int, int, str], int] = {}
+    for row, step, length in zip(rows.tolist(), steps.tolist(), lengths.tolist(), strict=True):
+        label = kept.trace.label_of(row)
+        key = stream_of(label), step, label.name
+        longest[key] = max(length, longest.get(key, 0))
+    return [Candidate(*key, length) for key, length in longest.items()]
