@@ -30,7 +30,7 @@ class _Rank:
     """One rank's progress through its gates, which ``Workload.gates`` describes."""
 
     def __init__(self, number: int, file: Summary, load: Workload) -> None:
-        self.number, self.file, self.nodes = number, file, file.comm_nodes
+        self.number, self.file, self.nodes = number, file, list(file.comm_nodes)
         self.unguarded = set(load.unguarded)
         #: For each gate that can run, how many others it still waits for.
         self.waiting = {at: len(waits) for at, waits in enumerate(load.gates) if waits is not None}

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 from trace_lint import Entry, Failure, Forecast, Process, Summary
+from trace_lint.model import devices
 from trace_lint.model.collectives import DeviceNode
 from trace_lint.model.names import P2P
 from trace_lint.text import shorten
@@ -29,30 +30,34 @@ _NAME_WIDTH = 50
 #: Operations that say too little to be contradicted by a kernel's name.
 _VAGUE_OPS = ("send_recv", "unknown")
 
+#: Each collective, with its kernel nodes in the linked trace.
+_Nodes = Iterable[tuple[Entry, list[DeviceNode]]]
+
 
 def convert_unlinked(process: Process, host: Summary, version: Version) -> Iterator[Forecast]:
     """Converting the linked trace that the linker will make."""
-    nodes = {entry: predict_nodes(entry, process, version) for entry in process.ledger}
+    nodes = ((entry, predict_nodes(entry, process, version)) for entry in process.ledger)
     return _convert(process, host, nodes, version)
 
 
 def convert_linked(process: Process, linked: Summary, version: Version) -> Iterator[Forecast]:
     if failure := parse_failure(CONVERT, linked, inflates=False):
         yield failure
-    nodes = {entry: entry.device_nodes for entry in process.ledger}
+    nodes = ((entry, entry.device_nodes) for entry in process.ledger)
     yield from _convert(process, linked, nodes, version)
     if defect := convert_graph.of(linked):
         yield _GRAPH_FAILURES[defect.kind].forecast(CONVERT, linked, id=defect.node)
-    if bare := [entry for entry in process.ledger if _lacks_kernel_node(entry)]:
+    without_node = process.ledger.where(process.ledger.counts("linked") == 0)
+    if bare := [entry for entry in without_node if entry.lost_at or _is_on_gloo(entry)]:
         cause = replace(_why_no_kernel_node(bare[0]), at=linked)
-        yield failures.NO_KERNEL_NODES.after(cause, CONVERT, collectives=describe(bare, process))
+        collectives = describe([entry.op for entry in bare], process)
+        yield failures.NO_KERNEL_NODES.after(cause, CONVERT, collectives=collectives)
     if linked.orphans:
         yield failures.DELETED_ORPHANS.forecast(CONVERT, linked)
 
 
-def _lacks_kernel_node(entry: Entry) -> bool:
-    on_gloo = entry.call is not None and entry.call.backend == "gloo"
-    return not entry.device_nodes and (entry.lost_at is not None or on_gloo)
+def _is_on_gloo(entry: Entry) -> bool:
+    return entry.call is not None and devices.table().runs_on_threads(entry.call.backend)
 
 
 def _why_no_kernel_node(entry: Entry) -> Forecast:
@@ -73,33 +78,33 @@ class _Damage(NamedTuple):
     def key(self) -> str:
         return self.cause.key if self.cause else self.failure.key
 
-    def forecast(self, file: Summary, entries: list[Entry], process: Process) -> Forecast:
-        collectives = describe(entries, process)
+    def forecast(self, file: Summary, ops: list[str], process: Process) -> Forecast:
+        collectives = describe(ops, process)
         if self.cause:
             return self.failure.after(
                 replace(self.cause, at=file), CONVERT, collectives=collectives
             )
         return self.failure.forecast(
-            CONVERT, file, collectives=collectives, before=entries[0].op, after=self.op
+            CONVERT, file, collectives=collectives, before=ops[0], after=self.op
         )
 
 
 def _convert(
-    process: Process, file: Summary, nodes: dict[Entry, list[DeviceNode]], version: Version
+    process: Process, file: Summary, nodes: _Nodes, version: Version
 ) -> Iterator[Forecast]:
     if failure := _file_failure(file, version):
         yield failure
-    damaged: dict[str, list[Entry]] = defaultdict(list)
+    damaged: dict[str, list[str]] = defaultdict(list)
     first: dict[str, _Damage] = {}
-    for entry, own in nodes.items():
+    for entry, own in nodes:
         for node in own[:_NODES_TO_TRY]:
             if failure := _node_failure(file, entry, node):
                 yield failure
         if own and (damage := _damage(entry, own)):
-            damaged[damage.key].append(entry)
+            damaged[damage.key].append(entry.op)
             first.setdefault(damage.key, damage)
-    for key, entries in damaged.items():
-        yield first[key].forecast(file, entries, process)
+    for key, ops in damaged.items():
+        yield first[key].forecast(file, ops, process)
     yield Forecast(CONVERT)
 
 

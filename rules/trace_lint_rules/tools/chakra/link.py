@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from trace_lint import Entry, Failure, Forecast, Process, Summary
+from trace_lint.model import devices
 from trace_lint.model.collectives import DeviceNode
 from trace_lint.text import listing, name_ranks, plural
 from trace_lint_rules.tools.chakra import facts, failures, losses, mechanisms
@@ -72,10 +73,15 @@ def _critical_path_failure(kineto: Summary, found: LinkInput, version: Version) 
 def link_damage(process: Process, version: Version) -> Iterator[Forecast]:
     """What a link that finishes will have lost, doubled or misplaced."""
     host, kineto = process.host, process.kineto
-    lost = {entry: why for entry in process.ledger if (why := _loss(entry, process, version))}
-    if lost:
-        cause = replace(next(iter(lost.values())), at=host)
-        collectives = describe(list(lost), process)
+    cause, lost, doubled = None, [], []
+    for entry in process.ledger:
+        if loss := _loss(entry, process, version):
+            cause = cause or replace(loss, at=host)
+            lost.append(entry.op)
+        elif len(predict_nodes(entry, process, version)) > 1:
+            doubled.append(entry.op)
+    if cause:
+        collectives = describe(lost, process)
         yield failures.LOST_COLLECTIVES.after(cause, LINK, collectives=collectives)
     if process.mismatches and process.mismatches[0].kind != "recording":
         yield failures.NOT_RECORDED_TOGETHER.forecast(LINK, host)
@@ -84,7 +90,6 @@ def link_damage(process: Process, version: Version) -> Iterator[Forecast]:
     if host and host.orphans:
         orphans = plural(host.orphans, "orphaned node")
         yield failures.UNTIMED_ORPHANS.forecast(LINK, host, orphans=orphans)
-    doubled = [entry for entry in process.ledger if len(predict_nodes(entry, process, version)) > 1]
     if doubled:
         collectives = describe(doubled, process)
         yield failures.SEVERAL_KERNELS.forecast(LINK, kineto, collectives=collectives)
@@ -99,7 +104,7 @@ def _loss(entry: Entry, process: Process, version: Version) -> Forecast | None:
         return loss
     if entry.kernels or call is None or call.moves_nothing:
         return None
-    if call.backend == "gloo":
+    if devices.table().runs_on_threads(call.backend):
         return mechanisms.GLOO.forecast(LINK)
     if process.kineto and process.kineto.world_size == 1:
         return None
@@ -138,8 +143,8 @@ def predict_nodes(entry: Entry, process: Process, version: Version) -> list[Devi
     return nodes
 
 
-def describe(entries: list[Entry], process: Process) -> str:
-    """``2 of 4 collectives on rank 0 (2 broadcast)``."""
-    ops = listing(f"{count:,} {op}" for op, count in Counter(e.op for e in entries).most_common())
+def describe(ops: list[str], process: Process) -> str:
+    """Some collectives, given by their operations: ``2 of 4 collectives on rank 0 (2 send)``."""
+    counts = listing(f"{count:,} {op}" for op, count in Counter(ops).most_common())
     total = plural(len(process.ledger), "collective")
-    return f"{len(entries):,} of {total} on {name_ranks([process.rank])} ({ops})"
+    return f"{len(ops):,} of {total} on {name_ranks([process.rank])} ({counts})"

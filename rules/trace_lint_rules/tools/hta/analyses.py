@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from trace_lint import Forecast, Summary
+from trace_lint.model import devices
+from trace_lint.model.names import is_graph_launch
 from trace_lint.text import percent, plural, shorten
 from trace_lint_rules.tools.hta import facts, failures
-from trace_lint_rules.tools.hta.causes import is_graph, no_gpu, no_launch
+from trace_lint_rules.tools.hta.causes import no_gpu, no_launch
 from trace_lint_rules.tools.hta.distortions import MATTERS_MUCH, NAME_WIDTH, distortions
 from trace_lint_rules.tools.hta.load import Rank
 
@@ -100,7 +102,7 @@ def _no_communication(rank: Rank) -> Forecast:
         failure = failures.NO_COMMUNICATION
     elif file.world_size != 1 and _calls_without_kernel(file):
         failure = failures.ALL_CALLS_WITHOUT_KERNEL
-    elif any(call.backend == "gloo" for call in file.calls):
+    elif file.calls.mask("backend", devices.table().runs_on_threads).any():
         failure = failures.COMMUNICATION_ON_GLOO
     else:
         failure = failures.GROUP_OF_ONE
@@ -108,9 +110,8 @@ def _no_communication(rank: Rank) -> Forecast:
 
 
 def _calls_without_kernel(file: Summary) -> int:
-    served = {kernel.call for kernel in file.kernels}
-    calls = (c for at, c in enumerate(file.calls) if at not in served and c.backend == "nccl")
-    return sum(not (c.batch or c.moves_nothing) and c.excuse in (None, "lost") for c in calls)
+    bare = file.calls_without_kernel
+    return int((bare.expects_kernel & bare.unexcused).sum())
 
 
 def _launch_stats(rank: Rank) -> Forecast | None:
@@ -122,7 +123,8 @@ def _launch_stats(rank: Rank) -> Forecast | None:
         return no_launch(rank, facts.LAUNCH_STATS)
     if launches.omitted > MATTERS_MUCH * total:
         name, share = launches.commonest_omitted, percent(launches.omitted, total)
-        failure = failures.SOME_GRAPH_LAUNCHES if is_graph(name) else failures.SOME_UNKNOWN_LAUNCHES
+        by_graph = is_graph_launch(name)
+        failure = failures.SOME_GRAPH_LAUNCHES if by_graph else failures.SOME_UNKNOWN_LAUNCHES
         return failure.forecast(facts.LAUNCH_STATS, rank.file, launch=name, share=share)
     return None
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from trace_lint import Failure, Forecast
+from trace_lint.model.names import is_graph_launch
 from trace_lint_rules.tools.hta import failures
 from trace_lint_rules.tools.hta.load import Rank
 
@@ -31,9 +32,6 @@ def no_launch(rank: Rank, step: str) -> Forecast:
     launch = rank.view.launches.commonest_omitted
     if not launch:
         return failures.NO_TIED_LAUNCH.forecast(step, rank.file)
-    failure = failures.ONLY_GRAPH_LAUNCHES if is_graph(launch) else failures.ONLY_UNKNOWN_LAUNCHES
+    by_graph = is_graph_launch(launch)
+    failure = failures.ONLY_GRAPH_LAUNCHES if by_graph else failures.ONLY_UNKNOWN_LAUNCHES
     return failure.forecast(step, rank.file, launch=launch)
-
-
-def is_graph(launch: str) -> bool:
-    return "Graph" in launch

@@ -65,7 +65,7 @@ def hta(run: Run, version: str) -> Iterator[Forecast]:
 
 
 def _communicates(file: Summary) -> bool:
-    return bool(file.kernels) or any(not call.moves_nothing for call in file.calls)
+    return bool(file.kernels) or not file.calls.moves_nothing.all()
 
 
 def _folder(files: list[Summary], version: facts.Version) -> Iterator[Forecast]:

@@ -12,8 +12,6 @@ from trace_lint_rules.tools.hta import facts, failures
 from trace_lint_rules.tools.hta.facts import STRAGGLERS
 from trace_lint_rules.tools.hta.load import Rank
 
-#: One build of NCCL names all its kernels alike, so each rank's first few tell.
-_KERNELS_TO_TRY = 50
 #: Enough of a kernel's name to show how it starts.
 _NAME_WIDTH = 40
 
@@ -46,9 +44,10 @@ def _candidates(ranks: list[Rank], steps: int) -> _Lengths:
 
 
 def _no_candidates(ranks: list[Rank]) -> Forecast:
-    names = [kernel.name for rank in ranks for kernel in rank.file.kernels[:_KERNELS_TO_TRY]]
+    names = [name for rank in ranks for name in rank.file.kernels.tally("name")]
     if names and not any(name.startswith(facts.STRAGGLER_PREFIX) for name in names):
-        kernel = shorten(names[0], _NAME_WIDTH)
+        first = next(rank.file.kernels[0] for rank in ranks if rank.file.kernels)
+        kernel = shorten(first.name, _NAME_WIDTH)
         return failures.CANDIDATES_NOT_RECOGNIZED.forecast(STRAGGLERS, kernel=kernel)
     return failures.NO_CANDIDATES.forecast(STRAGGLERS)
 

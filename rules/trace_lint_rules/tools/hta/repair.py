@@ -63,7 +63,7 @@ def prepare_for_hta(plan: Plan) -> None:
     for run, folder in folders(plan, chosen).items():
         _flatten(plan, chosen[run], folder)
     for edit in rewritable(plan, "kineto"):
-        names = (kernel.name for kernel in edit.file.kernels)
+        names = edit.file.kernels.values("name")
         if missed := [name for name in names if not _is_recognized(name, plan.step)]:
             edit.records.append(_rename_kernels(set(missed)))
             what = plural(len(missed), "communication kernel")

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from trace_lint.model.arrays import Ints, among, busy_time, distinct, np, tally
+from trace_lint import Intervals
+from trace_lint.model.arrays import Ints, among, distinct, np, tally
 from trace_lint.model.names import is_comm_kernel, step_number
 from trace_lint_rules.tools.hta import facts
 from trace_lint_rules.tools.hta.table import NS_PER_US, Kept, stream_of
@@ -146,8 +147,10 @@ def _times(kept: Kept) -> Times:
         outliers=len(gpu) - len(trace.sane(gpu)),
     )
     if len(others):
-        really_busy = busy_time(trace.ts[work], trace.end(work))
-        times.false_busy = busy_time(trace.ts[gpu], trace.end(gpu)) - really_busy
+        looks_busy = Intervals.union_of(trace.ts[gpu], trace.end(gpu))
+        times.false_busy = (
+            looks_busy.total - Intervals.union_of(trace.ts[work], trace.end(work)).total
+        )
         times.false_busy_by = trace.label_of(others[trace.dur[others].argmax()]).cat
     return times
 
@@ -157,7 +160,7 @@ def _classes(kept: Kept, version: facts.Version) -> Classes:
     labels = trace.label[kept.gpu]
     times = np.bincount(labels, weights=trace.dur[kept.gpu])
     taken = {number: version.classify(trace.labels[number].name) for number in distinct(labels)}
-    collectives = {kernel.name for kernel in trace.summary.kernels}
+    collectives = set(trace.summary.kernels.tally("name"))
     confusions: dict[tuple[str, str], Confusion] = {}
     for number, taken_for in taken.items():
         label = trace.labels[number]
@@ -241,13 +244,8 @@ def _stragglers(kept: Kept, markers: Ints) -> Stragglers | None:
     if not len(markers) or not len(kept.gpu):
         return None
     tied = (kept.launch >= 0) & (table.stream(kept.gpu) > 0)
-    rows, launched = kept.gpu[tied], table.start(kept.launch[tied])
-    order = np.argsort(launched, kind="stable")
-    rows, launched = rows[order], launched[order]
-    step = np.full(len(rows), -1)
-    for marker in markers.tolist():
-        first, last = launched.searchsorted([table.start(marker), table.end(marker)])
-        step[first:last] = step_number(trace.label_of(marker).name) or 0
+    rows = kept.gpu[tied][np.argsort(table.start(kept.launch[tied]), kind="stable")]
+    step = trace.step_of(rows)
     chosen = (step > 0) & table.test(rows, lambda e: e.name.startswith(facts.STRAGGLER_PREFIX))
     window = np.concatenate((rows[step >= 0], markers))
     return Stragglers(

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from trace_lint import Forecast, Run, Summary, forecaster
+from trace_lint.model import devices
+from trace_lint.model.arrays import among, np
 from trace_lint.model.names import schema_version
 from trace_lint.text import listing, plural, shorten
 from trace_lint_rules import hints
@@ -87,12 +89,14 @@ def _unknown_to_replayer(
 
 
 def _calls_without_record(file: Summary) -> Iterator[Forecast]:
-    unseen = [call for call in file.calls if not any(part.role == "record" for part in call.parts)]
+    parts, call_of_part = file.calls.nested("parts")
+    recorded = call_of_part[parts.mask("role", lambda role: role == "record")]
+    unseen = file.calls.where(~among(np.arange(len(file.calls)), recorded))
     if len(unseen) == len(file.calls):
-        on_gloo = any(call.backend == "gloo" for call in unseen)
+        on_gloo = unseen.mask("backend", devices.table().runs_on_threads).any()
         yield (failures.NO_RECORDS_ON_GLOO if on_gloo else failures.NO_RECORDS).forecast(STEP, file)
     elif unseen:
-        operations = listing(sorted({call.op for call in unseen}))
+        operations = listing(sorted(unseen.tally("op")))
         yield failures.CALLS_WITHOUT_RECORD.forecast(
             STEP, file, calls=plural(len(unseen), "call"), operations=operations
         )
