@@ -32,6 +32,12 @@ def listing(items: Iterable[str], limit: int = 4) -> str:
     return " and ".join([", ".join(shown[:-1]), shown[-1]]) if len(shown) > 1 else "".join(shown)
 
 
+def alternatives(items: Iterable[str]) -> str:
+    """``a, b or c``."""
+    shown = list(items)
+    return f"{', '.join(shown[:-1])} or {shown[-1]}" if len(shown) > 1 else "".join(shown)
+
+
 def as_ranges(numbers: Iterable[int], limit: int = 6) -> str:
     """``0-3, 8``."""
     spans: list[list[int]] = []

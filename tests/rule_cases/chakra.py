@@ -5,11 +5,8 @@ from trace_lint.testing import Collective, Job, Node, comm, comp, write_graph
 CONVERTED = {"schema": "1.1.1-chakra.0.0.4", "pid": 1}
 
 computed_keys("dangling-dependency", "kind", ["ctrl_deps", "data_deps"])
-computed_keys(
-    "invalid-comm-node",
-    "key",
-    ["cpu", "comm_size", "comm_type", "comm_src", "comm_dst", "type comm_size", "type pg_name"],
-)
+computed_keys("invalid-comm-node", "name", ["comm_size", "comm_type", "comm_src", "comm_dst"])
+computed_keys("invalid-comm-node", "f'type {name}'", ["type comm_size", "type pg_name"])
 
 
 @passes("dangling-dependency", needs=[1])

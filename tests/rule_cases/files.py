@@ -16,7 +16,6 @@ computed_keys("invalid-json", "fault.key", {*fault_keys("syntax"), *FLAWS})
 computed_keys("limit-exceeded", "fault.key", fault_keys("limit"))
 # Any field's name can be a key too.
 computed_keys("schema-violation", "fault.key", {*fault_keys("schema"), "args.stream", "finish_ts"})
-computed_keys("misleading-file-name", "key", ["tmp", "gzip", "plain"])
 computed_keys("unsupported-format", "file.description", ["a zip archive"])
 
 

@@ -1,11 +1,8 @@
 from helpers import cut, set_args, update
-from rule_cases import computed_keys, finds, passes, skips
+from rule_cases import finds, passes, skips
 from trace_lint.testing import Collective, Job, comp, write_graph
 
 SECOND = 1_000_000
-
-computed_keys("bad-timestamp", "key", ["zero", "far", "negative"])
-computed_keys("overlapping-slices", "key", ["host", "python", "device"])
 
 
 @passes("empty-trace")

@@ -8,8 +8,7 @@ from trace_lint.testing.stages import convert
 
 computed_keys("mismatched-pair", "mismatch.kind", get_args(get_type_hints(Mismatch)["kind"]))
 # test_every_loss_mechanism_has_a_case covers these.
-computed_keys("dropped-collective", "f'{stage} {mechanism}'", [])
-computed_keys("changed-collective", "key", ["owner", "type", "group", "size"])
+computed_keys("dropped-collective", "key", [])
 
 
 def write_altered(folder, linked=None, graph=None):

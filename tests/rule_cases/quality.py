@@ -67,6 +67,12 @@ def of_ten_kernels_a_step_has(steps, fewer):
     return job.drop(job.events("sgemm")[:fewer])
 
 
+@passes("uneven-kernel-counts", "kineto")
+def a_kernel_launched_before_the_window(job):
+    extra = job.events("sgemm")[0] | {"tid": 8, "args": {"correlation": 1, "stream": 8}}
+    job.kineto[0]["traceEvents"].append(extra)
+
+
 @passes("unstable-kernel-durations", "kineto", kernel="Memcpy", longer=900)
 @passes("unstable-kernel-durations", "kineto", kernel="AllReduce", longer=900)
 @passes("unstable-kernel-durations", "kineto", kernel="sgemm", longer=80)

@@ -6,13 +6,20 @@ from collections.abc import Iterator
 
 from trace_lint import ChakraTrace, Problem, Severity, Skip, rule
 from trace_lint.model import graph
-from trace_lint.model.arrays import np
+from trace_lint.model.arrays import Ints, np
 from trace_lint.model.collectives import CommNode
 from trace_lint.model.names import P2P
 from trace_lint.text import listing, plural
 from trace_lint_rules import hints
 from trace_lint_rules.checks.inputs import DAMAGED
 from trace_lint_rules.tools.chakra.facts import deleted_root
+
+#: A message names this many absent ids, and counts the others up to a bound on the work.
+_IDS_NAMED, _IDS_COUNTED = 3, 50
+#: A message follows a cycle for this many nodes, which is enough to find it by.
+_CYCLE_SHOWN = 6
+#: The attributes of a COMM node that are not an ``int64_val``.
+_ATTRIBUTE_TYPES = {"pg_name": "string_val", "involved_dim": "bool_list"}
 
 
 @rule(
@@ -40,25 +47,34 @@ def dangling_dependency(trace: ChakraTrace) -> Iterator[Problem]:
         raise Skip(DAMAGED)
     root = deleted_root(trace)
     for kind, (rows, on) in trace.dangling.items():
-        own = (on == root) & (kind == "ctrl_deps")
-        if own.any():
-            yield Problem(
-                f"the graph refers to node {root}, the root that chakra_converter deleted",
-                record=trace.record(rows[own][0]),
-                key="root",
-                severity=Severity.WARNING,
-                cause="every converted graph does; it is not your fault, and nothing was lost",
-                hint=f"before simulating it, run {hints.repair_for('astra-sim')}",
-            )
-        if (~own).any():
-            absent = listing((str(i % 2**64) for i in np.unique(on[~own])[:50].tolist()), 3)
-            yield Problem(
-                f"`{kind}` names node {absent}, which the graph lacks",
-                record=trace.record(rows[~own][0]),
-                key=kind,
-                count=int((~own).sum()),
-                caused_by=("orphaned-subtree",),
-            )
+        to_root = (on == root) & (kind == "ctrl_deps")
+        if to_root.any():
+            yield _refers_to_deleted_root(trace, rows[to_root], root)
+        if not to_root.all():
+            yield _refers_to_absent_nodes(trace, kind, rows[~to_root], on[~to_root])
+
+
+def _refers_to_deleted_root(trace: ChakraTrace, rows: Ints, root: int | None) -> Problem:
+    return Problem(
+        f"the graph refers to node {root}, the root that chakra_converter deleted",
+        record=trace.record(rows[0]),
+        key="root",
+        severity=Severity.WARNING,
+        cause="every converted graph does; it is not your fault, and nothing was lost",
+        hint=f"before simulating it, run {hints.repair_for('astra-sim')}",
+    )
+
+
+def _refers_to_absent_nodes(trace: ChakraTrace, kind: str, rows: Ints, ids: Ints) -> Problem:
+    # The columns are signed, and ids are not.
+    absent = np.unique(ids)[:_IDS_COUNTED].astype(np.uint64).tolist()
+    return Problem(
+        f"`{kind}` names node {listing(map(str, absent), _IDS_NAMED)}, which the graph lacks",
+        record=trace.record(rows[0]),
+        key=kind,
+        count=len(rows),
+        caused_by=("orphaned-subtree",),
+    )
 
 
 @rule(
@@ -80,33 +96,13 @@ def dependency_cycle(trace: ChakraTrace) -> Iterator[Problem]:
     Remove one dependency of the cycle, in whatever made the graph.
     """
     if cycle := graph.find_cycle(len(trace), trace.edges, trace.order):
-        ids = [str(trace.node_id(row)) for row in cycle[:6]]
-        path = " -> ".join([*ids, ids[0] if len(cycle) <= 6 else "..."])
+        ids = [str(trace.node_id(row)) for row in cycle[:_CYCLE_SHOWN]]
+        path = " -> ".join([*ids, ids[0] if len(cycle) <= _CYCLE_SHOWN else "..."])
         stuck = plural(len(trace) - len(trace.order), "node")
         yield Problem(
             f"dependencies form a cycle ({path}), so {stuck} can never run",
             record=trace.record(cycle[0]),
         )
-
-
-def _defects(node: CommNode, converted: bool) -> Iterator[tuple[str, str, str]]:
-    if node.is_cpu:
-        old = "convert again with a current Chakra, which types only kernels as COMM"
-        yield "cpu", "is marked `is_cpu_op`", old if converted else "set `is_cpu_op` to false"
-        return
-    for name, kind in node.mistyped.items():
-        wanted = {"pg_name": "string_val", "involved_dim": "bool_list"}.get(name, "int64_val")
-        yield f"type {name}", f"holds `{name}` as {kind}", f"write `{name}` as `{wanted}`"
-    required = {"comm_size": node.size}
-    if node.op not in P2P:
-        required["comm_type"] = None if node.op == "unknown" else 0
-    elif not converted:
-        required["comm_dst" if node.op == "send" else "comm_src"] = (
-            node.destination if node.op == "send" else node.source
-        )
-    for name, value in required.items():
-        if (value is None or value < 0) and name not in node.mistyped:
-            yield name, f"has no valid `{name}`", f"give the node `{name}`, as an `int64_val`"
 
 
 @rule(group="chakra", severity=Severity.ERROR, hint="correct the node in whatever made the graph")
@@ -125,18 +121,46 @@ def invalid_comm_node(trace: ChakraTrace) -> Iterator[Problem]:
     """
     converted = trace.summary.lineage is not None
     for node in trace.summary.comm_nodes:
-        record = f"node {node.id}"
-        for key, what, hint in _defects(node, converted):
-            yield Problem(f"a COMM node {what}", record=record, key=key, hint=hint)
-        peer = node.destination if node.op == "send" else node.source
-        if converted and node.op in P2P and peer is None and not node.is_cpu:
-            yield Problem(
-                "a send or receive has no peer, since chakra_converter never writes one",
-                record=record,
-                key="peer",
-                severity=Severity.WARNING,
-                hint=(
-                    f"with the host ET or linked trace beside it, {hints.repair_for('astra-sim')}"
-                    " fills it in"
-                ),
-            )
+        defects = [_on_the_cpu(converted)] if node.is_cpu else _bad_attributes(node, converted)
+        for problem in defects:
+            problem.record = f"node {node.id}"
+            yield problem
+
+
+def _on_the_cpu(converted: bool) -> Problem:
+    reconvert = "convert again with a current Chakra, which types only kernels as COMM"
+    hint = reconvert if converted else "set `is_cpu_op` to false"
+    return Problem("a COMM node is marked `is_cpu_op`", key="cpu", hint=hint)
+
+
+def _bad_attributes(node: CommNode, converted: bool) -> Iterator[Problem]:
+    for name, kind in node.mistyped.items():
+        hint = f"write `{name}` as `{_ATTRIBUTE_TYPES.get(name, 'int64_val')}`"
+        yield Problem(f"a COMM node holds `{name}` as {kind}", key=f"type {name}", hint=hint)
+    for name in _lacking(node, converted):
+        if name not in node.mistyped:
+            hint = f"give the node `{name}`, as an `int64_val`"
+            yield Problem(f"a COMM node has no valid `{name}`", key=name, hint=hint)
+    if converted and node.op in P2P and _peer(node) is None:
+        repair = hints.repair_for("astra-sim")
+        yield Problem(
+            "a send or receive has no peer, since chakra_converter never writes one",
+            key="peer",
+            severity=Severity.WARNING,
+            hint=f"with the host ET or linked trace beside it, {repair} fills it in",
+        )
+
+
+def _peer(node: CommNode) -> int | None:
+    return node.destination if node.op == "send" else node.source
+
+
+def _lacking(node: CommNode, converted: bool) -> Iterator[str]:
+    """The attributes that the node needs, and has no usable value for."""
+    if node.size is None or node.size < 0:
+        yield "comm_size"
+    if node.op == "unknown":
+        yield "comm_type"
+    peer = _peer(node)
+    if node.op in P2P and not converted and (peer is None or peer < 0):
+        yield "comm_dst" if node.op == "send" else "comm_src"

@@ -5,28 +5,48 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from trace_lint import Problem, Severity, Summary, rule
-from trace_lint.model.faults import Fault, FaultKind, Place
+from trace_lint.model.faults import FaultKind, Place
 from trace_lint_rules import hints
 from trace_lint_rules.mendable import can_rewrite, proper_name
 
+_DAMAGED_PARTS = ("garbage", "trailing")
+_UNREADABLE_HINTS = {
+    "empty": (
+        "the process died, or the disk was full, before it was written: see that rank's "
+        "log and record again, or move the file away"
+    ),
+    "lfs": "run `git lfs pull`; in GitHub Actions, give actions/checkout `lfs: true`",
+    "access": "check it with `ls -lL`, and make it a regular file that you may read",
+    "not-chakra": "make it again with `chakra_converter PyTorch --input LINKED --output FILE`",
+}
+_NO_STACKS = "record with `with_stack=False`, and keep imports and compilation out of the window"
+_PLAIN_LABELS = (
+    "keep quotes and backslashes out of `record_function` names, or, in torch 2.13, call "
+    "`export_chrome_trace(path, use_python_export=True)`"
+)
+_ONE_WRITER = "if several ranks wrote to this path, put the rank in the file name"
+_SYNTAX_PREVENTION = {
+    "utf-8": _NO_STACKS,
+    "control": _NO_STACKS,
+    "escape": _PLAIN_LABELS,
+    "quote": _PLAIN_LABELS,
+    "garbage": _ONE_WRITER,
+    "trailing": _ONE_WRITER,
+}
 
-def _faults(file: Summary, kind: FaultKind) -> Iterator[tuple[Fault, Problem]]:
+
+def _faults(file: Summary, kind: FaultKind) -> Iterator[Problem]:
+    """A problem for each place at which the reader met this kind of damage."""
     for fault in file.faults:
-        if fault.kind == kind:
-            places = fault.places or [Place()]
-            for at, (record, line, offset) in enumerate(places):
-                count = 1 if at else fault.count - len(places) + 1
-                yield (
-                    fault,
-                    Problem(
-                        fault.message,
-                        record=record,
-                        line=line,
-                        offset=offset,
-                        key=fault.key,
-                        count=count,
-                    ),
-                )
+        if fault.kind != kind:
+            continue
+        places = fault.places or [Place()]
+        # Only a few places are kept, so the first stands for the others too.
+        counts = [fault.count - len(places) + 1] + [1] * (len(places) - 1)
+        for (record, line, offset), count in zip(places, counts, strict=True):
+            yield Problem(
+                fault.message, record=record, line=line, offset=offset, key=fault.key, count=count
+            )
 
 
 @rule(group="file", severity=Severity.ERROR, hint="copy the file again from where it was recorded")
@@ -42,18 +62,9 @@ def unreadable_file(file: Summary) -> Iterator[Problem]:
     ## Fix
     Fetch or copy it again. An empty file means that the process died before it wrote.
     """
-    remedies = {
-        "empty": (
-            "the process died, or the disk was full, before it was written: see that rank's "
-            "log and record again, or move the file away"
-        ),
-        "lfs": "run `git lfs pull`; in GitHub Actions, give actions/checkout `lfs: true`",
-        "access": "check it with `ls -lL`, and make it a regular file that you may read",
-        "not-chakra": "make it again with `chakra_converter PyTorch --input LINKED --output FILE`",
-    }
-    for fault, problem in _faults(file, "unreadable"):
-        problem.hint = remedies.get(fault.key)
-        if fault.key == "gzip" and file.records:
+    for problem in _faults(file, "unreadable"):
+        problem.hint = _UNREADABLE_HINTS.get(problem.key)
+        if problem.key == "gzip" and file.records:
             problem.message += f"; {file.records:,} records were read, and may be altered"
         yield problem
 
@@ -79,19 +90,12 @@ def truncated_file(file: Summary) -> Iterator[Problem]:
     Close a host ET by passing the observer to the profiler, or with `unregister_callback()`.
     `trace-lint repair` keeps every whole record and closes the file.
     """
-    for fault, problem in _faults(file, "truncated"):
-        problem.repairable, problem.caused_by = can_rewrite(file), ("aborted-run",)
-        keep = f". To keep what is there: {hints.REPAIR}" if problem.repairable else ""
-        if fault.key == "moving":
-            problem.hint = "wait until the writer has finished, then check again"
-        elif file.kind == "host":
-            problem.cause = "the process exited or was killed before the observer closed the file"
-            problem.hint = (
-                f"{hints.DRIVE_OBSERVER}, or call `observer.unregister_callback()`; `stop()` does "
-                f"not close the file{keep}"
-            )
-        else:
-            problem.hint = truncated_file.hint + keep
+    for problem in _faults(file, "truncated"):
+        problem.repairable = can_rewrite(file)
+        problem.caused_by = ("aborted-run",)
+        problem.cause, problem.hint = _why_cut(file, problem.key)
+        if problem.repairable:
+            problem.hint += f". To keep what is there: {hints.REPAIR}"
         yield problem
     if file.was_repaired("truncated-file") and not file.fault("truncated"):
         yield Problem(
@@ -100,6 +104,19 @@ def truncated_file(file: Summary) -> Iterator[Problem]:
             severity=Severity.NOTE,
             hint="record again if you need the rest",
         )
+
+
+def _why_cut(file: Summary, key: str) -> tuple[str | None, str]:
+    """The cause, if it can be told, and the hint."""
+    if key == "moving":
+        return None, "wait until the writer has finished, then check again"
+    if file.kind == "host":
+        return (
+            "the process exited or was killed before the observer closed the file",
+            f"{hints.DRIVE_OBSERVER}, or call `observer.unregister_callback()`; `stop()` does "
+            "not close the file",
+        )
+    return None, truncated_file.hint
 
 
 @rule(group="file", severity=Severity.ERROR, hint="export the trace again")
@@ -116,23 +133,16 @@ def invalid_json(file: Summary) -> Iterator[Problem]:
     `trace-lint repair` escapes or replaces the fault and keeps the record. To avoid it, record
     with `with_stack=False`, and keep quotes and backslashes out of `record_function` names.
     """
-    in_names = "record with `with_stack=False`, and keep imports and compilation out of the window"
-    in_labels = (
-        "keep quotes and backslashes out of `record_function` names, or, in torch 2.13, call "
-        "`export_chrome_trace(path, use_python_export=True)`"
-    )
-    writers = "if several ranks wrote to this path, put the rank in the file name"
-    prevention = {"utf-8": in_names, "control": in_names, "escape": in_labels, "quote": in_labels}
-    prevention |= {"garbage": writers, "trailing": writers}
-    for fault, problem in _faults(file, "syntax"):
+    for problem in _faults(file, "syntax"):
         problem.repairable = can_rewrite(file)
-        steps = [f"{hints.REPAIR} mends it"] if problem.repairable else []
-        if fault.key in ("garbage", "trailing") and steps:
-            steps = [f"{hints.REPAIR} drops the damaged part"]
-        if fault.key in prevention:
-            steps.append(f"next time, {prevention[fault.key]}")
-        if fault.key == "unrecognised":
-            steps = ["`python -m json.tool FILE` shows where it breaks"]
+        steps = []
+        if problem.key == "unrecognised":
+            steps.append("`python -m json.tool FILE` shows where it breaks")
+        elif problem.repairable:
+            effect = "drops the damaged part" if problem.key in _DAMAGED_PARTS else "mends it"
+            steps.append(f"{hints.REPAIR} {effect}")
+        if problem.key in _SYNTAX_PREVENTION:
+            steps.append(f"next time, {_SYNTAX_PREVENTION[problem.key]}")
         problem.hint = "; ".join(steps) or None
         yield problem
 
@@ -151,17 +161,16 @@ def schema_violation(file: Summary) -> Iterator[Problem]:
     Use the file as PyTorch or Chakra wrote it, or correct the script that rewrote it.
     `trace-lint schema KIND` prints the model.
     """
-    kind = file.kind.removesuffix("-json")
-    for fault, problem in _faults(file, "schema"):
-        problem.repairable = fault.key == "finish_ts" and can_rewrite(file)
-        problem.hint = (
-            f"{hints.REPAIR} adds it"
-            if problem.repairable
-            else (
+    model = "chakra" if file.kind == "chakra-json" else file.kind
+    for problem in _faults(file, "schema"):
+        if problem.key == "finish_ts" and can_rewrite(file):
+            problem.repairable = True
+            problem.hint = f"{hints.REPAIR} adds it"
+        else:
+            problem.hint = (
                 "use the file as its tool wrote it, or correct whatever rewrote it; "
-                f"`trace-lint schema {kind}` prints the model"
+                f"`trace-lint schema {model}` prints the model"
             )
-        )
         yield problem
 
 
@@ -210,9 +219,10 @@ def misleading_file_name(file: Summary) -> Iterator[Problem]:
         return
     if file.name.endswith(".tmp"):
         key, what = "tmp", "still has the temporary name that Kineto writes to"
+    elif file.gzipped:
+        key, what = "gzip", "is gzipped, which its name contradicts"
     else:
-        key, what = ("gzip", "is gzipped") if file.gzipped else ("plain", "is not gzipped")
-        what += ", which its name contradicts"
+        key, what = "plain", "is not gzipped, which its name contradicts"
     hint = f"rename it to {name}, as {hints.REPAIR} does in its copy"
     yield Problem(
         f"{file.name} {what}", key=key, hint=hint, caused_by=("aborted-run",), repairable=True
@@ -240,5 +250,4 @@ def limit_exceeded(file: Summary) -> Iterator[Problem]:
     ## Fix
     Export or copy the file again.
     """
-    for _, problem in _faults(file, "limit"):
-        yield problem
+    return _faults(file, "limit")

@@ -7,11 +7,17 @@ from collections.abc import Iterator
 
 from trace_lint import ChakraTrace, HostTrace, Problem, Severity, Skip, rule
 from trace_lint.model import graph
-from trace_lint.model.arrays import np
+from trace_lint.model.arrays import Ints, np
 from trace_lint.model.names import KNOWN_SCHEMAS, schema_version
 from trace_lint.text import listing, plural, shorten
 from trace_lint_rules import hints
 from trace_lint_rules.checks.inputs import DAMAGED
+
+#: Enough of a group's name, if it is a hash, to recognise it by.
+_HASH_WIDTH = 20
+_FLAT_SCHEMA = KNOWN_SCHEMAS[0]
+#: What an unknown schema with nested nodes may be read as, oldest first.
+_NESTED_SCHEMAS = KNOWN_SCHEMAS[1:-1]
 
 
 @rule(
@@ -42,36 +48,40 @@ def orphaned_subtree(trace: HostTrace) -> Iterator[Problem]:
     rows = np.flatnonzero(trace.orphaned)
     if not len(rows):
         return
-    tops = trace.top[rows]
-    absent = Counter(trace.parent_id[tops[tops >= 0]].tolist())
     beneath = Counter(call.op for call in file.calls if call.missing_ancestor is not None)
-    among = listing(f"{count:,} {op}" for op, count in beneath.items())
-    nodes = plural(len(rows), "node")
-    problem = Problem(
-        f"{nodes} cannot reach the root"
-        + (f", among them {among}" if among else ", none of them a collective"),
-        record=trace.record(rows[0]),
-        count=len(rows),
-        repairable=bool(absent) and bool((tops >= 0).all()),
-    )
-    if not problem.repairable:
-        problem.key, problem.cause = "cycle", "following their parents leads in a circle"
-        problem.hint, problem.caused_by = "use the file as torch wrote it", ("duplicate-node-id",)
-    elif not file.has_root:
-        problem.key = "root"
-        problem.cause = "the process root, which is written last, is absent"
-    else:
-        parents = listing((f"node {node}" for node, _ in absent.most_common()), 2)
-        problem.cause = (
+    calls = listing(f"{count:,} {op}" for op, count in beneath.items())
+    among = f"among them {calls}" if calls else "none of them a collective"
+    message = f"{plural(len(rows), 'node')} cannot reach the root, {among}"
+    yield _explain_orphans(message, trace, rows)
+
+
+def _explain_orphans(message: str, trace: HostTrace, rows: Ints) -> Problem:
+    record, tops = trace.record(rows[0]), trace.top[rows]
+    if (tops < 0).any():
+        return Problem(
+            message,
+            record=record,
+            key="cycle",
+            count=len(rows),
+            cause="following their parents leads in a circle",
+            hint="use the file as torch wrote it",
+            caused_by=("duplicate-node-id",),
+        )
+    if trace.summary.has_root:
+        absent = Counter(trace.parent_id[tops].tolist())
+        parents = listing((f"node {node}" for node, _ in absent.most_common()), limit=2)
+        key = ""
+        cause = (
             f"they hang from {parents}, which the file lacks: the observer was probably stopped "
             "while a profiler step or a record_function was still open"
         )
-    if trace.is_linked:
-        problem.hint = (
-            problem.hint
-            or f"{hints.DRIVE_OBSERVER}; or run {hints.REPAIR} with the host ET, and link again"
-        )
-    yield problem
+    else:
+        key, cause = "root", "the process root, which is written last, is absent"
+    relink = f"{hints.DRIVE_OBSERVER}; or run {hints.REPAIR} with the host ET, and link again"
+    hint = relink if trace.is_linked else None
+    return Problem(
+        message, record=record, key=key, count=len(rows), cause=cause, hint=hint, repairable=True
+    )
 
 
 @rule(
@@ -93,24 +103,19 @@ def duplicate_node_id(trace: HostTrace | ChakraTrace) -> Iterator[Problem]:
     before the observer is registered, with `persistent_workers=True`, or use `num_workers=0`.
     """
     rows = graph.repeated(trace.id)
-    if len(rows):
-        recorded = trace.summary.kind == "host"
-        yield Problem(
-            f"a later node repeats the id of {plural(len(rows), 'node')}",
-            record=trace.record(rows[0]),
-            count=len(rows),
-            cause=(
-                "a forked process, such as a DataLoader worker, probably wrote into this file"
-                if recorded
-                else None
-            ),
-            hint=(
-                "give the DataLoader `num_workers=0` or `multiprocessing_context='spawn'` while"
-                " recording"
-                if recorded
-                else None
-            ),
+    if not len(rows):
+        return
+    message = f"a later node repeats the id of {plural(len(rows), 'node')}"
+    problem = Problem(message, record=trace.record(rows[0]), count=len(rows))
+    if trace.summary.kind == "host":
+        problem.cause = (
+            "a forked process, such as a DataLoader worker, probably wrote into this file"
         )
+        problem.hint = (
+            "give the DataLoader `num_workers=0` or `multiprocessing_context='spawn'` while"
+            " recording"
+        )
+    yield problem
 
 
 @rule(
@@ -136,15 +141,15 @@ def unknown_schema_version(trace: HostTrace) -> Iterator[Problem]:
     if schema is None:
         raise Skip("the file names no schema")
     if schema not in KNOWN_SCHEMAS:
-        older = [
-            known
-            for known in KNOWN_SCHEMAS[1:-1]
-            if schema_version(known) <= schema_version(schema)
-        ]
-        nearest = KNOWN_SCHEMAS[0] if trace.legacy else (older or KNOWN_SCHEMAS[1:2])[-1]
-        yield Problem(
-            f"schema {shorten(schema)} is unknown, and was read as {nearest}", record="header"
-        )
+        nearest = _FLAT_SCHEMA if trace.legacy else _nearest_nested_schema(schema)
+        message = f"schema {shorten(schema)} is unknown, and was read as {nearest}"
+        yield Problem(message, record="header")
+
+
+def _nearest_nested_schema(schema: str) -> str:
+    version = schema_version(schema)
+    older = [known for known in _NESTED_SCHEMAS if schema_version(known) <= version]
+    return older[-1] if older else _NESTED_SCHEMAS[0]
 
 
 @rule(
@@ -166,31 +171,28 @@ def bad_process_groups(trace: HostTrace) -> Iterator[Problem]:
     Create every group before the observer starts, without `use_local_synchronization=True`,
     which names a group by a hash.
     """
-    file, table = trace.summary, trace.group_table
-    used = sorted({call.group for call in file.calls if call.group})
-    if table is None and not used:
+    used = sorted({call.group for call in trace.summary.calls if call.group})
+    if trace.group_table is not None:
+        row, table = trace.group_table
+        yield from _faults_of_table(trace, trace.record(row), table, used)
+    elif used:
+        yield Problem("the file has no `process_group:init` table", key="absent")
+    else:
         raise Skip("no process groups are recorded")
-    listed = {group.name for group in file.groups}
-    problem = Problem("", record=table and trace.record(table[0]))
-    if table is None:
-        problem.key, problem.message = "absent", "the file has no `process_group:init` table"
-    elif not isinstance(table[1], list):
-        problem.key, problem.message = "cut", "the `process_group:init` table is cut short"
-        problem.hint = (
-            "record with a current torch, which writes long tables whole, or create fewer groups"
-        )
-    elif unlisted := [name for name in used if name not in listed]:
-        problem.key = "unlisted"
-        problem.message = (
-            f"collectives use group {listing(unlisted)}, which the `process_group:init` table lacks"
-        )
-    elif hashed := sorted(shorten(name, 20) for name in listed if not name.isdecimal()):
-        problem.key, problem.message = (
-            "names",
-            f"the name of group {listing(hashed, 2)} is not a number",
-        )
-        problem.hint = (
-            "create groups without `use_local_synchronization=True`, which names them by a hash"
-        )
-    if problem.key:
-        yield problem
+
+
+def _faults_of_table(
+    trace: HostTrace, record: str, table: object, used: list[str]
+) -> Iterator[Problem]:
+    listed = {group.name for group in trace.summary.groups}
+    if not isinstance(table, list):
+        message = "the `process_group:init` table is cut short"
+        hint = "record with a current torch, which writes long tables whole, or create fewer groups"
+        yield Problem(message, record=record, key="cut", hint=hint)
+    elif unlisted := listing(name for name in used if name not in listed):
+        message = f"collectives use group {unlisted}, which the `process_group:init` table lacks"
+        yield Problem(message, record=record, key="unlisted")
+    elif hashed := sorted(shorten(name, _HASH_WIDTH) for name in listed if not name.isdecimal()):
+        message = f"the name of group {listing(hashed, limit=2)} is not a number"
+        hint = "create groups without `use_local_synchronization=True`, which names them by a hash"
+        yield Problem(message, record=record, key="names", hint=hint)

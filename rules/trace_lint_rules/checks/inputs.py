@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from trace_lint import Run, Skip, Summary
+from trace_lint import Process, Run, Skip, Summary
+from trace_lint.model.summary import STAGES
 
 STAGE_NAMES = {
     "host": "host ET",
@@ -39,3 +40,23 @@ def ranked_traces(run: Run) -> list[Summary]:
     if len(traces) < 2:
         raise Skip("fewer than two ranks have a whole Kineto trace")
     return traces
+
+
+def staged_processes(run: Run) -> list[Process]:
+    """The processes that have two stages to compare. A linked trace holds two by itself."""
+    found = [process for process in run.processes if _has_two_stages(process)]
+    if not found:
+        raise Skip("no rank has files of two stages")
+    return found
+
+
+def converted_processes(run: Run) -> list[Process]:
+    """Those of the staged processes that have a linked trace or a Chakra graph."""
+    found = [p for p in run.processes if _has_two_stages(p) and (p.linked or p.chakra)]
+    if not found:
+        raise Skip("no linked or converted trace to compare")
+    return found
+
+
+def _has_two_stages(process: Process) -> bool:
+    return process.linked is not None or sum(process.at(s) is not None for s in STAGES) > 1

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from trace_lint import Problem, Run, Severity, Skip, rule
-from trace_lint.text import listing, plural
+from trace_lint import Problem, Run, Severity, Skip, Summary, rule
+from trace_lint.model import devices
+from trace_lint.model.collectives import Call
+from trace_lint.text import alternatives, plural
 from trace_lint_rules import hints
 from trace_lint_rules.checks.inputs import partly, whole_traces
 
@@ -37,14 +39,14 @@ def empty_trace(run: Run) -> Iterator[Problem]:
         if file.lost_records or file.refused or not file.is_trace:
             continue
         if file.kind == "kineto" and not file.has_work:
-            what = f"its {plural(file.records, 'event')} are only metadata and markers"
-            yield Problem(
-                f"no work was recorded: {what if file.records else 'it has no events'}", file
-            )
-        elif file.kind in ("host", "linked") and file.records <= 1:
+            what = "it has no events"
+            if file.records:
+                what = f"its {plural(file.records, 'event')} are only metadata and markers"
+            yield Problem(f"no work was recorded: {what}", file)
+        elif file.kind in ("host", "linked") and file.records <= 1:  # The root is always written.
             hint = f"{hints.DRIVE_OBSERVER}, or call `observer.start()` before the work"
             yield Problem("no operator was recorded", file, hint=hint)
-        elif not file.records and file.kind != "kineto":
+        elif file.kind in ("chakra", "chakra-json") and not file.records:
             yield Problem("the graph has no nodes", file, hint="convert or generate it again")
 
 
@@ -64,15 +66,16 @@ def missing_profiler_steps(run: Run) -> Iterator[Problem | Skip]:
     spans the window.
     """
     for file in whole_traces(run):
-        if not file.steps and file.has_work:
-            repairable = file.main_track is not None
-            yield Problem(
-                "the trace has no ProfilerStep#N marker",
-                file,
-                severity=None if run.is_distributed else Severity.NOTE,
-                hint=hints.SCHEDULE + f". Or add one with {hints.REPAIR}" * repairable,
-                repairable=repairable,
-            )
+        if file.steps or not file.has_work:
+            continue
+        problem = Problem("the trace has no ProfilerStep#N marker", file)
+        if not run.is_distributed:
+            problem.severity = Severity.NOTE
+        # A repair needs a thread of the host to put the marker on.
+        if file.main_track is not None:
+            problem.repairable = True
+            problem.hint = f"{hints.SCHEDULE}. Or add one with {hints.REPAIR}"
+        yield problem
     yield from partly(run)
 
 
@@ -98,25 +101,26 @@ def missing_collective_metadata(run: Run) -> Iterator[Problem]:
     ## Fix
     Record with a current torch. gloo never writes this data, and is not reported.
     """
+    table = devices.table()
     files = [file for p in run.processes for file in (p.kineto, p.host) if file]
-    if not any(call.backend == "nccl" for file in files for call in file.calls):
-        raise Skip("no NCCL collectives")
-    for file in files:
-        bare = []
-        for call in file.calls:
-            facts = {"group": call.group, "size": call.in_elements, "type": call.dtype}
-            # A host ET has the size and the type in its input tensors.
-            absent = [
-                k for k, v in facts.items() if v is None and (k == "group" or file.kind != "host")
-            ]
-            if absent and call.backend == "nccl" and not call.moves_nothing:
-                bare.append((call, absent))
-        if bare:
-            call, absent = bare[0]
+    due = {file: [c for c in file.calls if table.runs_kernels(c.backend)] for file in files}
+    if not any(due.values()):
+        libraries = [row.title for row in table.libraries.values() if row.runs_kernels]
+        raise Skip(f"no {alternatives(libraries)} collectives")
+    for file, calls in due.items():
+        if bare := [call for call in calls if _unrecorded(call, file) and not call.moves_nothing]:
             yield Problem(
-                f"no {listing(absent).replace(' and ', ' or ')} is recorded for {len(bare):,} of"
+                f"no {alternatives(_unrecorded(bare[0], file))} is recorded for {len(bare):,} of"
                 f" {plural(len(file.calls), 'collective')}",
                 file,
-                f"{'node' if file.kind == 'host' else 'event'} {call.record}",
+                f"{'node' if file.kind == 'host' else 'event'} {bare[0].record}",
                 count=len(bare),
             )
+
+
+def _unrecorded(call: Call, file: Summary) -> list[str]:
+    facts: dict[str, object] = {"group": call.group}
+    # A host ET has the size and the type in its input tensors.
+    if file.kind != "host":
+        facts |= {"size": call.in_elements, "type": call.dtype}
+    return [name for name, value in facts.items() if value is None]

@@ -6,12 +6,17 @@ from collections.abc import Iterator
 from functools import partial
 
 from trace_lint import Intervals, KinetoTrace, Problem, Severity, Skip, rule
+from trace_lint.model import devices
 from trace_lint.model.arrays import Ints, lookup, np
-from trace_lint.model.names import is_comm_kernel, is_graph_launch
+from trace_lint.model.names import is_comm_kernel
 from trace_lint.text import duration, percent, plural, shorten
 from trace_lint_rules import hints
 
 note = partial(rule, group="quality", severity=Severity.NOTE, default=False)
+
+_MEGABYTE = 1e6
+#: A kernel below this share of all compute time cannot move a step's time much.
+_PROMINENT_SHARE = 0.05
 
 
 def _kernels(trace: KinetoTrace) -> Ints:
@@ -21,15 +26,15 @@ def _kernels(trace: KinetoTrace) -> Ints:
     return rows
 
 
-def _per_step(trace: KinetoTrace, rows: Ints) -> Ints:
-    """For each device row, the position of the step that launched it, or -1."""
-    steps = trace.summary.steps
-    if len(steps) < 2:
+def _step_positions(trace: KinetoTrace, rows: Ints) -> Ints:
+    """For each device row, the position of its step among the trace's steps, or -1."""
+    numbers = [step.number for step in trace.summary.steps]
+    if len(numbers) < 2:
         raise Skip("fewer than two steps")
     device, launch = trace.launches
-    launched = launch[lookup(device, rows)]
-    step = np.searchsorted([step.ts for step in steps], trace.ts[launched], side="right") - 1
-    return np.where(launched >= 0, step, -1)
+    # A kernel without a launch may stem from before the window, and so counts for no step.
+    launched = launch[lookup(device, rows)] >= 0
+    return np.where(launched, lookup(np.array(numbers), trace.step_of(rows)), -1)
 
 
 @note(hint="record with `ProfilerActivity.CPU` too, on the thread that runs the model")
@@ -103,7 +108,7 @@ def opaque_graph_launch(trace: KinetoTrace) -> Iterator[Problem]:
     """
     _kernels(trace)
     device, launch = trace.launches
-    graphs = trace.per_label(lambda e: is_graph_launch(e.name))
+    graphs = trace.per_label(lambda e: devices.table().is_graph_launch(e.name))
     rows = device[(launch >= 0) & graphs[trace.label[launch]]]
     if len(rows):
         share = percent(int(trace.dur[rows].sum()), int(trace.dur[device].sum()))
@@ -132,12 +137,10 @@ def large_trace(trace: KinetoTrace, *, megabytes: float = 500) -> Iterator[Probl
     ## Fix
     Record fewer steps, and no stacks.
     """
-    if trace.summary.size > megabytes * 1e6:
+    size = trace.summary.size / _MEGABYTE
+    if size > megabytes:
         frames = percent(len(trace.with_role("python")), trace.summary.records)
-        yield Problem(
-            f"the trace is {trace.summary.size / 1e6:,.0f} MB; {frames} of its events are Python"
-            " frames"
-        )
+        yield Problem(f"the trace is {size:,.0f} MB; {frames} of its events are Python frames")
 
 
 @note(
@@ -188,7 +191,7 @@ def uneven_kernel_counts(trace: KinetoTrace, *, tolerance: float = 0.1) -> Itera
     ## Fix
     Warm up for longer, or record a whole period of the pattern.
     """
-    step = _per_step(trace, _kernels(trace))
+    step = _step_positions(trace, _kernels(trace))
     counts = np.bincount(step[step >= 0], minlength=len(trace.summary.steps))
     if counts.max() - counts.min() > tolerance * counts.max():
         yield Problem(
@@ -210,11 +213,11 @@ def unstable_kernel_durations(trace: KinetoTrace, *, variation: float = 0.25) ->
     Warm up for longer, and record on an otherwise idle GPU.
     """
     rows = _kernels(trace)
-    step = _per_step(trace, rows)
+    step = _step_positions(trace, rows)
     keep = (step >= 0) & trace.per_label(lambda e: not is_comm_kernel(e.name))[trace.label[rows]]
     rows, step = rows[keep], step[keep]
     totals = np.bincount(trace.label[rows], weights=trace.dur[rows])
-    for label in np.flatnonzero(totals > 0.05 * totals.sum()).tolist():
+    for label in np.flatnonzero(totals > _PROMINENT_SHARE * totals.sum()).tolist():
         own = trace.label[rows] == label
         times = np.bincount(step[own], trace.dur[rows[own]], len(trace.summary.steps))
         if times.std() > variation * times.mean():

@@ -5,10 +5,16 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from trace_lint import Problem, Run, Severity, Skip, Summary, rule
+from trace_lint import Problem, Process, Run, Severity, Skip, Summary, rule
+from trace_lint.model.summary import Stage
 from trace_lint.text import as_ranges, name_ranks
 from trace_lint_rules import hints
 from trace_lint_rules.checks.inputs import STAGE_NAMES, ranked_traces
+
+#: With no more than this share of the ranks present, the others were left out on purpose.
+_SAMPLED_SHARE = 0.25
+#: The stages that a tool makes from the recorded ones.
+_DERIVED = {"linked", "chakra"}
 
 
 @rule(
@@ -31,43 +37,48 @@ def missing_rank(run: Run) -> Iterator[Problem]:
     ## Fix
     Collect the files from every node, or set `expected-ranks`.
     """
-    if not run.ranks:
-        raise Skip("no file has a rank")
-    everyone = range(
-        run.world_size or max(run.ranks) + 1 if len(run.ranks) > 1 or run.world_size else 0
-    )
-    expected = set(everyone if run.expected_ranks is None else run.expected_ranks)
-    if not expected:
-        raise Skip("the number of ranks is not recorded")
-    lacking: dict[frozenset[int], list[str]] = defaultdict(list)
-    for stage in run.stages:
-        present = {f.rank for f in run.stage(stage)} | {
-            f.rank for f in run.damaged if f.likely_kind == stage
-        }
-        if (absent := expected - present) and None not in present:
-            lacking[frozenset(absent)].append(stage)
-    for gone, stages in lacking.items():
-        files = [file for file in run.files if file.kind.startswith(stages[0])]
-        sampled = 4 * (len(expected) - len(gone)) <= len(expected) or all(f.named for f in files)
-        what = (
-            "file"
-            if len(stages) == len(run.stages) > 1
-            else " or ".join(STAGE_NAMES[s] for s in stages)
-        )
-        derived = {"linked", "chakra"} >= set(stages) and len(stages) < len(run.stages)
+    expected = _expected_ranks(run)
+    for absent, stages in _stages_by_absent_ranks(run, expected).items():
+        files = run.stage(stages[0])
+        sampled = len(expected - absent) <= _SAMPLED_SHARE * len(expected)
+        on_purpose = run.expected_ranks is None and (sampled or all(f.named for f in files))
+        what, hint = " or ".join(STAGE_NAMES[stage] for stage in stages), None
+        if stages == run.stages and len(stages) > 1:
+            what = "file"
+        elif stages != run.stages and set(stages) <= _DERIVED:
+            hint = "link and convert every rank, and read the errors of those that fail"
         yield Problem(
-            f"no {what} for {name_ranks(gone)}, of {len(expected):,} in all",
+            f"no {what} for {name_ranks(absent)}, of {len(expected):,} in all",
             files[0],
             key=",".join(stages),
-            count=len(gone),
-            severity=Severity.NOTE if sampled and run.expected_ranks is None else None,
-            hint=(
-                "link and convert every rank, and read the errors of those that fail"
-                if derived
-                else None
-            ),
+            count=len(absent),
+            severity=Severity.NOTE if on_purpose else None,
+            hint=hint,
             caused_by=("duplicate-rank",),
         )
+
+
+def _expected_ranks(run: Run) -> frozenset[int]:
+    if not run.ranks:
+        raise Skip("no file has a rank")
+    if run.expected_ranks:
+        return run.expected_ranks
+    if run.expected_ranks is None and (run.world_size or len(run.ranks) > 1):
+        return frozenset(range(run.world_size or max(run.ranks) + 1))
+    raise Skip("the number of ranks is not recorded")
+
+
+def _stages_by_absent_ranks(
+    run: Run, expected: frozenset[int]
+) -> dict[frozenset[int], list[Stage]]:
+    lacking = defaultdict(list)
+    for stage in run.stages:
+        damaged = [file for file in run.damaged if file.likely_kind == stage]
+        present = {file.rank for file in run.stage(stage) + damaged}
+        # A file of unknown rank may be the one that seems to be missing.
+        if (absent := expected - present) and None not in present:
+            lacking[absent].append(stage)
+    return lacking
 
 
 @rule(
@@ -93,30 +104,30 @@ def unknown_rank(run: Run) -> Iterator[Problem]:
     """
     for process in run.processes:
         file = process.kineto
-        if file and file.stated_rank is None and file.has_work and not file.is_cut:
-            if len(run.processes) > 1 or (run.world_size or 1) > 1:
-                guess = f"; going by its {process.rank_source}, it is rank {process.rank}" * bool(
-                    process.rank_source
-                )
-                proven = process.rank_source == "collectives"
-                hint = (
-                    f"{hints.REPAIR} writes it; next time, call `init_process_group()` before the"
-                    " profiler starts"
-                )
-                yield Problem(
-                    f"the trace has no distributedInfo.rank{guess}",
-                    file,
-                    hint=hint if proven else None,
-                    repairable=proven,
-                )
-        elif file and file.world_size and (file.stated_rank or 0) >= file.world_size:
+        if file is None:
+            if process.rank is None and len(run.processes) > 1:
+                hint = "put the rank in each file's name, as in rank-0.json or chakra.0.et"
+                message = "nothing tells this file's rank"
+                yield Problem(message, process.files[0], key="unnamed", hint=hint)
+        elif file.stated_rank is None:
+            if run.is_distributed and file.has_work and not file.is_cut:
+                yield _unstated_rank(process, file)
+        elif file.world_size and file.stated_rank >= file.world_size:
             message = f"the trace claims rank {file.stated_rank} in a world of {file.world_size:,}"
             yield Problem(message, file, key="outside", hint="use the header that torch wrote")
-        elif file is None and process.rank is None and len(run.processes) > 1:
-            hint = "put the rank in each file's name, as in rank-0.json or chakra.0.et"
-            yield Problem(
-                "nothing tells this file's rank", process.files[0], key="unnamed", hint=hint
-            )
+
+
+def _unstated_rank(process: Process, file: Summary) -> Problem:
+    problem = Problem("the trace has no distributedInfo.rank", file)
+    if process.rank_source:
+        problem.message += f"; going by its {process.rank_source}, it is rank {process.rank}"
+    if process.rank_source == "collectives":
+        problem.repairable = True
+        problem.hint = (
+            f"{hints.REPAIR} writes it; next time, call `init_process_group()` before the"
+            " profiler starts"
+        )
+    return problem
 
 
 @rule(
@@ -143,19 +154,14 @@ def duplicate_rank(run: Run) -> Iterator[Problem]:
             if process.rank is not None and file not in claims[process.rank, file.kind]:
                 claims[process.rank, file.kind].append(file)
     for (rank, _), (first, *others) in claims.items():
-        if others:
-            copy = (first.pid, first.records) == (others[0].pid, others[0].records)
-            yield Problem(
-                f"{first.name} and {others[0].name} both claim rank {rank}",
-                first,
-                count=len(others),
-                related=others,
-                cause=(
-                    "one seems to be a copy of the other"
-                    if copy
-                    else "they come from different processes or were edited"
-                ),
-            )
+        if not others:
+            continue
+        if (first.pid, first.records) == (others[0].pid, others[0].records):
+            cause = "one seems to be a copy of the other"
+        else:
+            cause = "they come from different processes or were edited"
+        message = f"{first.name} and {others[0].name} both claim rank {rank}"
+        yield Problem(message, first, count=len(others), related=others, cause=cause)
 
 
 @rule(
@@ -184,10 +190,12 @@ def step_mismatch(run: Run) -> Iterator[Problem]:
         by_steps[frozenset(step.number for step in file.steps)].append(file)
     if not any(by_steps):
         raise Skip("no step markers")
-    (usual, most), *others = sorted(by_steps.items(), key=lambda item: (not item[0], -len(item[1])))
-    for steps, files in others:
+    # The commonest steps come first, and having none is never the norm.
+    usual, *others = sorted(by_steps, key=lambda steps: (not steps, -len(by_steps[steps])))
+    for steps in others:
+        files = by_steps[steps]
         yield Problem(
-            f"steps {as_ranges(usual)} on {name_ranks(f.rank for f in most)}, but "
+            f"steps {as_ranges(usual)} on {name_ranks(f.rank for f in by_steps[usual])}, but "
             f"{as_ranges(steps) or 'none'} on {name_ranks(f.rank for f in files)}",
             files[0],
             count=len(files),

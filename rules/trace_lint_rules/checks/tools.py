@@ -26,27 +26,37 @@ def _problems(run: Run, *outcomes: str) -> Iterator[Problem]:
     alike: dict[tuple[object, ...], list[Forecast]] = defaultdict(list)
     for step in watched:
         # A blocked step is news only if it was asked for and what blocks it was not.
-        told = step.outcome == "blocked" and (not step.asked or step.tool in failing)
-        if step.outcome in outcomes and not told:
-            alike[
-                step.tool, step.version, step.outcome, step.key or step.reason, step.asked
-            ].append(step)
+        is_news = step.outcome != "blocked" or (step.asked and step.tool not in failing)
+        if step.outcome in outcomes and is_news:
+            cause = step.key or step.reason
+            alike[step.tool, step.version, step.outcome, cause, step.asked].append(step)
     for steps in alike.values():
-        first = steps[0]
-        errors = [f'"{error}"' for error in dict.fromkeys(step.error for step in steps) if error]
-        quoted = f" with {listing(errors, 2)}" if errors else ""
-        usual = Severity.WARNING if run.uses_gpu or first.key == "rank-discovery" else Severity.NOTE
-        yield Problem(
-            f"{first.tool} {first.version}: {listing(step.step for step in steps)} will"
-            f" {_VERBS[first.outcome]}{quoted}",
-            first.at or run.files[0],
-            key=f"{first.tool} {first.outcome} {first.key}".strip(),
-            cause=first.reason,
-            hint=first.hint or None,
-            severity=Severity.ERROR if first.asked else usual,
-            caused_by=first.caused_by,
-            repairable=first.repairable,
-        )
+        yield _problem(steps, run)
+
+
+def _problem(steps: list[Forecast], run: Run) -> Problem:
+    """One problem for the steps of a tool that fail alike."""
+    first = steps[0]
+    errors = [f'"{error}"' for error in dict.fromkeys(step.error for step in steps) if error]
+    quoted = f" with {listing(errors, limit=2)}" if errors else ""
+    return Problem(
+        f"{first.tool} {first.version}: {listing(step.step for step in steps)} will"
+        f" {_VERBS[first.outcome]}{quoted}",
+        first.at or run.files[0],
+        key=f"{first.tool} {first.outcome} {first.key}".strip(),
+        cause=first.reason,
+        hint=first.hint or None,
+        severity=_severity(first, run),
+        caused_by=first.caused_by,
+        repairable=first.repairable,
+    )
+
+
+def _severity(step: Forecast, run: Run) -> Severity:
+    if step.asked:
+        return Severity.ERROR
+    # The tools analyse GPU work, so a CPU job loses little, unless it loses whole ranks.
+    return Severity.WARNING if run.uses_gpu or step.key == "rank-discovery" else Severity.NOTE
 
 
 @rule(group="tools", hint=_HINT, gate=True)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from trace_lint import HostTrace, KinetoTrace, Problem, Severity, Skip, rule
-from trace_lint.model.arrays import np
+from trace_lint.model import devices
+from trace_lint.model.arrays import Ints, np, take
 from trace_lint.text import duration, plural, shorten
 from trace_lint_rules import hints
 
@@ -13,6 +14,8 @@ _WAITED_ON = "wait_on_cuda_event_record_corr_id"
 _SYNC_EVENTS = (
     "no cuda_sync events; record them with `_ExperimentalConfig(enable_cuda_sync_events=True)`"
 )
+#: The names of Kineto's synchronisation events.
+_EVENT_WAITS, _STREAM_SYNC = ("Stream Wait Event", "Event Sync"), "Stream Sync"
 _NUMBER, _LIST = (int, float), (list,)
 _ARGUMENT_TYPES: dict[str, tuple[type, ...]] = {
     "bytes": (int,), "cbid": (int,), "context": (int,), "queued": (int,), "Ev Idx": (int,),
@@ -42,10 +45,10 @@ def unresolved_event_wait(trace: KinetoTrace) -> Iterator[Problem]:
     ## Fix
     Record with a current torch, and with a warm-up step.
     """
-    waits = trace.rows(lambda e: e.role == "sync" and e.name in ("Stream Wait Event", "Event Sync"))
+    waits = trace.rows(lambda e: e.role == "sync" and e.name in _EVENT_WAITS)
     if not len(waits):
         raise Skip(_SYNC_EVENTS)
-    records = trace.rows(lambda e: e.role == "runtime" and "EventRecord" in e.name)
+    records = trace.runtime_calls(devices.table().records_event)
     recorded = dict(
         zip(trace.correlation[records].tolist(), trace.ts[records].tolist(), strict=True)
     )
@@ -79,24 +82,36 @@ def kernel_outlives_sync(trace: KinetoTrace, *, tolerance_us: float = 5) -> Iter
     ## Fix
     Record again with a current torch and CUPTI.
     """
-    syncs = trace.rows(lambda e: e.role == "sync" and e.name == "Stream Sync")
+    syncs = trace.rows(lambda e: e.role == "sync" and e.name == _STREAM_SYNC)
     if not len(syncs):
         raise Skip(_SYNC_EVENTS)
-    streams: dict[object, int] = {}
-    stream = trace.per_label(lambda e: streams.setdefault((e.pid, e.stream), len(streams)), int)[
-        trace.label
-    ]
-    kernels = trace.with_role("kernel")
+    kernels, stream = trace.with_role("kernel"), _stream_numbers(trace)
     for number in np.unique(stream[syncs]).tolist():
-        own, waits = kernels[stream[kernels] == number], syncs[stream[syncs] == number]
-        own = own[np.argsort(trace.ts[own])]
-        busy_until = np.append(np.maximum.accumulate(trace.end(own)), -(2**62))
-        excess = busy_until[np.searchsorted(trace.ts[own], trace.ts[waits]) - 1] - trace.end(waits)
-        if late := int((excess > tolerance_us * 1000).sum()):
-            message = (
-                f"a kernel runs on for {duration(int(excess.max()))} after a Stream Sync returned"
+        waits = syncs[stream[syncs] == number]
+        excess = _overrun(trace, kernels[stream[kernels] == number], waits)
+        if late := int((excess > tolerance_us * 1e3).sum()):
+            yield Problem(
+                f"a kernel runs on for {duration(int(excess.max()))} after a Stream Sync returned",
+                record=trace.record(waits[excess.argmax()]),
+                count=late,
             )
-            yield Problem(message, record=trace.record(waits[excess.argmax()]), count=late)
+
+
+def _stream_numbers(trace: KinetoTrace) -> Ints:
+    """For each row, a number that stands for its device and stream."""
+    numbers: dict[object, int] = {}
+    by_label: Ints = trace.per_label(
+        lambda e: numbers.setdefault((e.pid, e.stream), len(numbers)), int
+    )
+    return by_label[trace.label]
+
+
+def _overrun(trace: KinetoTrace, kernels: Ints, waits: Ints) -> Ints:
+    """For each wait, by how long the kernels that started before it outlast it."""
+    kernels = kernels[np.argsort(trace.ts[kernels])]
+    latest = np.searchsorted(trace.ts[kernels], trace.ts[waits]) - 1
+    busy_until = take(np.maximum.accumulate(trace.end(kernels)), latest)
+    return np.where(latest < 0, 0, busy_until - trace.end(waits))
 
 
 @rule(

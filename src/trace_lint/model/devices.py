@@ -59,6 +59,8 @@ class DeviceFamily(msgspec.Struct, frozen=True, kw_only=True):
     device_syncs: tuple[str, ...] = ()
     stream_syncs: tuple[str, ...] = ()
     event_syncs: tuple[str, ...] = ()
+    #: Calls that record an event, for others to wait on.
+    event_records: tuple[str, ...] = ()
     #: Advice, by situation. The built-in rows show which situations the rules ask for.
     hints: dict[str, str] = {}
 
@@ -163,6 +165,7 @@ class DeviceTable:
         self.is_device_sync = _Patterns(families, "device_syncs")
         self.is_stream_sync = _Patterns(families, "stream_syncs")
         self.is_event_sync = _Patterns(families, "event_syncs")
+        self.records_event = _Patterns(families, "event_records")
 
         self._kernels = _Patterns(self.libraries.values(), "kernels")
         self._backends = {b: row for row in self.libraries.values() for b in row.backends}
