@@ -13,7 +13,7 @@ from pathlib import Path
 
 from trace_lint.engine.session import Session
 from trace_lint.engine.settings import Settings
-from trace_lint.report.model import Report
+from trace_lint.report.result import Report
 from trace_lint.rewrite.command import Request, run_repair
 
 

@@ -30,7 +30,8 @@ if TYPE_CHECKING:
     from trace_lint.model.trace import Trace
     from trace_lint.plugins import Pack, digest, forecaster, loss_explainer, repair, rule
     from trace_lint.profiler import on_trace_ready
-    from trace_lint.report.model import Finding, Report
+    from trace_lint.report.model import Finding
+    from trace_lint.report.result import Report
     from trace_lint.rewrite.plan import Edit, Plan
 
 __all__ = [
@@ -61,7 +62,8 @@ _HOMES = {
     "model.trace": ("Trace",),
     "plugins": ("Pack", "digest", "forecaster", "loss_explainer", "repair", "rule"),
     "profiler": ("on_trace_ready",),
-    "report.model": ("Finding", "Report"),
+    "report.model": ("Finding",),
+    "report.result": ("Report",),
     "rewrite.plan": ("Edit", "Plan"),
 }
 

@@ -11,7 +11,7 @@ from trace_lint.engine.pipeline import run_check
 from trace_lint.engine.session import Session
 from trace_lint.errors import TraceLintError
 from trace_lint.model.problem import Severity
-from trace_lint.report.model import CheckFailed, Report
+from trace_lint.report.result import CheckFailed, Report
 
 __all__ = ["CheckFailed", "check"]
 

@@ -27,6 +27,8 @@ MOVED_NAMES: dict[str, str] = {
     "trace_lint.model.ledger:build_ledger": "trace_lint.analysis.ledger:build_ledger",
     "trace_lint.model.arrays:busy_time": "trace_lint.analysis.intervals:busy_time",
     "trace_lint.model.arrays:merge_intervals": "trace_lint.analysis.intervals:merge_intervals",
+    "trace_lint.report.model:CheckFailed": "trace_lint.report.result:CheckFailed",
+    "trace_lint.report.model:Report": "trace_lint.report.result:Report",
     "trace_lint.model.summary:TRACE_KINDS": "trace_lint.compat:TRACE_KINDS",
 }
 

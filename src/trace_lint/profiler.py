@@ -70,7 +70,7 @@ def _check(
     paths: list[str], arguments: Sequence[str], timeout: float, on_report: Handler | None
 ) -> None:
     from trace_lint.model.problem import Severity
-    from trace_lint.report.model import Report
+    from trace_lint.report.result import Report
 
     if not paths:
         raise ValueError("the handler did not call export_chrome_trace")

@@ -55,7 +55,7 @@ def name_ranks(ranks: Iterable[int | None]) -> str:
     known = {rank for rank in ranks if rank is not None}
     if not known:
         return "an unknown rank"
-    return f"rank{'s' * (len(known) > 1)} {as_ranges(known)}"
+    return f"{'ranks' if len(known) > 1 else 'rank'} {as_ranges(known)}"
 
 
 def duration(nanoseconds: float) -> str:

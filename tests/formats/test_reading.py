@@ -11,8 +11,8 @@ from google.protobuf.json_format import MessageToJson
 
 from helpers import FIXTURES, READER, faults, read
 from trace_lint.formats.chakra.proto import frames, messages, unframe
-from trace_lint.formats.chakra.schema import NODE_TYPES
 from trace_lint.formats.source import Source
+from trace_lint.model.chakra import NODE_TYPES
 from trace_lint.model.faults import FaultLog
 from trace_lint.testing import Job, lint
 

@@ -10,7 +10,7 @@ from trace_lint.model import names
 from trace_lint.model.arrays import Ints, Mask, lookup, np, take
 from trace_lint.model.collectives import Calls, CommNodes, DeviceNodes, Kernels
 from trace_lint.model.ledger import Attached, CallsAt, Ledger
-from trace_lint.model.summary import STAGES, Stage, Summary
+from trace_lint.model.summary import STAGES, TREE_BROKEN, Stage, Summary
 
 Key = TypeVar("Key")
 
@@ -230,7 +230,7 @@ def _covers(file: Summary, rf_ids: Ints) -> Mask:
 def _mark_untimed(ledger: Ledger, linked: Summary) -> None:
     """A reachable call that the linker gave no time lay outside the Kineto trace."""
     timed = linked.calls.mask("timed")
-    if timed.any() and not linked.was_repaired("orphaned-subtree"):
+    if timed.any() and not linked.was_repaired(TREE_BROKEN):
         reachable = linked.calls.mask("missing_ancestor", lambda ancestor: ancestor is None)
         ledger.outside_window = ledger.linked.spread(reachable & ~timed)
 

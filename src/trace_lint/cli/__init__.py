@@ -11,13 +11,17 @@ from trace_lint.text import printable
 
 COMMANDS = ("check", "collectives", "repair", "rules", "explain", "schema")
 _OWN_FLAGS = ("--help", "-h", "--version", "-V")
+#: A shell's status for a command that SIGINT ended.
+_INTERRUPTED = 130
+#: More objects than the imports make, so that no collection runs among them.
+_GC_THRESHOLD = 200_000
 
 
 def main() -> None:
     """The console script. Collecting garbage among its imports would take a fifth of a run."""
     # NumPy's BLAS would start a thread for each core, and nothing here multiplies matrices.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    gc.set_threshold(200_000)
+    gc.set_threshold(_GC_THRESHOLD)
     try:
         run(sys.argv[1:])
     finally:
@@ -33,7 +37,7 @@ def run(arguments: list[str]) -> None:
 
         narrowed(arguments[:1])(args=arguments, prog_name="trace-lint")
     except KeyboardInterrupt:
-        sys.exit(130)
+        sys.exit(_INTERRUPTED)
     except TraceLintError as error:
         _fail(str(error))
     except MemoryError:

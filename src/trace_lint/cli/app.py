@@ -235,7 +235,7 @@ def repair(
     color: options.ColorOption = Color.AUTO,
 ) -> None:
     """Write a repaired copy of a capture, and check it. Exits with 0 once it is written."""
-    from trace_lint.report import repairs
+    from trace_lint.rewrite import account
     from trace_lint.rewrite.command import Request, run_repair
 
     if out is None and not dry_run:
@@ -257,7 +257,7 @@ def repair(
         dry_run=dry_run,
     )
     outcome = run_repair(request, session)
-    output.emit(repairs.render(outcome, output.terminal(color), verbose))
+    output.emit(account.render(outcome, output.terminal(color), verbose))
     if outcome.after is not None and outcome.after.crashes:
         raise typer.Exit(2)
 
@@ -274,10 +274,12 @@ def rules(
     if output_format not in ("text", "json"):
         raise unknown("output format", output_format, ("text", "json"))
     session = _session(config, isolated)
-    as_json = output_format == "json"
-    output.emit(
-        catalogue.as_json(session) if as_json else catalogue.as_text(session, output.terminal())
-    )
+    known = list(session.registry.rules.values())
+    selected = {r.name: session.settings.severity.get(r.name, r.severity) for r in session.rules}
+    if output_format == "json":
+        output.emit(catalogue.as_json(known, selected))
+    else:
+        output.emit(catalogue.as_text(known, selected, output.terminal()))
 
 
 @app.command()
@@ -309,7 +311,7 @@ def schema(
 
     from trace_lint.engine.settings import Settings
     from trace_lint.formats.export import json_schema
-    from trace_lint.report.model import Report
+    from trace_lint.report.result import Report
 
     own = {"report": Report, "settings": Settings}
     if kind in own:

@@ -106,7 +106,7 @@ def _profiled(processes: list[Process]) -> list[_Cluster]:
                 jobs[anchor(process).world_size or only].append(process)
         for world, members in jobs.items():
             for cluster in _windows(folder, members):
-                _merge(cluster, worlds[world], _SKEW if world != 1 else -1)
+                _merge(cluster, worlds[world], world)
     return clusters + [cluster for same in worlds.values() for cluster in same]
 
 
@@ -146,15 +146,16 @@ def _windows(folder: str, processes: list[Process]) -> list[_Cluster]:
     return windows
 
 
-def _merge(cluster: _Cluster, others: list[_Cluster], skew: int) -> None:
+def _merge(cluster: _Cluster, others: list[_Cluster], world_size: int | None) -> None:
     """Join the ranks that one job wrote into different folders."""
     fitting = [
         other
         for other in others
-        if other.folder != cluster.folder
+        if world_size != 1
+        and other.folder != cluster.folder
         and None not in cluster.ranks
         and not other.shares_rank(cluster)
-        and other.gap(cluster) <= skew
+        and other.gap(cluster) <= _SKEW
     ]
     if not fitting:
         others.append(cluster)

@@ -13,6 +13,8 @@ from trace_lint.model.trace import Trace
 from trace_lint.plugins import DEFAULT_GROUP, Rule
 from trace_lint.text import shorten
 
+#: jsonschema quotes the whole failing value, which can be a header of megabytes.
+_CAUSE_WIDTH = 160
 SUMMARY_KEYS = (
     "kind", "bytes", "gzipped", "records", "rank", "world_size", "backend", "schema", "steps",
     "seconds", "device_events", "collectives", "operations", "groups", "nccl_version",
@@ -92,7 +94,8 @@ def make_rule(declared: DeclaredRule, kinds: Collection[str]) -> Rule:
         if error := best_match(validator.iter_errors(document)):
             where = ".".join(map(str, error.absolute_path))
             yield Problem(
-                declared.message, cause=f"{where or 'the file'}: {shorten(error.message, 160)}"
+                declared.message,
+                cause=f"{where or 'the file'}: {shorten(error.message, _CAUSE_WIDTH)}",
             )
         elif absent := [key for key in wanted if key not in document["summary"]]:
             raise Skip(f"the trace does not record {absent[0]}")

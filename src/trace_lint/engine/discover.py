@@ -29,6 +29,11 @@ def stamp_of(status: os.stat_result) -> str:
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
 
 
+def content_part(stamp: str) -> list[str]:
+    """The size and the modification time. A chmod or a new link changes only the rest."""
+    return stamp.split()[:2]
+
+
 def discover(paths: Sequence[str], excluded: Callable[[str], bool]) -> list[Found]:
     found: dict[str, Found] = {}
     visited: set[tuple[int, int]] = set()

@@ -24,6 +24,7 @@ Results = Generator[tuple[Found, bytes], None, None]
 
 #: Less work than this is done before a pool would have started.
 _POOL_BYTES = 8 << 20
+#: About how much JSON traces shrink, by which a gzipped file is that much more work.
 _GZIP_RATIO = 15
 
 

@@ -17,6 +17,7 @@ from trace_lint.model.trace import Trace
 from trace_lint.report.model import Crash, Finding, Location, Skipped
 from trace_lint.text import printable
 
+#: Enough to open; ``file_count`` and ``ranks`` give the whole spread.
 MAX_LOCATIONS = 20
 #: The stages of which each is made from the one before.
 _DERIVATION = ("host", "linked", "chakra")
@@ -162,6 +163,7 @@ class Collector:
             caused_by=ids[group.root] if group.cause else None,
             table=[[printable(cell) for cell in row] for row in first.table],
             repairable=all(problem.repairable for problem in problems),
+            is_forecast=rule.gate,
         )
 
 

@@ -12,14 +12,14 @@ from trace_lint.engine.discover import discover
 from trace_lint.engine.execute import Progress, inspect_all
 from trace_lint.engine.findings import Collector
 from trace_lint.engine.forecasting import forecast
+from trace_lint.engine.reporting import build_report
 from trace_lint.engine.session import Session
 from trace_lint.errors import TraceLintError
 from trace_lint.formats.format import SideFile, one_per_stage
 from trace_lint.model.faults import Fault
 from trace_lint.model.run import Run
 from trace_lint.model.summary import Summary
-from trace_lint.report.build import build_report
-from trace_lint.report.model import Report
+from trace_lint.report.result import Report
 from trace_lint.text import listing, plural
 
 

@@ -119,7 +119,7 @@ class Session:
         selectors = [(s, True) for s in [*(settings.select or []), *settings.extend_select]]
         selectors += [(selector, False) for selector in settings.ignore]
         # The more specific selector wins, and among equals the ignore.
-        for selector, wanted in sorted(selectors, key=lambda s: (s[0] != "ALL") + (s[0] in rules)):
+        for selector, wanted in sorted(selectors, key=lambda s: self._specificity(s[0])):
             names = self.expand(selector, opt_in=not wanted)
             chosen = chosen | names if wanted else chosen - names
         if self.targets:
@@ -127,6 +127,10 @@ class Session:
         if not chosen:
             raise TraceLintError("no rule is selected, so nothing would be checked")
         return [rule for name, rule in rules.items() if name in chosen]
+
+    def _specificity(self, selector: str) -> tuple[bool, bool]:
+        """``ALL`` sorts before a group, and a group before a rule."""
+        return selector != "ALL", selector in self.registry.rules
 
     def _target(self, text: str) -> Target:
         named, _, step = text.partition(":")

@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from trace_lint.engine.discover import Found, stamp_of
+from trace_lint.engine.discover import Found, content_part, stamp_of
 from trace_lint.engine.session import Session
 from trace_lint.formats.source import is_url
 from trace_lint.model import devices
@@ -140,7 +140,7 @@ def inspect(file: Found, session: Session) -> bytes:
     if not is_url(file.path):
         try:
             now = stamp_of(os.stat(file.path))
-            inspection.moving = now.split()[:2] != file.stamp.split()[:2]
+            inspection.moving = content_part(now) != content_part(file.stamp)
         except OSError:
             inspection.moving = True
     return _encode_inspection(inspection)

@@ -9,10 +9,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 K = TypeVar("K", bound=Hashable)
+#: The types of a column, in the letters that both ``struct`` and NumPy use.
+BOOL, INT32, INT64, UINT64 = "?", "i", "q", "Q"
 
 
 class Column:
-    def __init__(self, code: str = "q") -> None:
+    def __init__(self, code: str = INT64) -> None:
         self._code = code
         self._data = bytearray()
 
@@ -24,7 +26,7 @@ class Column:
 
     def array(self) -> Any:
         """The values; unsigned ones come back as the signed numbers of the same bits."""
-        return np.frombuffer(self._data, dtype=self._code.replace("Q", "q"))
+        return np.frombuffer(self._data, dtype=self._code.replace(UINT64, INT64))
 
 
 class Interner(dict[K, int]):

@@ -10,7 +10,10 @@ from trace_lint.formats.limits import MAX_WORLD_SIZE
 from trace_lint.model.arrays import Ints, np
 from trace_lint.model.summary import REPAIRS_KEY, Group, Summary
 
+#: Enough operators that two recordings cannot agree by chance, at a few KB for each summary.
 _SAMPLE = 256
+#: A repair leaves a few notes. A longer list is not ours, and need not travel in the summary.
+_MAX_REPAIRS = 100
 
 
 def sample_record_ids(summary: Summary, rf_ids: Ints, name_of: Ints, names: Sequence[str]) -> None:
@@ -60,4 +63,6 @@ def read_lineage(summary: Summary, header: dict[str, Any]) -> None:
 
 def read_repairs(summary: Summary, header: dict[str, Any]) -> None:
     notes = header.get(REPAIRS_KEY)
-    summary.repairs = [str(note) for note in notes[:100]] if isinstance(notes, list) else []
+    summary.repairs = (
+        [str(note) for note in notes[:_MAX_REPAIRS]] if isinstance(notes, list) else []
+    )

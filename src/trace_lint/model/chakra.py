@@ -12,7 +12,12 @@ from trace_lint.model import graph
 from trace_lint.model.arrays import Floats, Ints, Mask, lookup, np
 from trace_lint.model.trace import Trace
 
-INVALID, METADATA, MEM_LOAD, MEM_STORE, COMP, SEND, RECV, COLLECTIVE = range(8)
+#: Chakra's names for its node types, by number.
+NODE_TYPES = (
+    "INVALID_NODE", "METADATA_NODE", "MEM_LOAD_NODE", "MEM_STORE_NODE",
+    "COMP_NODE", "COMM_SEND_NODE", "COMM_RECV_NODE", "COMM_COLL_NODE",
+)  # fmt: skip
+INVALID, METADATA, MEM_LOAD, MEM_STORE, COMP, SEND, RECV, COLLECTIVE = range(len(NODE_TYPES))
 COMM_TYPES = (SEND, RECV, COLLECTIVE)
 #: An attribute's type, such as ``int64_val``, and its value, by name.
 Attributes = dict[str, tuple[str, Any]]

@@ -68,12 +68,16 @@ def count_rows(process: Process) -> list[dict[str, Any]]:
         totals[stage] = np.bincount(kind, ledger.counts(stage)).astype(np.int64).tolist()
     lost: dict[int, Counter[str]] = defaultdict(Counter)
     remarks: dict[int, Counter[str]] = defaultdict(Counter)
+    threaded: dict[int, str] = {}
+    table = devices.table()
     for entry in ledger.where(_may_have_remark(process)):
         at = kinds[entry.group, entry.op]
         if entry.lost_at:
             lost[at][entry.lost_at] += 1
         if text := remark(entry, process):
             remarks[at][text] += 1
+        if entry.call and table.runs_on_threads(entry.call.backend):
+            threaded[at] = table.title(entry.call.backend)
     rows = []
     for group, op in sorted(kinds, key=lambda key: (len(key[0] or ""), key[0] or "", key[1])):
         at = kinds[group, op]
@@ -85,6 +89,7 @@ def count_rows(process: Process) -> list[dict[str, Any]]:
             **{key: totals[key][at] if key in totals else None for key in ("calls", *STAGES)},
             "lost": dict(lost.get(at, {})),
             "note": note and printable(note),
+            "threaded_library": threaded.get(at, ""),
         })  # fmt: skip
     return rows
 

@@ -20,6 +20,10 @@ STAGES: tuple[Stage, ...] = ("host", "kineto", "linked", "chakra")
 UNREAD_KINDS = ("unknown", "foreign", "unrelated", "unparsable")
 #: The header member, or Chakra attribute, in which a repaired file lists its repairs.
 REPAIRS_KEY = "traceLintRepairs"
+#: The defects, as those lists spell them, whose repair does not bring back what was lost.
+CUT_SHORT, RECORDS_DROPPED, TREE_BROKEN = "truncated-file", "unreadable-records", "orphaned-subtree"
+#: With more than one record in this many refused, what a file lacks proves nothing.
+_REFUSED_ONE_IN = 10
 
 
 class Step(msgspec.Struct, gc=False, array_like=True):
@@ -156,14 +160,14 @@ class Summary(msgspec.Struct, eq=False):
     def is_cut(self) -> bool:
         """Whether its end is missing, now or before a repair closed it."""
         cut = self.fault("truncated", "unreadable", "limit")
-        return cut is not None or self.was_repaired("truncated-file")
+        return cut is not None or self.was_repaired(CUT_SHORT)
 
     @property
     def lost_records(self) -> bool:
         """Whether records could not be read, so that something's absence proves nothing."""
         garbage = any(fault.key in ("garbage", "protobuf") for fault in self.faults)
-        refused = self.refused * 10 > self.records
-        return self.is_cut or garbage or refused or self.was_repaired("unreadable-records")
+        refused = self.refused * _REFUSED_ONE_IN > self.records
+        return self.is_cut or garbage or refused or self.was_repaired(RECORDS_DROPPED)
 
     def was_repaired(self, defect: str) -> bool:
         return any(note.startswith(defect + ":") for note in self.repairs)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Mapping
 from itertools import groupby
 
 import orjson
 
-from trace_lint.engine.session import Session
+from trace_lint.model.problem import Severity
 from trace_lint.plugins import Rule
 from trace_lint.report.terminal import Terminal
 
@@ -17,23 +18,21 @@ def by_group(rules: list[Rule]) -> list[tuple[str, list[Rule]]]:
     return [(group, list(members)) for group, members in groupby(ordered, lambda rule: rule.group)]
 
 
-def as_text(session: Session, terminal: Terminal) -> str:
-    rules = list(session.registry.rules.values())
-    selected = {rule.name for rule in session.rules}
+def as_text(rules: list[Rule], selected: Mapping[str, Severity], terminal: Terminal) -> str:
+    """``selected`` gives the severity of each rule that is on."""
     width = max(len(rule.name) for rule in rules)
     lines = []
     for group, members in by_group(rules):
         lines.append(terminal.paint(group, "bold"))
         for rule in members:
-            level = session.settings.severity.get(rule.name, rule.severity).value
-            lead = f"  {rule.name:<{width}}  {level if rule.name in selected else 'off':<7}  "
-            lines += terminal.wrap(lead, rule.headline, level if rule.name in selected else "dim")
+            level = selected.get(rule.name)
+            lead = f"  {rule.name:<{width}}  {level.value if level else 'off':<7}  "
+            lines += terminal.wrap(lead, rule.headline, level.value if level else "dim")
     lines += ["", "`trace-lint explain RULE` says more. `--extend-select RULE` turns one on."]
     return "\n".join(lines) + "\n"
 
 
-def as_json(session: Session) -> str:
-    selected = {rule.name for rule in session.rules}
+def as_json(rules: list[Rule], selected: Collection[str]) -> str:
     listed = [
         {
             "name": rule.name,
@@ -45,7 +44,7 @@ def as_json(session: Session) -> str:
             "hint": rule.hint,
             "settings": {key.replace("_", "-"): value for key, value in rule.options.items()},
         }
-        for rule in session.registry.rules.values()
+        for rule in rules
     ]
     return orjson.dumps(listed, default=str, option=orjson.OPT_INDENT_2).decode() + "\n"
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 import importlib
 
 from trace_lint.errors import unknown
-from trace_lint.report.model import Report
+from trace_lint.report.model import ReportData
 from trace_lint.report.terminal import Terminal
 
 FORMATS = ("text", "concise", "json", "sarif", "junit", "github", "markdown", "html")
 
 
 def render(
-    report: Report, name: str, terminal: Terminal | None = None, verbose: bool = False
+    report: ReportData, name: str, terminal: Terminal | None = None, verbose: bool = False
 ) -> str:
     if name not in FORMATS:
         raise unknown("output format", name, FORMATS)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from trace_lint.model.problem import Severity
 from trace_lint.report import wording
-from trace_lint.report.model import Report
+from trace_lint.report.model import ReportData
 from trace_lint.report.sarif import repository_path
 from trace_lint.text import listing, plural
 
@@ -21,7 +21,7 @@ def _command(level: str, message: str, **properties: object) -> str:
     return f"::{level} {listed}::{message.translate(_MESSAGE)}"
 
 
-def render(report: Report) -> str:
+def render(report: ReportData) -> str:
     lines = [
         _command("error", f"{c.rule} crashed: {c.error}", title="trace-lint")
         for c in report.crashes
@@ -41,7 +41,7 @@ def render(report: Report) -> str:
                 _command(level, wording.one_paragraph(finding), **place, title=finding.rule)
             )
         if rest := findings[len(shown) :]:
-            rules = listing(dict.fromkeys(finding.rule for finding in rest), 10)
+            rules = listing(dict.fromkeys(finding.rule for finding in rest), limit=_SHOWN)
             lines.append(
                 _command(level, f"{plural(len(rest), 'more finding')}: {rules}", title="trace-lint")
             )

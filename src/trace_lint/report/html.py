@@ -8,7 +8,7 @@ from html import escape
 from importlib import resources
 
 from trace_lint.report import html_charts, wording
-from trace_lint.report.model import Finding, Report, RunReport
+from trace_lint.report.model import Finding, ReportData, RunReport
 from trace_lint.text import plural
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
@@ -47,7 +47,7 @@ def _findings(findings: list[Finding]) -> Iterator[str]:
         yield from _finding(finding, consequences)
 
 
-def _readiness(run: RunReport, report: Report) -> Iterator[str]:
+def _readiness(run: RunReport, report: ReportData) -> Iterator[str]:
     rows = wording.readiness(run)
     if not rows:
         return
@@ -68,7 +68,7 @@ def _readiness(run: RunReport, report: Report) -> Iterator[str]:
     yield "</table>"
 
 
-def _body(report: Report) -> Iterator[str]:
+def _body(report: ReportData) -> Iterator[str]:
     verdict = wording.verdict(report)
     yield f'<h1 class="{verdict.lower()}">{verdict}: {escape(wording.tally(report))}</h1>'
     yield f'<p class="quiet">{escape(wording.coverage(report))}. trace-lint {report.version}</p>'
@@ -98,13 +98,13 @@ def _body(report: Report) -> Iterator[str]:
         yield "</ul></details>"
 
 
-def fragment(report: Report) -> str:
+def fragment(report: ReportData) -> str:
     """The report for a notebook. Its styles apply only inside it."""
     style = resources.files(__package__).joinpath("report.css").read_text(encoding="utf-8")
     return f'<style>{style}</style><div class="trace-lint">' + "\n".join(_body(report)) + "</div>"
 
 
-def render(report: Report) -> str:
+def render(report: ReportData) -> str:
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'

@@ -11,8 +11,16 @@ from trace_lint.report import wording
 from trace_lint.report.model import CollectiveRow, RunReport, Timeline
 from trace_lint.text import duration, name_ranks, plural
 
+#: About a screen of each is open, and the rest is folded away.
 _OPEN_LEDGERS, _OPEN_STRIPS, _STRIPS_IN_FOLD = 3, 16, 128
-_WIDTH = 1000
+#: A strip's size in SVG units, and the width below which a box would not be seen.
+_WIDTH, _HEIGHT, _THINNEST = 1000, 30, 1.5
+#: The top and the height of each lane of a strip.
+_WHOLE, _STEP_LANE, _COMM_LANE, _BELOW_STEPS = (0, _HEIGHT), (0, 5), (24, 6), (6, 24)
+#: The GPU's outline rises from its floor by this much at the busiest level.
+_GPU_FLOOR, _GPU_RISE, _BUSIEST = 22, 15, 9
+#: The mark where records stop, as a share of the strip.
+_STOP_SHARE = 1 / 250
 _LEGEND = {
     "step": "step",
     "gpu": "GPU busy",
@@ -79,9 +87,10 @@ def strips(run: RunReport) -> Iterator[str]:
         return
     # Show a few of each kind, the rarest first, so that one odd rank in a thousand is in view.
     kinds = [list(alike) for _, alike in groupby(sorted(lines, key=_trouble), _trouble)]
+    shown = max(1, _OPEN_STRIPS // 2 // len(kinds))
     for alike in sorted(kinds, key=len):
-        yield from (_strip(line, span) for line in alike[: max(1, _OPEN_STRIPS // 2 // len(kinds))])
-        if rest := alike[max(1, _OPEN_STRIPS // 2 // len(kinds)) :]:
+        yield from (_strip(line, span) for line in alike[:shown])
+        if rest := alike[shown:]:
             yield (
                 '<p class="quiet alike">and of the same kind,'
                 f" {name_ranks(line.rank for line in rest)}</p>"
@@ -94,17 +103,19 @@ def strips(run: RunReport) -> Iterator[str]:
 
 
 def _strip(line: Timeline, span: float) -> str:
-    def box(kind: str, start: float, end: float, top: int, height: int, title: str = "") -> str:
-        x, width = start / span * _WIDTH, max(1.5, (end - start) / span * _WIDTH)
+    def box(kind: str, start: float, end: float, lane: tuple[int, int], title: str = "") -> str:
+        top, height = lane
+        x, width = start / span * _WIDTH, max(_THINNEST, (end - start) / span * _WIDTH)
         shape = (
-            f'<rect class="{kind}" x="{min(x, _WIDTH - 1.5):.1f}" width="{width:.1f}" y="{top}"'
-            f' height="{height}"'
+            f'<rect class="{kind}" x="{min(x, _WIDTH - _THINNEST):.1f}" width="{width:.1f}"'
+            f' y="{top}" height="{height}"'
         )
         return f"{shape}><title>{title}</title></rect>" if title else f"{shape}/>"
 
-    shapes = [box("window", line.start, line.end, 0, 30)]
+    shapes = [box("window", line.start, line.end, _WHOLE)]
     shapes += (
-        box(f"step s{at % 2}", a, b, 0, 5, f"step {n}") for at, (n, a, b) in enumerate(line.steps)
+        box(f"step s{at % 2}", a, b, _STEP_LANE, f"step {n}")
+        for at, (n, a, b) in enumerate(line.steps)
     )
     if line.gpu:
         x, slice_width = (
@@ -112,28 +123,29 @@ def _strip(line: Timeline, span: float) -> str:
             (line.gpu_end - line.start) / span * _WIDTH / len(line.gpu),
         )
         outline = "".join(
-            f"V{22 - int(level) * 15 / 9:.0f}h{len(list(same)) * slice_width:.2f}"
+            f"V{_GPU_FLOOR - int(level) * _GPU_RISE / _BUSIEST:.0f}"
+            f"h{len(list(same)) * slice_width:.2f}"
             for level, same in groupby(line.gpu)
         )
-        shapes.append(f'<path class="gpu" d="M{x:.1f} 22{outline}V22z"/>')
-    shapes += (box("comm", start, end, 24, 6) for start, end in line.collectives)
+        shapes.append(f'<path class="gpu" d="M{x:.1f} {_GPU_FLOOR}{outline}V{_GPU_FLOOR}z"/>')
+    shapes += (box("comm", start, end, _COMM_LANE) for start, end in line.collectives)
     notes = []
     if line.stall:
         notes.append(f"waits {duration((line.stall[1] - line.stall[0]) * 1e9)}")
-        shapes.append(box("stall", *line.stall, 6, 24, notes[-1]))
+        shapes.append(box("stall", *line.stall, _BELOW_STEPS, notes[-1]))
     for at, note in (
         (line.gpu_stops, "GPU records stop"),
         (line.end if line.cut else None, "file is cut"),
     ):
         if at is not None:
             notes.append(note)
-            shapes.append(box("stop", at, at + span / 250, 0, 30, note))
+            shapes.append(box("stop", at, at + span * _STOP_SHARE, _WHOLE, note))
     notes += [] if line.gpu or line.cut else ["no GPU events"]
     label = "rank ?" if line.rank is None else f"rank {line.rank}"
     return (
         f'<div class="strip"><span title="{escape(line.path)}">{label}'
         f" <small>{', '.join(notes)}</small></span>"
-        f'<svg viewBox="0 0 {_WIDTH} 30" preserveAspectRatio="none" role="img"'
+        f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" preserveAspectRatio="none" role="img"'
         f' aria-label="{label}">'
         f"{''.join(shapes)}</svg></div>"
     )

@@ -6,12 +6,12 @@ from collections import defaultdict
 from xml.etree import ElementTree as XML
 
 from trace_lint.report import wording
-from trace_lint.report.model import Report
+from trace_lint.report.model import ReportData
 
 _OWN = "trace-lint"
 
 
-def render(report: Report) -> str:
+def render(report: ReportData) -> str:
     suites: dict[str, list[XML.Element]] = defaultdict(list)
 
     def case(suite: str, name: str) -> XML.Element:
@@ -31,9 +31,8 @@ def render(report: Report) -> str:
         if rule not in fired:
             case(_OWN, rule)
     for skip in report.skipped:
-        XML.SubElement(
-            case(_OWN, skip.rule + " (in part)" * skip.partly), "skipped", message=skip.reason
-        )
+        name = f"{skip.rule} (in part)" if skip.partly else skip.rule
+        XML.SubElement(case(_OWN, name), "skipped", message=skip.reason)
     for crash in report.crashes:
         XML.SubElement(case(_OWN, crash.rule), "error", message=crash.error)
 

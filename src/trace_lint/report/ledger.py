@@ -13,10 +13,11 @@ from trace_lint.model.ledger_rows import remark
 from trace_lint.model.run import Process, Run
 from trace_lint.model.summary import STAGES
 from trace_lint.report import wording
-from trace_lint.report.model import Report, RunReport
+from trace_lint.report.model import ReportData, RunReport
 from trace_lint.report.terminal import Terminal
 from trace_lint.text import name_ranks, plural, printable
 
+#: Sets of ranks with counts of their own; more than this many tables are not read.
 _TABLES = 16
 
 
@@ -64,7 +65,7 @@ def _narrowed(run: RunReport, chosen: Filter) -> RunReport:
     return run.model_copy(update={"collectives": rows})
 
 
-def render_json(report: Report, runs: list[Run], chosen: Filter, each: bool) -> str:
+def render_json(report: ReportData, runs: list[Run], chosen: Filter, each: bool) -> str:
     listed = []
     for run, reported in zip(runs, report.runs, strict=True):
         listed.append(_narrowed(reported, chosen).model_dump(include={"files", "collectives"}))
@@ -75,7 +76,7 @@ def render_json(report: Report, runs: list[Run], chosen: Filter, each: bool) -> 
 
 
 def render_text(
-    report: Report, runs: list[Run], chosen: Filter, each: bool, terminal: Terminal
+    report: ReportData, runs: list[Run], chosen: Filter, each: bool, terminal: Terminal
 ) -> str:
     lines: list[str] = []
     for run, reported in zip(runs, report.runs, strict=True):

@@ -6,9 +6,10 @@ import re
 from collections.abc import Iterator
 
 from trace_lint.report import wording
-from trace_lint.report.model import Finding, Report, RunReport
+from trace_lint.report.model import Finding, ReportData, RunReport
 from trace_lint.text import name_ranks, plural
 
+#: How many of each are shown. GitHub drops a job summary of more than 1 MiB.
 _RUNS, _LEDGERS, _FINDINGS = 10, 3, 100
 _ACTIVE = re.compile(r"[\\`*\[\]<>&|~#!$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 
@@ -62,7 +63,7 @@ def _run(run: RunReport) -> Iterator[str]:
         yield "`trace-lint collectives` shows the other ranks."
 
 
-def render(report: Report) -> str:
+def render(report: ReportData) -> str:
     lines = [f"## trace-lint: {wording.verdict(report).lower()}", ""]
     lines += [f"{wording.tally(report).capitalize()}. {wording.coverage(report)}.", ""]
     lines += [

@@ -6,10 +6,12 @@ Text that comes from a trace has been made printable before it gets here.
 from __future__ import annotations
 
 from pydantic import BaseModel, ConfigDict, Field
+from pydantic.json_schema import SkipJsonSchema
 
-from trace_lint.errors import TraceLintError
+from trace_lint import compat
 from trace_lint.model.forecast import Outcome
 from trace_lint.model.problem import Severity
+from trace_lint.report import released
 from trace_lint.version import __version__
 
 
@@ -43,6 +45,8 @@ class Finding(_Model):
     caused_by: int | None = Field(description="The id of the finding that this one follows from.")
     table: list[list[str]]
     repairable: bool = Field(description="Whether `trace-lint repair` removes it.")
+    #: Whether it is about what a tool will do, and not about the capture.
+    is_forecast: SkipJsonSchema[bool] = Field(default_factory=released.is_forecast, exclude=True)
 
 
 class Skipped(_Model):
@@ -63,6 +67,8 @@ class File(_Model):
     rank: int | None
     records: int
     bytes: int = Field(description="After inflating.")
+    #: What its format calls such files.
+    title: SkipJsonSchema[str] = Field(default_factory=released.title, exclude=True)
 
 
 class CollectiveRow(_Model):
@@ -78,6 +84,10 @@ class CollectiveRow(_Model):
     chakra: int | None
     lost: dict[str, int] = Field(description="How many each stage lost.")
     note: str
+    #: The library, if some of the calls are of one that runs on threads and has no kernels.
+    threaded_library: SkipJsonSchema[str] = Field(
+        default_factory=released.threaded_library, exclude=True
+    )
 
 
 class ForecastRow(_Model):
@@ -126,15 +136,7 @@ class RuleInfo(_Model):
     hint: str
 
 
-class CheckFailed(TraceLintError):
-    """The traces have findings at or above ``fail_on``."""
-
-    def __init__(self, report: Report) -> None:
-        super().__init__("\n" + report.render())
-        self.report = report
-
-
-class Report(_Model):
+class ReportData(_Model):
     schema_version: int = 1
     version: str = __version__
     fail_on: Severity
@@ -157,27 +159,9 @@ class Report(_Model):
     def fails(self, finding: Finding) -> bool:
         return finding.severity.weight >= self.fail_on.weight
 
-    def raise_for_failure(self) -> Report:
-        """Raise ``CheckFailed`` unless the check passed."""
-        if not self.passed:
-            raise CheckFailed(self)
-        return self
-
-    def render(self, output_format: str = "text") -> str:
-        from trace_lint.report.formats import render
-
-        return render(self, output_format)
-
     def __bool__(self) -> bool:
         """So that ``assert check(path)`` cannot pass a broken trace."""
         return self.passed
 
-    def __str__(self) -> str:
-        return self.render()
 
-    __repr__ = __str__
-
-    def _repr_html_(self) -> str:
-        from trace_lint.report.html import fragment
-
-        return fragment(self)
+__getattr__ = compat.moved_from(__name__)

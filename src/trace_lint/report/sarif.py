@@ -13,11 +13,15 @@ import orjson
 
 from trace_lint.formats.source import is_url
 from trace_lint.report import wording
-from trace_lint.report.model import Finding, Location, Report, RuleInfo
+from trace_lint.report.model import Finding, Location, ReportData, RuleInfo
 
 SCHEMA = (
     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 )
+#: GitHub refuses a rule with a longer description.
+_MAX_DESCRIPTION = 1024
+#: In SARIF text, brackets make links and braces placeholders.
+_LITERAL = str.maketrans({"[": "\\[", "]": "\\]", "{": "{{", "}": "}}"})
 
 
 def repository_path(path: str) -> str:
@@ -44,8 +48,8 @@ def _location(location: Location) -> dict[str, Any]:
 def _rule(rule: RuleInfo) -> dict[str, Any]:
     return {
         "id": rule.name,
-        "shortDescription": {"text": rule.headline[:1024]},
-        "fullDescription": {"text": rule.doc[:1024]},
+        "shortDescription": {"text": rule.headline[:_MAX_DESCRIPTION]},
+        "fullDescription": {"text": rule.doc[:_MAX_DESCRIPTION]},
         "help": {"text": f"{rule.doc}\n\nHint: {rule.hint}", "markdown": rule.doc},
         "defaultConfiguration": {"level": rule.severity.value},
     }
@@ -55,8 +59,7 @@ def _result(finding: Finding, seen: Counter[str]) -> dict[str, Any]:
     identity = repr((finding.rule, finding.stage, finding.key, finding.ranks[:1]))
     seen[identity] += 1
     fingerprint = f"{hashlib.sha256(identity.encode()).hexdigest()[:16]}:{seen[identity]}"
-    # In SARIF text, brackets make links and braces placeholders.
-    text = wording.one_paragraph(finding).translate({91: "\\[", 93: "\\]", 123: "{{", 125: "}}"})
+    text = wording.one_paragraph(finding).translate(_LITERAL)
     first, *others = (_location(each) for each in finding.locations or [Location(path=".")])
     return {
         "ruleId": finding.rule,
@@ -68,7 +71,7 @@ def _result(finding: Finding, seen: Counter[str]) -> dict[str, Any]:
     }
 
 
-def render(report: Report) -> str:
+def render(report: ReportData) -> str:
     seen: Counter[str] = Counter()
     notifications = [
         {"level": "error", "message": {"text": f"{crash.rule} crashed: {crash.error}"}}

@@ -13,6 +13,8 @@ _CODES = {
     "ok": "32", "wrong": "33", "empty": "33", "crash": "31", "stall": "31", "blocked": "2",
     "Passed": "1;32", "Failed": "1;31", "Incomplete": "1;31",
 }  # fmt: skip
+#: The columns that text keeps beside a long lead, even if that overruns a narrow window.
+_LEAST_TEXT = 30
 
 
 class Terminal(NamedTuple):
@@ -27,7 +29,7 @@ class Terminal(NamedTuple):
         indent = " " * (len(lead) if hang is None else hang)
         lines = textwrap.wrap(
             _CODE.sub(lambda code: code[0].replace(" ", "\0"), text),
-            max(self.width, len(lead) + 30),
+            max(self.width, len(lead) + _LEAST_TEXT),
             initial_indent=" " * len(lead),
             subsequent_indent=indent,
             break_long_words=False,

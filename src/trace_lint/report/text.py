@@ -5,18 +5,24 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from trace_lint.model.problem import Severity
 from trace_lint.report import wording
-from trace_lint.report.model import Finding, Report, RunReport
+from trace_lint.report.model import Finding, ReportData, RunReport
 from trace_lint.report.terminal import Terminal
 from trace_lint.text import listing, plural
 
+#: Without -v, a report should fit a screen or two: so many runs without findings, so many causes.
 _QUIET_RUNS = 5
 _FAMILIES = 12
+_ARROW = "  => "
+_OUTCOME_WIDTH = len("blocked")
+#: A width at which no line is wrapped.
+_UNWRAPPED = 10_000
 
 
-def render(report: Report, terminal: Terminal, verbose: bool = False) -> str:
+def render(report: ReportData, terminal: Terminal, verbose: bool = False) -> str:
     by_run: dict[int | None, list[Finding]] = defaultdict(list)
     for finding in report.findings:
         by_run[finding.run].append(finding)
@@ -34,7 +40,7 @@ def render(report: Report, terminal: Terminal, verbose: bool = False) -> str:
     if verbose and report.skipped:
         for skip in report.skipped:
             lead = "skipped in part " if skip.partly else "skipped "
-            lines += terminal.wrap(lead, f"{skip.rule}: {skip.reason}", hang=8)
+            lines += terminal.wrap(lead, f"{skip.rule}: {skip.reason}", hang=len("skipped "))
         lines.append("")
     return "\n".join([*lines, *_closing(report, terminal, verbose)]) + "\n"
 
@@ -54,15 +60,15 @@ def _heading(run: RunReport, at: int, runs: int, terminal: Terminal) -> Iterator
 def _findings(findings: list[Finding], terminal: Terminal, verbose: bool) -> Iterator[str]:
     families = list(wording.families(findings))
     for finding, consequences in families if verbose else families[:_FAMILIES]:
-        yield from _finding(finding, "", terminal, verbose, set())
-        said = {finding.hint, *(place.path for place in finding.locations[:1])}
+        yield from _finding(finding, terminal, verbose, _Said([], []))
+        said = _Said([place.path for place in finding.locations[:1]], [finding.hint])
         for consequence in consequences:
             if consequence.rule == finding.rule and not verbose:
-                lead = f"  => {consequence.severity.value}[{consequence.rule}] "
+                lead = f"{_ARROW}{consequence.severity.value}[{consequence.rule}] "
                 text = f"likewise in {consequence.locations[0].path}"
-                yield from terminal.wrap(lead, text, consequence.severity.value, 5)
+                yield from terminal.wrap(lead, text, consequence.severity.value, hang=len(_ARROW))
             else:
-                yield from _finding(consequence, "  => ", terminal, verbose, said)
+                yield from _finding(consequence, terminal, verbose, said)
         yield ""
     if not verbose and (rest := families[_FAMILIES:]):
         rules = listing(dict.fromkeys(finding.rule for finding, _ in rest))
@@ -72,28 +78,36 @@ def _findings(findings: list[Finding], terminal: Terminal, verbose: bool) -> Ite
         yield ""
 
 
-def _finding(
-    finding: Finding, arrow: str, terminal: Terminal, verbose: bool, said: set[str]
-) -> Iterator[str]:
+class _Said(NamedTuple):
+    """The places and sentences that a family of findings has shown, and does not repeat."""
+
+    paths: list[str]
+    sentences: list[str]
+
+
+def _finding(finding: Finding, terminal: Terminal, verbose: bool, said: _Said) -> Iterator[str]:
+    arrow = _ARROW if finding.caused_by else ""
     indent = " " * (len(arrow) or 2)
     label = f"{arrow}{finding.severity.value}[{finding.rule}] "
     yield from terminal.wrap(label, finding.message, finding.severity.value, len(indent))
     if finding.severity == Severity.NOTE and not verbose:
         return
-    elsewhere = finding.group != "tools" and any(p.path not in said for p in finding.locations[:1])
+    elsewhere = not finding.is_forecast and any(
+        p.path not in said.paths for p in finding.locations[:1]
+    )
     if finding.locations and (verbose or not arrow or elsewhere):
         yield from terminal.wrap(f"{indent}at     ", wording.where(finding))
     if finding.table:
         yield from ["", *terminal.table(finding.table, indent + "  "), ""]
     if finding.cause and (
-        verbose or not any(" " in line and line in finding.cause for line in said)
+        verbose or not any(sentence in finding.cause for sentence in said.sentences)
     ):
         yield from terminal.wrap(f"{indent}cause  ", finding.cause)
-        said.add(finding.cause)
+        said.sentences.append(finding.cause)
     # A tool's trouble ends with its cause, so its own hint would only distract.
-    if verbose or (finding.hint not in said and not (arrow and finding.group == "tools")):
+    if verbose or (finding.hint not in said.sentences and not (arrow and finding.is_forecast)):
         yield from terminal.wrap(f"{indent}fix    ", finding.hint, "ok")
-        said.add(finding.hint)
+        said.sentences.append(finding.hint)
 
 
 def _readiness(run: RunReport, terminal: Terminal, verbose: bool) -> Iterator[str]:
@@ -106,8 +120,9 @@ def _readiness(run: RunReport, terminal: Terminal, verbose: bool) -> Iterator[st
     width = max(map(len, by_tool))
     for tool, rows in by_tool.items():
         for outcome, text in _in_full(rows) if verbose else _in_brief(rows):
-            first, *rest = terminal.wrap(" " * (width + 13), text)
-            lead = f"  {tool:<{width}}  {terminal.paint(f'{outcome:<7}', outcome)}  "
+            name, padded = f"  {tool:<{width}}  ", f"{outcome:<{_OUTCOME_WIDTH}}"
+            first, *rest = terminal.wrap(" " * len(f"{name}{padded}  "), text)
+            lead = f"{name}{terminal.paint(padded, outcome)}  "
             yield from [lead + first.strip(), *rest]
             tool = ""
     yield ""
@@ -127,7 +142,7 @@ def _in_brief(rows: list[wording.Readiness]) -> Iterator[tuple[str, str]]:
     total = sum(len(row.steps) for row in rows)
     for outcome, alike in by_outcome.items():
         steps = [step for row in alike for step in row.steps]
-        text = listing(steps, 3)
+        text = listing(steps, limit=3)
         # A finding gives the reason for a main step; for a tool's only step, nothing else does.
         forecast = alike[0].forecast
         if total == 1 and outcome != "ok" and not (forecast.main or forecast.asked):
@@ -135,7 +150,7 @@ def _in_brief(rows: list[wording.Readiness]) -> Iterator[tuple[str, str]]:
         yield outcome, text
 
 
-def _closing(report: Report, terminal: Terminal, verbose: bool) -> Iterator[str]:
+def _closing(report: ReportData, terminal: Terminal, verbose: bool) -> Iterator[str]:
     for crash in report.crashes:
         on = f" on {crash.path}" if crash.path else ""
         yield from terminal.wrap("crashed ", f"{crash.rule}{on}: {crash.error}", "error")
@@ -146,7 +161,7 @@ def _closing(report: Report, terminal: Terminal, verbose: bool) -> Iterator[str]
     yield from terminal.wrap(f"{verdict}: ", text, verdict, hang=2)
 
 
-def render_concise(report: Report, terminal: Terminal) -> str:
+def render_concise(report: ReportData, terminal: Terminal) -> str:
     lines = []
     for finding in report.findings:
         first = finding.locations[0] if finding.locations else None
@@ -154,5 +169,5 @@ def render_concise(report: Report, terminal: Terminal) -> str:
         label = terminal.paint(f"{finding.severity.value}[{finding.rule}]", finding.severity.value)
         more = f" (+{plural(finding.file_count - 1, 'file')})" if finding.file_count > 1 else ""
         lines.append(f"{where}{label} {finding.message}{more}")
-    wide = Terminal(terminal.color, 10_000)
+    wide = Terminal(terminal.color, _UNWRAPPED)
     return "\n".join([*lines, *_closing(report, wide, verbose=True)]) + "\n"

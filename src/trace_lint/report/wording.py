@@ -8,26 +8,26 @@ from typing import NamedTuple
 
 from trace_lint.model.ledger_rows import as_table
 from trace_lint.model.problem import Severity
-from trace_lint.report.model import CollectiveRow, Finding, ForecastRow, Location, Report, RunReport
+from trace_lint.model.summary import STAGES
+from trace_lint.report import released
+from trace_lint.report.model import (
+    CollectiveRow,
+    Finding,
+    ForecastRow,
+    Location,
+    ReportData,
+    RunReport,
+)
 from trace_lint.text import listing, name_ranks, plural
 
-KIND_NAMES = {
-    "host": "host ET",
-    "kineto": "Kineto",
-    "linked": "linked",
-    "chakra": "Chakra",
-    "chakra-json": "Chakra dump",
-    "unknown": "unreadable",
-}
 
-
-def verdict(report: Report) -> str:
+def verdict(report: ReportData) -> str:
     if report.crashes:
         return "Incomplete"
     return "Passed" if report.passed else "Failed"
 
 
-def tally(report: Report) -> str:
+def tally(report: ReportData) -> str:
     counts = Counter(finding.severity for finding in report.findings)
     parts = [plural(counts[level], level.value) for level in reversed(Severity) if counts[level]]
     text = ", ".join(parts) or "no findings"
@@ -36,7 +36,7 @@ def tally(report: Report) -> str:
     return text + (f"; {report.ignored:,} ignored by file" if report.ignored else "")
 
 
-def coverage(report: Report) -> str:
+def coverage(report: ReportData) -> str:
     skipped = {skip.rule for skip in report.skipped if not skip.partly}
     files = sum(len(run.files) for run in report.runs)
     passed_over = sum(file.kind != "unknown" for file in report.other_files)
@@ -48,10 +48,17 @@ def coverage(report: Report) -> str:
 def describe_run(run: RunReport) -> str:
     ranks = {file.rank for file in run.files} - {None}
     kinds = Counter(file.kind for file in run.files)
-    who = name_ranks(ranks) if ranks else "one process" if max(kinds.values()) == 1 else "no ranks"
+    if ranks:
+        who = name_ranks(ranks)
+    elif max(kinds.values()) == 1:
+        who = "one process"
+    else:
+        who = "no ranks"
     if ranks and run.world_size and run.world_size != len(ranks):
         who += f" of {run.world_size:,}"
-    files = ", ".join(f"{kinds[kind]:,} {name}" for kind, name in KIND_NAMES.items() if kinds[kind])
+    titles = {file.kind: file.title for file in run.files}
+    in_order = sorted(dict.fromkeys([*released.TITLES, *kinds]), key=lambda k: k == "unknown")
+    files = ", ".join(f"{kinds[kind]:,} {titles[kind]}" for kind in in_order if kinds[kind])
     return f"{who}: {files}; {plural(sum(file.records for file in run.files), 'record')}"
 
 
@@ -61,19 +68,16 @@ def describe_collectives(run: RunReport) -> str | None:
         return None
     counts = {
         stage: sum(values)
-        for stage in ("host", "kineto", "linked", "chakra")
+        for stage in STAGES
         if (values := [v for row in rows if (v := getattr(row, stage)) is not None])
     }
-    if not any(counts.get(stage) for stage in ("kineto", "linked", "chakra")):
-        on_gloo = all("gloo" in row.note for row in rows)
+    kernels = [count for stage, count in counts.items() if stage != "host"]
+    if not any(kernels):
         calls = plural(sum(row.calls for row in rows), "call")
-        return calls + (
-            " on gloo, which runs no kernels"
-            if on_gloo
-            else ", no kernels"
-            if counts.keys() - {"host"}
-            else ""
-        )
+        libraries = {row.threaded_library for row in rows}
+        if len(libraries) == 1 and (library := libraries.pop()):
+            return f"{calls} on {library}, which runs no kernels"
+        return f"{calls}, no kernels" if kernels else calls
     lost = sum(sum(row.lost.values()) for row in rows)
     stages = " > ".join(f"{stage} {count:,}" for stage, count in counts.items())
     if "host" not in counts and "kineto" in counts:
@@ -103,7 +107,7 @@ def where(finding: Finding) -> str:
         spread = f" ({name_ranks(finding.ranks)})" if len(finding.ranks) > 1 else ""
         text += f", and likewise in {plural(finding.file_count - 1, 'more file')}{spread}"
     elif len(paths) > 1:
-        text += f", with {listing(paths[1:], 2)}"
+        text += f", with {listing(paths[1:], limit=2)}"
     told = finding.file_count == 1 and f"{finding.count:,} " in finding.message
     counted = finding.count > max(1, finding.file_count) and not told
     return text + (f"; {finding.count:,} in all" if counted else "")

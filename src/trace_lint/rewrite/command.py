@@ -18,7 +18,7 @@ from trace_lint.errors import TraceLintError
 from trace_lint.files import write_atomically
 from trace_lint.formats.source import is_url
 from trace_lint.model.summary import Summary
-from trace_lint.report.model import Report
+from trace_lint.report.result import Report
 from trace_lint.rewrite.plan import Edit, Plan
 from trace_lint.rewrite.write import write
 

@@ -8,7 +8,8 @@ from typing import Any
 
 from trace_lint.api import check
 from trace_lint.errors import TraceLintError
-from trace_lint.report.model import Finding, Report
+from trace_lint.report.model import Finding
+from trace_lint.report.result import Report
 from trace_lint.testing.graphs import Node, comm, comp, write_graph
 from trace_lint.testing.job import Job, write_json
 from trace_lint.testing.recorder import Collective

@@ -16,24 +16,34 @@ from trace_lint.formats.chakra import batch as chakra_batch
 from trace_lint.formats.chakra import proto as chakra_proto
 from trace_lint.formats.chakra import schema
 from trace_lint.formats.chakra.summary import summarize
-from trace_lint.formats.columns import Column
+from trace_lint.formats.columns import BOOL, INT32, UINT64, Column
 from trace_lint.formats.json.stream import concatenated
 from trace_lint.formats.json.structs import Violations, derive
 from trace_lint.formats.source import Source
 from trace_lint.model.arrays import among
-from trace_lint.model.chakra import COMM_TYPES, Attributes, ChakraTrace, Dependencies
+from trace_lint.model.chakra import COMM_TYPES, NODE_TYPES, Attributes, ChakraTrace, Dependencies
 from trace_lint.model.faults import Place
 from trace_lint.model.summary import Summary
 
 _CPU_IN_DUMP = re.compile(
     rb'"is_cpu_op"\s*,\s*"boolVal"\s*:\s*true|"boolVal"\s*:\s*true\s*,\s*"name"\s*:\s*"is_cpu_op"'
 )
+#: A dump's digits can exceed the 64 bits that protobuf has for them.
 _WRAP = 2**64
 
 
 class _Builder:
     def __init__(self) -> None:
-        self.columns = chakra_batch.Batch(*map(Column, "QiQ?iQiQ"))
+        self.columns = chakra_batch.Batch(
+            id=Column(UINT64),
+            type=Column(INT32),
+            duration=Column(UINT64),
+            is_cpu=Column(BOOL),
+            ctrl_counts=Column(INT32),
+            ctrl_deps=Column(UINT64),
+            data_counts=Column(INT32),
+            data_deps=Column(UINT64),
+        )
         self.comm: dict[int, tuple[str, Attributes]] = {}
         self.rows = 0
 
@@ -43,10 +53,16 @@ class _Builder:
         self.rows += len(batch.id)
 
     def add_dumped(self, node: Any, kind: int, is_cpu: bool) -> None:
-        own, duration = int(node.id) % _WRAP, int(node.duration_micros) % _WRAP
-        row = [[own], [kind], [duration], [is_cpu]]
-        for deps in (node.ctrl_deps, node.data_deps):
-            row += [len(deps)], [int(dep) % _WRAP for dep in deps]
+        row = chakra_batch.Batch(
+            id=[int(node.id) % _WRAP],
+            type=[kind],
+            duration=[int(node.duration_micros) % _WRAP],
+            is_cpu=[is_cpu],
+            ctrl_counts=[len(node.ctrl_deps)],
+            ctrl_deps=[int(dep) % _WRAP for dep in node.ctrl_deps],
+            data_counts=[len(node.data_deps)],
+            data_deps=[int(dep) % _WRAP for dep in node.data_deps],
+        )
         for column, values in zip(self.columns, row, strict=True):
             column.extend(values)
         self.rows += 1
@@ -68,7 +84,7 @@ class _Builder:
             data_deps=Dependencies(np.repeat(rows, read.data_counts), read.data_deps),
             comm=self.comm,
         )
-        unknown = np.flatnonzero((trace.type < 0) | (trace.type >= len(schema.NODE_TYPES)))
+        unknown = np.flatnonzero((trace.type < 0) | (trace.type >= len(NODE_TYPES)))
         if len(unknown):
             message = f"`type` is {trace.type[unknown[0]]}, which is no Chakra node type"
             place = Place(trace.record(unknown[0]))
@@ -166,7 +182,7 @@ def read_dump(source: Source, summary: Summary, fields: Sequence[str] = ()) -> C
             if not position:
                 header = {name: value for name, (_, value) in _dumped_attributes(text).items()}
                 continue
-            kind = schema.NODE_TYPES.index(record.type)
+            kind = NODE_TYPES.index(record.type)
             if kind in COMM_TYPES:
                 builder.comm[builder.rows] = record.name, _dumped_attributes(text)
         except msgspec.DecodeError as error:

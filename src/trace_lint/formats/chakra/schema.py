@@ -1,23 +1,14 @@
 """Chakra. The models describe chakra_jsonizer's dump, and ``Wire`` adds the protobuf side."""
 
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
 from pydantic import Field
 
 from trace_lint.formats.export import json_schema
 from trace_lint.formats.json.structs import Record
+from trace_lint.model.chakra import NODE_TYPES
 
-NODE_TYPES = (
-    "INVALID_NODE",
-    "METADATA_NODE",
-    "MEM_LOAD_NODE",
-    "MEM_STORE_NODE",
-    "COMP_NODE",
-    "COMM_SEND_NODE",
-    "COMM_RECV_NODE",
-    "COMM_COLL_NODE",
-)
 #: An attribute's value sits in field 3 + 2 * i for one of these, and in the next for a list.
 VALUE_TYPES = (
     "double", "float", "int32", "int64", "uint32", "uint64", "sint32", "sint64",
@@ -35,10 +26,10 @@ class Wire(msgspec.Struct, frozen=True):
 
 
 Count = Annotated[int, Field(ge=0)] | Annotated[str, Field(pattern=r"^[0-9]{1,20}$")]
-NodeType = Literal[
-    "INVALID_NODE", "METADATA_NODE", "MEM_LOAD_NODE", "MEM_STORE_NODE",
-    "COMP_NODE", "COMM_SEND_NODE", "COMM_RECV_NODE", "COMM_COLL_NODE",
-]  # fmt: skip
+if TYPE_CHECKING:
+    NodeType = str
+else:
+    NodeType = Literal[NODE_TYPES]
 
 
 class Attribute(Record):

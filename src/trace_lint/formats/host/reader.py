@@ -11,7 +11,8 @@ import msgspec
 import numpy as np
 
 from trace_lint.formats import identity, others
-from trace_lint.formats.columns import Column, Interner
+from trace_lint.formats.columns import BOOL, INT32, Column, Interner
+from trace_lint.formats.head import HEAD_BYTES
 from trace_lint.formats.host import schema
 from trace_lint.formats.host.summary import summarize
 from trace_lint.formats.json.stream import Batch, JsonStream, Member, load_member
@@ -24,6 +25,10 @@ from trace_lint.model.summary import Summary
 
 _split = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _PARENT_KEY = re.compile(rb'"(ctrl_deps|parent)"\s*:')
+#: The first node, whose keys tell the layout, nearly always lies within this many bytes.
+_FIRST_NODE_BYTES = 64 << 10
+#: torch writes a handful of attribute orders. A file with more must not fill the memory.
+_MAX_LAYOUTS = 1000
 
 
 @functools.cache
@@ -42,10 +47,10 @@ class _Builder:
         self.legacy, self.faults = legacy, faults
         self.names: Interner[str] = Interner()
         self.wanted: list[bool] = []
-        self.name = Column("i")
+        self.name = Column(INT32)
         self.id, self.parent_id, self.rf_id = Column(), Column(), Column()
         self.tid, self.thread_dep = Column(), Column()
-        self.timed, self.has_cat = Column("?"), Column("?")
+        self.timed, self.has_cat = Column(BOOL), Column(BOOL)
         self.details: dict[int, NodeDetail] = {}
         self.call_ids: set[int] = set()
         self.layouts: dict[tuple[str, ...], tuple[int, int, str | None]] = {}
@@ -103,7 +108,7 @@ class _Builder:
     def _learn(self, layout: tuple[str, ...]) -> tuple[int, int, str | None]:
         rf_at, tid_at = (layout.index(key) if key in layout else -1 for key in ("rf_id", "tid"))
         absent = next((key for key in schema.STANDARD_ATTRS if key not in layout), None)
-        if len(self.layouts) < 1000:
+        if len(self.layouts) < _MAX_LAYOUTS:
             self.layouts[layout] = rf_at, tid_at, absent
         return rf_at, tid_at, absent
 
@@ -139,8 +144,8 @@ class _Builder:
 
 def read(source: Source, summary: Summary, fields: Sequence[str] = ()) -> HostTrace | None:
     """The trace, or None, with the summary saying so, if the file proves to be something else."""
-    head = source.peek(1 << 16)
-    key = _PARENT_KEY.search(head) or _PARENT_KEY.search(source.peek(4 << 20))
+    head = source.peek(_FIRST_NODE_BYTES)
+    key = _PARENT_KEY.search(head) or _PARENT_KEY.search(source.peek(HEAD_BYTES))
     legacy = key is not None and key[1] == b"parent"
     model = schema.LinkedLegacyNode if legacy else schema.LinkedNode
     violations = Violations(model, source.faults)

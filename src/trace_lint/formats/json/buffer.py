@@ -8,6 +8,7 @@ import msgspec
 
 from trace_lint.formats import limits
 from trace_lint.formats.json import scan as jsonscan
+from trace_lint.formats.json.punctuation import QUOTE
 from trace_lint.formats.source import Source
 from trace_lint.model.arrays import np
 from trace_lint.model.faults import FaultKind, Place
@@ -108,7 +109,7 @@ class JsonBuffer:
             end = jsonscan.value_end(data, start)
             text = data[start:end]
             _check_syntax(text)
-            if is_utf8(text) and (key or text[0] != 0x22 or self._ends_cleanly(end)):
+            if is_utf8(text) and (key or text[0] != QUOTE or self._ends_cleanly(end)):
                 self.position = end
                 return text
         except jsonscan.NeedMore:

@@ -6,6 +6,7 @@ import re
 from typing import NamedTuple
 
 from trace_lint.formats import limits
+from trace_lint.formats.json.punctuation import CLOSE_OBJECT, COLON, COMMA, OPEN_OBJECT, QUOTE
 
 SPACE = re.compile(rb"[ \t\r\n]*")
 # Repeats are bounded because the regex engine keeps a frame for each one.
@@ -87,7 +88,7 @@ def string_end(data: bytes, start: int) -> int:
 
 def value_end(data: bytes, start: int) -> int:
     """The offset after the value at ``start``, going by quotes and brackets alone."""
-    if data[start] == 0x22:
+    if data[start] == QUOTE:
         return string_end(data, start)
     if data[start] not in b"{[":
         end = _skip(_SCALAR, data, start)
@@ -99,7 +100,7 @@ def value_end(data: bytes, start: int) -> int:
         position = _skip(_UP_TO_BRACKET, data, position)
         if position == len(data):
             raise NeedMore
-        if data[position] == 0x22:
+        if data[position] == QUOTE:
             position = string_end(data, position)
             continue
         depth += 1 if data[position] in b"{[" else -1
@@ -139,22 +140,22 @@ def mend(data: bytes, start: int, *, final: bool, member: bool = False) -> Mende
                 flaws.append(("comma", comma[1]))
             out.append(bytes([closers.pop()]))
             expect = "comma"
-        elif expect == "comma" and byte == 0x2C:
+        elif expect == "comma" and byte == COMMA:
             comma = (len(out), token)
             out.append(b",")
-            expect = "key" if closers[-1] == 0x7D else "value"
-        elif expect == "comma" and byte == 0x22 and closers[-1] == 0x7D:
+            expect = "key" if closers[-1] == CLOSE_OBJECT else "value"
+        elif expect == "comma" and byte == QUOTE and closers[-1] == CLOSE_OBJECT:
             flaws.append(("comma", token))
             out.append(b",")
             expect, position = "key", token
-        elif expect in ("key", "value") and byte == 0x2C and closers:
+        elif expect in ("key", "value") and byte == COMMA and closers:
             flaws.append(("comma", token))
             if comma[0] == len(out) - 2:
                 out.pop()
-        elif expect == "colon" and byte == 0x3A:
+        elif expect == "colon" and byte == COLON:
             out.append(b":")
             expect = "member"
-        elif expect == "key" and byte == 0x22:
+        elif expect == "key" and byte == QUOTE:
             position = string_end(data, token)
             out.append(_mend_string(data, token, position, flaws))
             expect = "colon"
@@ -165,9 +166,9 @@ def mend(data: bytes, start: int, *, final: bool, member: bool = False) -> Mende
             if len(closers) > limits.MAX_DEPTH:
                 raise limits.too_deep()
             out.append(bytes([byte]))
-            expect = "key" if byte == 0x7B else "value"
-        elif byte == 0x22:
-            in_object = closers[-1] == 0x7D if closers else member
+            expect = "key" if byte == OPEN_OBJECT else "value"
+        elif byte == QUOTE:
+            in_object = closers[-1] == CLOSE_OBJECT if closers else member
             position = _lenient_string_end(data, token, in_object, final)
             out.append(_mend_string(data, token, position, flaws))
             expect = "comma"

@@ -16,6 +16,15 @@ import msgspec
 from trace_lint.formats import limits
 from trace_lint.formats.json import scan as jsonscan
 from trace_lint.formats.json.buffer import EndOfData, JsonBuffer, is_utf8
+from trace_lint.formats.json.punctuation import (
+    CLOSE_ARRAY,
+    CLOSE_OBJECT,
+    COLON,
+    COMMA,
+    OPEN_ARRAY,
+    OPEN_OBJECT,
+    QUOTE,
+)
 from trace_lint.formats.source import Source
 from trace_lint.model.faults import Place
 
@@ -64,7 +73,7 @@ class JsonStream(Generic[T]):
     def __iter__(self) -> Iterator[Member | Batch[T]]:
         buffer = self._buffer
         try:
-            if buffer.next_byte() == 0x5B:
+            if buffer.next_byte() == OPEN_ARRAY:
                 self.bare = True
                 yield from self._records()
             else:
@@ -92,7 +101,7 @@ class JsonStream(Generic[T]):
         """Consume the punctuation before an item. False, past the closer, if none follows."""
         buffer = self._buffer
         commas, place = 0, None
-        while (byte := buffer.next_byte()) == 0x2C:
+        while (byte := buffer.next_byte()) == COMMA:
             commas += 1
             place = buffer.place()
             buffer.position += 1
@@ -104,19 +113,19 @@ class JsonStream(Generic[T]):
 
     def _members(self) -> Iterator[Member | Batch[T]]:
         buffer = self._buffer
-        if buffer.next_byte() != 0x7B:
+        if buffer.next_byte() != OPEN_OBJECT:
             buffer.flaw("garbage")
             buffer.skip_to(_OPENING)
         buffer.position += 1
         first, held, members = True, 0, 0
-        while self._next_item(0x7D, first):
+        while self._next_item(CLOSE_OBJECT, first):
             first = False
             members += 1
             if held > limits.MAX_HEADER_BYTES or members > limits.MAX_HEADER_MEMBERS:
                 raise limits.LimitExceeded("header", "the header is larger than any real trace's")
             try:
                 key = self._key()
-                if key == self._array and buffer.next_byte() == 0x5B:
+                if key == self._array and buffer.next_byte() == OPEN_ARRAY:
                     yield from self._records()
                     continue
                 buffer.next_byte()
@@ -132,10 +141,10 @@ class JsonStream(Generic[T]):
 
     def _key(self) -> str:
         buffer = self._buffer
-        if buffer.next_byte() != 0x22:
+        if buffer.next_byte() != QUOTE:
             raise jsonscan.Unmendable(buffer.position)
         key: str = msgspec.json.decode(buffer.value(None, key=True))
-        if buffer.next_byte() != 0x3A:
+        if buffer.next_byte() != COLON:
             raise jsonscan.Unmendable(buffer.position)
         buffer.position += 1
         return key
@@ -143,7 +152,7 @@ class JsonStream(Generic[T]):
     def _records(self) -> Iterator[Batch[T]]:
         self.has_array = True
         self._buffer.position += 1
-        more = self._next_item(0x5D, first=True)
+        more = self._next_item(CLOSE_ARRAY, first=True)
         while more:
             buffer = self._buffer
             if len(buffer.data) - buffer.position < buffer.source.chunk_bytes // 2:
@@ -191,7 +200,9 @@ class JsonStream(Generic[T]):
                     self.count += 1
                     more = self._pass_gap()
                 else:
-                    more = self._buffer.next_byte() != 0x5D or self._next_item(0x5D, first=True)
+                    more = self._buffer.next_byte() != CLOSE_ARRAY or self._next_item(
+                        CLOSE_ARRAY, first=True
+                    )
                 if self._buffer.offset > until or len(records) >= _SLOW_BATCH:
                     break
         except (EndOfData, limits.LimitExceeded) as error:
@@ -219,7 +230,7 @@ class JsonStream(Generic[T]):
         """Step to the next record, and learn from it what a boundary looks like."""
         buffer = self._buffer
         data, start = buffer.data, buffer.position
-        if not self._next_item(0x5D, first=False):
+        if not self._next_item(CLOSE_ARRAY, first=False):
             return False
         if buffer.data is data and (opening := _OPENING.match(data, buffer.position)):
             gap = data[start : buffer.position]

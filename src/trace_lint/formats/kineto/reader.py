@@ -12,8 +12,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from trace_lint.formats import identity
-from trace_lint.formats.columns import Column, Interner
+from trace_lint.formats import identity, others
+from trace_lint.formats.columns import INT32, Column, Interner
 from trace_lint.formats.json.stream import Batch, JsonStream, Member, load_member
 from trace_lint.formats.json.structs import Violations, check_header, derive
 from trace_lint.formats.kineto import schema
@@ -70,7 +70,7 @@ class _Builder:
         self.slice_type = slice_type
         self.labels: Interner[tuple[Any, ...]] = Interner()
         self.interest = bytearray()
-        self.label, self.index = Column("i"), Column("i")
+        self.label, self.index = Column(INT32), Column(INT32)
         self.ts, self.dur, self.correlation = Column(), Column(), Column()
         self.external_id, self.rf_id, self.bandwidth = Column(), Column(), Column()
         self.comm_args: dict[int, Any] = {}
@@ -151,8 +151,12 @@ def read(source: Source, summary: Summary, fields: Sequence[str] = ()) -> Kineto
         else:
             builder.add(item)
     labels = [Label(*key) for key in builder.labels]
-    summary.kind, summary.description = _identify(stream, header, labels, opening, source)
-    if summary.kind != "kineto":
+    if not stream.has_array and "traceEvents" not in header:
+        if not source.faults and not {"schemaVersion", "deviceProperties"} <= header.keys():
+            summary.pass_over(others.NOT_A_TRACE)
+            return None
+    elif not _is_from_kineto(stream, header, labels, opening):
+        summary.pass_over(others.OTHER_CHROME_TRACE, foreign=True)
         return None
     summary.records, summary.refused = stream.count, max(0, stream.count - builder.accepted)
     summary.bare_array = stream.bare
@@ -178,24 +182,16 @@ def read(source: Source, summary: Summary, fields: Sequence[str] = ()) -> Kineto
     return trace
 
 
-def _identify(
-    stream: JsonStream[Any],
-    header: dict[str, Any],
-    labels: list[Label],
-    head: bytes,
-    source: Source,
-) -> tuple[str, str]:
+def _is_from_kineto(
+    stream: JsonStream[Any], header: dict[str, Any], labels: list[Label], head: bytes
+) -> bool:
     """Many profilers write ``traceEvents``. Kineto's header or its categories mark ours."""
-    if not stream.has_array and "traceEvents" not in header:
-        sound = not source.faults and not {"schemaVersion", "deviceProperties"} <= header.keys()
-        return ("unrelated", "JSON that is not a trace") if sound else ("kineto", "")
-    ours = (
+    return (
         any(key in header for key in _HEADER_KEYS)
         or any(label.role not in ("kernel", "other") for label in labels)
         or any(label.role == "kernel" and label.stream is not None for label in labels)
         or (not labels and (not stream.count or b'"cpu_op"' in head or b"process_labels" in head))
     )
-    return ("kineto", "") if ours else ("foreign", "a Chrome trace from another profiler")
 
 
 def _read_header(summary: Summary, header: dict[str, Any], source: Source) -> None:

@@ -3,26 +3,26 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import TYPE_CHECKING
 
 from trace_lint.analysis.intervals import Intervals
+from trace_lint.engine.findings import Collector
+from trace_lint.engine.session import Session
 from trace_lint.model.ledger_rows import count_rows
 from trace_lint.model.run import Run
 from trace_lint.model.summary import Summary
 from trace_lint.report import model
+from trace_lint.report.result import Report
 from trace_lint.text import printable
 
-if TYPE_CHECKING:
-    from trace_lint.engine.findings import Collector
-    from trace_lint.engine.session import Session
-
+#: A time strip is too narrow to show more steps or collectives than this apart.
 _MARKS = 200
+#: Turns a busy share from 0 to 255 into a digit, rounding up so that any work shows.
 _DIGITS = bytes(ord("0") + -(-level * 9 // 255) for level in range(256))
 
 
 def build_report(
     runs: list[Run], files: list[Summary], session: Session, collector: Collector
-) -> model.Report:
+) -> Report:
     findings = collector.findings()
     by_run = defaultdict(list)
     for finding in findings:
@@ -37,7 +37,7 @@ def build_report(
     failed = any(finding.severity.weight >= fail_on.weight for finding in findings)
     placed = {file for run in runs for file in run.files}
     skipped = collector.skipped()
-    return model.Report(
+    return Report(
         fail_on=fail_on,
         exit_status=2 if collector.crashes else int(failed),
         findings=findings,
@@ -47,7 +47,7 @@ def build_report(
         runs=[
             model.RunReport(
                 world_size=run.world_size,
-                files=[_file(file) for file in run.files],
+                files=[_file(file, session) for file in run.files],
                 collectives=_collectives(run),
                 forecasts=_forecasts(run, by_run[at]),
                 timelines=_timelines(run, stalls),
@@ -55,7 +55,7 @@ def build_report(
             for at, run in enumerate(runs)
         ],
         other_files=[
-            _file(f)
+            _file(f, session)
             for f in files
             if f not in placed and (f.kind != "unrelated" or f.name.endswith(".json"))
         ],
@@ -71,11 +71,17 @@ def build_report(
     )
 
 
-def _file(file: Summary) -> model.File:
-    path = printable(file.path)
-    return model.File(
-        path=path, kind=file.kind, rank=file.rank, records=file.records, bytes=file.size
+def _file(file: Summary, session: Session) -> model.File:
+    reported = model.File(
+        path=printable(file.path),
+        kind=file.kind,
+        rank=file.rank,
+        records=file.records,
+        bytes=file.size,
     )
+    if its := session.registry.formats.get(file.kind):
+        reported.title = its.title
+    return reported
 
 
 def _collectives(run: Run) -> list[model.CollectiveRow]:

@@ -10,9 +10,12 @@ from trace_lint.report.terminal import Terminal
 from trace_lint.rewrite.command import Repaired
 from trace_lint.text import listing, plural, printable
 
+#: Without -v, each section keeps to about half a screen.
+_SHOWN = 12
+
 
 def _section(
-    title: str, items: Iterable[tuple[str, str]], terminal: Terminal, limit: int
+    title: str, items: Iterable[tuple[str, str]], terminal: Terminal, limit: int | None
 ) -> Iterator[str]:
     """Each text once, with the files that it applies to."""
     files: dict[str, list[str]] = defaultdict(list)
@@ -21,8 +24,8 @@ def _section(
     if files:
         yield terminal.paint(title, "bold")
         for said, names in list(files.items())[:limit]:
-            yield from terminal.wrap("  ", printable(f"{listing(names, 2)}: {said}"), hang=4)
-        if len(files) > limit:
+            yield from terminal.wrap("  ", printable(f"{listing(names, limit=2)}: {said}"), hang=4)
+        if limit and len(files) > limit:
             yield f"  and {len(files) - limit:,} more; -v shows them"
         yield ""
 
@@ -36,7 +39,7 @@ def render(repaired: Repaired, terminal: Terminal, verbose: bool) -> str:
         (edit.original, f"named {edit.name}") for edit in kept if edit.name != edit.original
     ]
     changes += [(name, why) for name, (_, why) in plan.new_files.items()]
-    limit = 10**9 if verbose else 12
+    limit = None if verbose else _SHOWN
     lines: list[str] = []
     for title, items in (
         ("Would change" if dry else "Changed", changes),
@@ -55,7 +58,7 @@ def render(repaired: Repaired, terminal: Terminal, verbose: bool) -> str:
         remaining = dict.fromkeys(
             f.rule for f in repaired.before.findings if not f.repairable and not f.caused_by
         )
-        lines += [f"May remain: {listing(remaining, 8)}.", ""] if remaining else []
+        lines += [f"May remain: {listing(remaining, limit=8)}.", ""] if remaining else []
         return "\n".join([*lines, f"Dry run: {files} would be written."]) + "\n"
     lines += [
         terminal.paint(f"Wrote {files} to {printable(repaired.out or '')}. What remains:", "bold"),
