@@ -19,7 +19,7 @@ def kernel_time(trace: KinetoTrace) -> int:
     return int(trace.dur[trace.with_role("kernel")].sum())
 
 
-@rule(group="team", hint="balance the batches across the ranks")
+@rule(group="team", uses=[kernel_time], hint="balance the batches across the ranks")
 def uneven_load(run: Run, *, ratio: float = 1.5) -> Iterator[Problem]:
     """One rank spends much longer in kernels than another."""
     times = {file: kernel_time.of(file) for file in run.stage("kineto")}
@@ -36,6 +36,7 @@ def uneven_load(run: Run, *, ratio: float = 1.5) -> Iterator[Problem]:
     versions=["2"],
     needs="Kineto traces",
     hint="record with torch.profiler",
+    uses=[],
 )
 def dashboard(run: Run, version: str) -> Iterator[Forecast]:
     for file in run.stage("kineto"):

@@ -24,19 +24,15 @@ from trace_lint_rules.checks import (
 from trace_lint_rules.repairs import files as file_repairs
 from trace_lint_rules.repairs import host as host_repairs
 from trace_lint_rules.repairs import kineto as kineto_repairs
-from trace_lint_rules.tools.astra_sim import digest as astra_sim_digest
 from trace_lint_rules.tools.astra_sim import forecast as astra_sim
 from trace_lint_rules.tools.astra_sim import groups as astra_sim_groups
 from trace_lint_rules.tools.astra_sim import repair as astra_sim_repairs
-from trace_lint_rules.tools.chakra import digest as chakra_digest
 from trace_lint_rules.tools.chakra import forecast as chakra_forecast
 from trace_lint_rules.tools.chakra import losses as chakra_losses
 from trace_lint_rules.tools.chakra import repair as chakra_repairs
-from trace_lint_rules.tools.hta import digest as hta_digest
 from trace_lint_rules.tools.hta import forecast as hta
 from trace_lint_rules.tools.hta import rank_search as hta_rank_search
 from trace_lint_rules.tools.hta import repair as hta_repairs
-from trace_lint_rules.tools.param import digest as param_digest
 from trace_lint_rules.tools.param import forecast as param
 from trace_lint_rules.tools.param import repair as param_repairs
 
@@ -48,8 +44,8 @@ pack = Pack.from_modules(
     *(files, kineto, gpu, timing, overlaps, stalls, host, pairs, pipeline, chakra),
     *(ranks, clocks, sequences, messages),
     *(tools, validators, quality),
-    *(hta_digest, chakra_digest, param_digest, astra_sim_digest),
     *(hta, chakra_forecast, chakra_losses, param, astra_sim),
     *(file_repairs, kineto_repairs, host_repairs),
     *(hta_repairs, chakra_repairs, param_repairs, astra_sim_repairs),
+    declares_uses=True,
 )

@@ -69,3 +69,8 @@ def offer_moved_modules(package: ModuleType) -> None:
             alias = sys.modules[name] = ModuleType(name)
             vars(alias)["__getattr__"] = moved_from(name)
             setattr(package, leaf, alias)
+
+
+def installed_reader() -> Any:
+    """The reader of a ``Plan`` that a program makes itself, without giving one."""
+    return importlib.import_module("trace_lint.engine.packs").load().reader()

@@ -253,3 +253,9 @@ def test_a_fault_many_chunks_in_has_its_line_and_offset():
     [fault] = read(data)[0].faults
     at = data.index(b"\xff")
     assert (fault.places[0].line, fault.places[0].offset) == (data.count(b"\n", 0, at) + 1, at)
+
+
+@pytest.mark.parametrize("chunk", [1, 4, 1000])
+def test_lines_are_whole_wherever_the_chunks_end(chunk):
+    source = Source(io.BytesIO(b"\xef\xbb\xbfone\r\n\na longer one\nlast"), FaultLog(), chunk)
+    assert list(source.lines()) == [b"one", b"", b"a longer one", b"last"]

@@ -91,6 +91,18 @@ class Source:
         self._pending = data[size:]
         return data[:size]
 
+    def lines(self) -> Iterator[bytes]:
+        """The rest of the content, line by line, without the line ends."""
+        rest = b""
+        # Asking for as much again as is left over keeps the cost of a long line linear.
+        while chunk := self.read(len(rest) + 1):
+            *whole, rest = (rest + chunk).split(b"\n")
+            yield from (line.removesuffix(b"\r") for line in whole)
+            if len(rest) > limits.MAX_RECORD_BYTES:
+                raise limits.too_large()
+        if rest:
+            yield rest
+
     def _search(self, piece: bytes) -> None:
         if not self._unmatched or not self.is_text:
             return

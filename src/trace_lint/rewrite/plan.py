@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from trace_lint import compat
 from trace_lint.errors import TraceLintError
 from trace_lint.formats.reader import Reader
 from trace_lint.model.run import Run
@@ -44,12 +45,6 @@ class Edit(msgspec.Struct, eq=False):
         self.changes.append((defect, description))
 
 
-def _installed_reader() -> Reader:
-    from trace_lint.engine import packs
-
-    return packs.load().reader()
-
-
 class Plan(msgspec.Struct, eq=False):
     runs: list[Run]
     edits: dict[Summary, Edit]
@@ -59,7 +54,7 @@ class Plan(msgspec.Struct, eq=False):
     given_ranks: dict[Summary, int] = {}
     #: Further files, by name: their content, and what they are.
     new_files: dict[str, tuple[bytes, str]] = {}
-    reader: Reader = msgspec.field(default_factory=_installed_reader)
+    reader: Reader = msgspec.field(default_factory=compat.installed_reader)
 
     def of_kind(self, *kinds: str) -> list[Edit]:
         """The edits of the files of these kinds that will be copied."""

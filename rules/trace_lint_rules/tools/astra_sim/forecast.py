@@ -21,6 +21,7 @@ from trace_lint_rules.tools.astra_sim.walk import Walk
         "make them with `chakra_trace_link`, then `chakra_converter PyTorch --input LINKED --output"
         " chakra.RANK.et`"
     ),
+    uses=[workload],
 )
 def astra_sim(run: Run, version: str) -> Iterator[Forecast]:
     graphs = {p.rank or 0: p.by_kind["chakra"] for p in run.distinct if "chakra" in p.by_kind}

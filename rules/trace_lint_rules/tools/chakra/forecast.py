@@ -9,8 +9,10 @@ from trace_lint import Forecast, Process, Run, forecaster
 from trace_lint_rules import hints
 from trace_lint_rules.tools.chakra import facts, failures
 from trace_lint_rules.tools.chakra.convert import convert_linked, convert_unlinked
+from trace_lint_rules.tools.chakra.digest import convert_graph, link_input
 from trace_lint_rules.tools.chakra.facts import CONVERT, LINK, Version
 from trace_lint_rules.tools.chakra.link import link_damage, link_failure
+from trace_lint_rules.tools.hta.digest import hta_trace
 from trace_lint_rules.tools.loading import parse_failure
 
 _LINKER_INPUTS = {"host", "kineto"}
@@ -22,6 +24,7 @@ _LINKER_INPUTS = {"host", "kineto"}
     versions=tuple(facts.VERSIONS),
     needs="a host ET beside the Kineto trace of the same rank or, to convert, a linked trace",
     hint=f"for the host ET, {hints.RECORD_HOST_ET}",
+    uses=[link_input, convert_graph, hta_trace],
 )
 def chakra(run: Run, version: str) -> Iterator[Forecast]:
     for found in _run(run, facts.VERSIONS[version]):

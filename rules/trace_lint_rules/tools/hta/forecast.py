@@ -13,6 +13,7 @@ from trace_lint.model.names import schema_version as version_numbers
 from trace_lint_rules import hints
 from trace_lint_rules.tools.hta import facts, failures
 from trace_lint_rules.tools.hta.analyses import on_every_rank, on_first_rank
+from trace_lint_rules.tools.hta.digest import hta_trace
 from trace_lint_rules.tools.hta.load import Rank, load_folder
 from trace_lint_rules.tools.hta.ranks import across_ranks
 
@@ -54,6 +55,7 @@ def _version_named(name: str) -> facts.Version:
     versions=versions,
     needs="Kineto traces",
     hint=hints.CUDA_ACTIVITY,
+    uses=[hta_trace],
 )
 def hta(run: Run, version: str) -> Iterator[Forecast]:
     traces = run.stage("kineto")

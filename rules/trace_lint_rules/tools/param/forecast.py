@@ -23,6 +23,7 @@ from trace_lint_rules.tools.param.loader import host_load_failure
     versions=(facts.VERSION,),
     needs='a host ET for each rank (it no longer reads Kineto or "basic" traces)',
     hint=hints.RECORD_HOST_ET,
+    uses=[replay_input],
 )
 def param(run: Run, version: str) -> Iterator[Forecast]:
     files = [file for process in run.distinct if (file := process.host or process.linked)]
