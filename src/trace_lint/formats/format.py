@@ -77,7 +77,7 @@ def text_search(pattern: bytes) -> Callable[[OnMatch], TextSearch]:
 class Lazy(msgspec.Struct, frozen=True):
     """A function, as ``module:name``, that is imported when it is first called.
 
-    Readers need NumPy, which a check that is served from the cache never loads.
+    A reader takes time to import, which a check without files of its format need not pay.
     """
 
     target: str
