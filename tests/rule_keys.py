@@ -31,7 +31,7 @@ def _calls(paths, name):
 
 
 def _reachable(function):
-    """The definitions in the pack that a function uses, directly or through others."""
+    """The definitions in the pack that a function uses, however indirectly, with their globals."""
     pending, seen = [(function.__module__, function.__name__)], set()
     while pending:
         module, name = found = pending.pop()
@@ -42,7 +42,7 @@ def _reachable(function):
         for definition in _parse(namespace["__file__"]).body:
             if getattr(definition, "name", None) != name:
                 continue
-            yield definition
+            yield definition, namespace
             for node in ast.walk(definition):
                 used = _resolve(node, namespace)
                 if inspect.isfunction(used) or inspect.isclass(used):
@@ -91,7 +91,7 @@ def _branches(expression, definition):
 
 def keys_of(rule):
     keys = Keys(set(), set())
-    for definition in _reachable(rule.check):
+    for definition, _ in _reachable(rule.check):
         for expression in _key_expressions(definition):
             for branch in _branches(expression, definition):
                 if isinstance(branch, ast.Constant):
@@ -102,13 +102,18 @@ def keys_of(rule):
 
 
 def loss_mechanisms():
-    """The first argument of every `Loss` in the modules of the loss explainers."""
+    """The keys of the `Failure`s that the loss explainers use, and of their literal `Loss`es."""
     explainers = [m for m in trace_lint_rules.pack.members if isinstance(m, LossExplainer)]
-    paths = {inspect.getfile(explainer.explain) for explainer in explainers}
-    return {
-        ast.literal_eval([*call.args, *(k.value for k in call.keywords if k.arg == "mechanism")][0])
-        for call in _calls(paths, "Loss")
-    }
+    found = set()
+    for definition, namespace in (d for each in explainers for d in _reachable(each.explain)):
+        for node in ast.walk(definition):
+            if isinstance(used := _resolve(node, namespace), trace_lint.Failure):
+                found.add(used.key)
+            elif isinstance(node, ast.Call) and _resolve(node.func, namespace) is trace_lint.Loss:
+                named = [each.value for each in node.keywords if each.arg == "mechanism"]
+                if isinstance(mechanism := [*node.args, *named][0], ast.Constant):
+                    found.add(mechanism.value)
+    return found
 
 
 def fault_keys(kind):

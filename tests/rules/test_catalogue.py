@@ -1,9 +1,11 @@
 import ast
+import inspect
 import re
 from pathlib import Path
 
 import pytest
 
+import trace_lint
 import trace_lint_rules
 from helpers import FIXTURES, ROOT
 from trace_lint.plugins import Rule
@@ -28,16 +30,36 @@ def test_no_page_outlives_its_rule():
     assert {path.stem for path in (ROOT / "docs" / "rules").iterdir()} == {*RULES, "README"}
 
 
+def imported_modules(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module == "trace_lint":
+            yield from (
+                f"trace_lint.{a.name}" for a in node.names if a.name not in trace_lint.__all__
+            )
+        elif isinstance(node, ast.ImportFrom):
+            yield node.module
+
+
 def test_the_pack_uses_only_the_public_api():
-    public = re.compile(r"trace_lint($|\.model|\.analysis|\.formats|\.text$|\.rewrite\.records$)")
-    imported = {
-        node.module
-        for path in Path(trace_lint_rules.__file__).parent.rglob("*.py")
-        for node in ast.walk(ast.parse(path.read_text()))
-        if isinstance(node, ast.ImportFrom) and re.match(r"trace_lint\b", node.module)
+    pack = Path(trace_lint_rules.__file__).parent
+    internal = re.compile(r"trace_lint\.(?!model\b|text$|rewrite\.records$)")
+    found = {
+        (path.relative_to(pack).as_posix(), module)
+        for path in pack.rglob("*.py")
+        for module in imported_modules(path)
+        if internal.match(module)
     }
-    assert imported
-    assert [module for module in imported if not public.match(module)] == []
+    # The built-in `Format` objects are made of readers that ship with the engine.
+    assert found == {("formats.py", "trace_lint.formats")}
+
+
+@each_rule
+def test_a_rule_fits_on_a_screen(name):
+    """A longer one mixes detection with wording: give either a function of its own."""
+    (function,) = ast.parse(inspect.getsource(RULES[name].check)).body
+    assert function.end_lineno - function.lineno + 1 <= 40
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from trace_lint import Problem, Severity, Summary, rule
 from trace_lint.model.faults import FaultKind, Place
 from trace_lint_rules import hints
+from trace_lint_rules.formats import CHAKRA, CHAKRA_DUMP
 from trace_lint_rules.mendable import can_rewrite, proper_name
 
 _DAMAGED_PARTS = ("garbage", "trailing")
@@ -161,7 +162,8 @@ def schema_violation(file: Summary) -> Iterator[Problem]:
     Use the file as PyTorch or Chakra wrote it, or correct the script that rewrote it.
     `trace-lint schema KIND` prints the model.
     """
-    model = "chakra" if file.kind == "chakra-json" else file.kind
+    # A dump has the model of the graph that it was made from.
+    model = CHAKRA.name if file.kind == CHAKRA_DUMP.name else file.kind
     for problem in _faults(file, "schema"):
         if problem.key == "finish_ts" and can_rewrite(file):
             problem.repairable = True
@@ -191,13 +193,12 @@ def unsupported_format(file: Summary) -> Iterator[Problem]:
     ## Fix
     Unpack an archive and check its contents.
     """
-    if file.kind == "foreign" or (file.named and file.kind in ("unrelated", "comm-groups")):
-        archive = "archive" in file.description
+    if file.kind == "foreign" or (file.named and (file.kind == "unrelated" or file.is_side_file)):
         yield Problem(
             f"{file.name} is {file.description}, and was not checked",
             key=file.description,
             severity=Severity.ERROR if file.named else None,
-            hint="unpack it, and check the folder" if archive else None,
+            hint="unpack it, and check the folder" if file.is_archive else None,
         )
 
 

@@ -48,7 +48,8 @@ def orphaned_subtree(trace: HostTrace) -> Iterator[Problem]:
     rows = np.flatnonzero(trace.orphaned)
     if not len(rows):
         return
-    beneath = Counter(call.op for call in file.calls if call.missing_ancestor is not None)
+    orphans = file.calls.mask("missing_ancestor", lambda node: node is not None)
+    beneath = file.calls.where(orphans).tally("op")
     calls = listing(f"{count:,} {op}" for op, count in beneath.items())
     among = f"among them {calls}" if calls else "none of them a collective"
     message = f"{plural(len(rows), 'node')} cannot reach the root, {among}"
@@ -171,7 +172,7 @@ def bad_process_groups(trace: HostTrace) -> Iterator[Problem]:
     Create every group before the observer starts, without `use_local_synchronization=True`,
     which names a group by a hash.
     """
-    used = sorted({call.group for call in trace.summary.calls if call.group})
+    used = sorted(filter(None, trace.summary.calls.tally("group")))
     if trace.group_table is not None:
         row, table = trace.group_table
         yield from _faults_of_table(trace, trace.record(row), table, used)

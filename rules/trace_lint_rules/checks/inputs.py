@@ -6,15 +6,17 @@ from collections.abc import Iterator
 
 from trace_lint import Process, Run, Skip, Summary
 from trace_lint.model.summary import STAGES
+from trace_lint_rules import formats
 
-STAGE_NAMES = {
-    "host": "host ET",
-    "kineto": "Kineto trace",
-    "linked": "linked trace",
-    "chakra": "Chakra graph",
-    "chakra-json": "Chakra dump",
-}
+_FORMATS = (formats.HOST, formats.KINETO, formats.LINKED, formats.CHAKRA, formats.CHAKRA_DUMP)
+#: What to call the files of each built-in format, and so of each stage.
+NOUNS = {each.name: each.noun for each in _FORMATS}
 DAMAGED = "records are missing from a damaged file"
+
+
+def noun_for(file: Summary) -> str:
+    """A file of another pack's format goes by the stage that it stands for."""
+    return NOUNS.get(file.kind) or NOUNS.get(file.stage or "", "file")
 
 
 def whole_traces(run: Run) -> list[Summary]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from trace_lint import Problem, Run, Severity, Skip, Summary, rule
 from trace_lint.model import devices
-from trace_lint.model.collectives import Call
+from trace_lint.model.arrays import Mask, np
 from trace_lint.text import alternatives, plural
 from trace_lint_rules import hints
 from trace_lint_rules.checks.inputs import partly, whole_traces
@@ -38,15 +38,15 @@ def empty_trace(run: Run) -> Iterator[Problem]:
     for file in run.files:
         if file.lost_records or file.refused or not file.is_trace:
             continue
-        if file.kind == "kineto" and not file.has_work:
+        if file.stage == "kineto" and not file.has_work:
             what = "it has no events"
             if file.records:
                 what = f"its {plural(file.records, 'event')} are only metadata and markers"
             yield Problem(f"no work was recorded: {what}", file)
-        elif file.kind in ("host", "linked") and file.records <= 1:  # The root is always written.
+        elif file.stage in ("host", "linked") and file.records <= 1:  # The root is always written.
             hint = f"{hints.DRIVE_OBSERVER}, or call `observer.start()` before the work"
             yield Problem("no operator was recorded", file, hint=hint)
-        elif file.kind in ("chakra", "chakra-json") and not file.records:
+        elif file.stage == "chakra" and not file.records:
             yield Problem("the graph has no nodes", file, hint="convert or generate it again")
 
 
@@ -101,26 +101,28 @@ def missing_collective_metadata(run: Run) -> Iterator[Problem]:
     ## Fix
     Record with a current torch. gloo never writes this data, and is not reported.
     """
-    table = devices.table()
     files = [file for p in run.processes for file in (p.kineto, p.host) if file]
-    due = {file: [c for c in file.calls if table.runs_kernels(c.backend)] for file in files}
-    if not any(due.values()):
-        libraries = [row.title for row in table.libraries.values() if row.runs_kernels]
+    if not any(file.calls.runs_kernels.any() for file in files):
+        libraries = [row.title for row in devices.table().libraries.values() if row.runs_kernels]
         raise Skip(f"no {alternatives(libraries)} collectives")
-    for file, calls in due.items():
-        if bare := [call for call in calls if _unrecorded(call, file) and not call.moves_nothing]:
+    for file in files:
+        unrecorded = _unrecorded(file)
+        bare = np.flatnonzero(file.calls.expects_kernel & np.any([*unrecorded.values()], axis=0))
+        if len(bare):
+            facts = alternatives(fact for fact, lacking in unrecorded.items() if lacking[bare[0]])
             yield Problem(
-                f"no {alternatives(_unrecorded(bare[0], file))} is recorded for {len(bare):,} of"
+                f"no {facts} is recorded for {len(bare):,} of"
                 f" {plural(len(file.calls), 'collective')}",
                 file,
-                f"{'node' if file.kind == 'host' else 'event'} {bare[0].record}",
+                f"{'node' if file.stage == 'host' else 'event'} {file.calls[int(bare[0])].record}",
                 count=len(bare),
             )
 
 
-def _unrecorded(call: Call, file: Summary) -> list[str]:
-    facts: dict[str, object] = {"group": call.group}
+def _unrecorded(file: Summary) -> dict[str, Mask]:
+    """For each fact that the file should give about a call, the calls that lack it."""
+    fields = {"group": "group"}
     # A host ET has the size and the type in its input tensors.
-    if file.kind != "host":
-        facts |= {"size": call.in_elements, "type": call.dtype}
-    return [name for name, value in facts.items() if value is None]
+    if file.stage != "host":
+        fields |= {"size": "in_elements", "type": "dtype"}
+    return {fact: file.calls.mask(field, lambda v: v is None) for fact, field in fields.items()}

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from trace_lint import Problem, Process, Run, Severity, rule
-from trace_lint.analysis.pairing import Mismatch, name_agreement
+from trace_lint.model.run import Mismatch
 from trace_lint.text import plural
 from trace_lint_rules import hints
-from trace_lint_rules.checks.inputs import STAGE_NAMES, staged_processes
+from trace_lint_rules.checks.inputs import noun_for, staged_processes
 
 
 @rule(
@@ -50,13 +50,13 @@ def _outside_the_shared_window(process: Process) -> int:
     joined = process.kineto and process.kineto.has_rf_ids and not process.mismatches
     if not joined or any(file.lost_records for file in process.files):
         return 0
-    return sum(entry.outside_window for entry in process.ledger)
+    return int(process.ledger.outside_window.sum())
 
 
 def _not_recorded_together(mismatch: Mismatch) -> Problem:
     first, second = mismatch.first, mismatch.second
     return Problem(
-        f"the {STAGE_NAMES[first.kind]} {first.name} and the {STAGE_NAMES[second.kind]}"
+        f"the {noun_for(first)} {first.name} and the {noun_for(second)}"
         f" {second.name} were not recorded together",
         first,
         key=mismatch.kind,
@@ -74,7 +74,7 @@ def _evidence(mismatch: Mismatch) -> str:
     if mismatch.kind == "recording":
         return f"their headers differ in pid and time: {first.lineage}, against {second.lineage}"
     if mismatch.kind == "ids":
-        same, common = name_agreement(first, second)
+        same, common = mismatch.name_agreement
         share = f"{common - same} of {common}"
         return f"{share} sampled record function ids name different operators in the two"
     if second.rf_range is None:

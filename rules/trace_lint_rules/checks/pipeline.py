@@ -45,10 +45,9 @@ def dropped_collective(run: Run) -> Iterator[Problem | Skip]:
     for process in staged_processes(run):
         if any(file.lost_records for file in process.files):
             yield Skip(DAMAGED)
-        alike: dict[tuple[str, str], list[Entry]] = defaultdict(list)
-        for entry in process.ledger:
-            if entry.lost_at:
-                alike[entry.lost_at, entry.loss.mechanism if entry.loss else ""].append(entry)
+        alike: dict[tuple[str | None, str], list[Entry]] = defaultdict(list)
+        for entry in process.ledger.lost:
+            alike[entry.lost_at, entry.loss.mechanism if entry.loss else ""].append(entry)
         table = as_table(count_rows(process), _TABLE_ROWS) if alike else []
         for (stage, mechanism), entries in alike.items():
             problem = _lost(entries, process, key=f"{stage} {mechanism}")
@@ -113,8 +112,7 @@ def duplicated_collective(run: Run) -> Iterator[Problem]:
     makes a COMM node of each kernel of a call. Remove the extra nodes, or divide their size.
     """
     for process in converted_processes(run):
-        doubled = [e for e in process.ledger if max(len(e.device_nodes), len(e.comm_nodes)) > 1]
-        if doubled:
+        if doubled := list(process.ledger.where(process.ledger.doubled)):
             yield _doubled(doubled, process)
 
 
@@ -174,7 +172,8 @@ def changed_collective(run: Run) -> Iterator[Problem]:
     """
     for process in converted_processes(run):
         first_of_kind: dict[str, Problem] = {}
-        for entry in process.ledger:
+        ledger = process.ledger
+        for entry in ledger.where(ledger.misattached | (ledger.counts("chakra") > 0)):
             for problem in filter(None, (_misattached(entry, process), _altered(entry, process))):
                 problem.caused_by = ("mismatched-pair",)
                 if first_of_kind.setdefault(problem.key, problem) is not problem:

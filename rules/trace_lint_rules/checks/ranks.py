@@ -9,7 +9,7 @@ from trace_lint import Problem, Process, Run, Severity, Skip, Summary, rule
 from trace_lint.model.summary import Stage
 from trace_lint.text import as_ranges, name_ranks
 from trace_lint_rules import hints
-from trace_lint_rules.checks.inputs import STAGE_NAMES, ranked_traces
+from trace_lint_rules.checks.inputs import NOUNS, ranked_traces
 
 #: With no more than this share of the ranks present, the others were left out on purpose.
 _SAMPLED_SHARE = 0.25
@@ -42,7 +42,7 @@ def missing_rank(run: Run) -> Iterator[Problem]:
         files = run.stage(stages[0])
         sampled = len(expected - absent) <= _SAMPLED_SHARE * len(expected)
         on_purpose = run.expected_ranks is None and (sampled or all(f.named for f in files))
-        what, hint = " or ".join(STAGE_NAMES[stage] for stage in stages), None
+        what, hint = " or ".join(NOUNS[stage] for stage in stages), None
         if stages == run.stages and len(stages) > 1:
             what = "file"
         elif stages != run.stages and set(stages) <= _DERIVED:

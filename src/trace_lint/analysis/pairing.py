@@ -20,6 +20,11 @@ class Mismatch(NamedTuple):
     first: Summary
     second: Summary
 
+    @property
+    def name_agreement(self) -> tuple[int, int]:
+        """How many sampled record function ids name the same operator in both, and of how many."""
+        return name_agreement(self.first, self.second)
+
 
 def ids_overlap(first: Summary, second: Summary) -> bool:
     a, b = first.rf_range, second.rf_range

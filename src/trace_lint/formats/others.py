@@ -30,14 +30,20 @@ _OTHER_PROFILERS = {
 _EVENT_PHASE = re.compile(rb'"ph"\s*:')
 
 
-def archive_or_profile(head: Head) -> str | None:
-    """What the file is, if it is an archive or another profiler's own format."""
+def archive(head: Head) -> str | None:
+    """What the file is, if it is an archive."""
     if head.opening.startswith(_TAR_MAGIC, _TAR_MAGIC_AT):
         return "a tar archive"
     for magic, what in _ARCHIVES.items():
         if head.opening.startswith(magic) and _ARCHIVE_NAME.search(head.name):
             return what
-    return next((what for ends, what in _OTHER_PROFILERS.items() if head.name.endswith(ends)), None)
+    return None
+
+
+def archive_or_profile(head: Head) -> str | None:
+    """What the file is, if it is an archive or another profiler's own format."""
+    profiles = (what for ends, what in _OTHER_PROFILERS.items() if head.name.endswith(ends))
+    return archive(head) or next(profiles, None)
 
 
 def describe(head: Head) -> tuple[str, str]:

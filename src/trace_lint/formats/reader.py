@@ -106,6 +106,7 @@ class Reader:
     def _other(self, head: Head, summary: Summary) -> None:
         if what := others.archive_or_profile(head):
             summary.pass_over(what, foreign=True)
+            summary.is_archive = others.archive(head) is not None
         elif side := next((each for each in self.side_files if each.read(head, summary)), None):
             summary.kind, summary.is_side_file = side.name, True
         else:

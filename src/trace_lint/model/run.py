@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from trace_lint.analysis import pairing
 from trace_lint.analysis.ledger import build_ledger
+from trace_lint.analysis.pairing import Mismatch as Mismatch
 from trace_lint.model.ledger import Ledger
 from trace_lint.model.summary import STAGES, Group, Stage, Summary
 
@@ -52,10 +53,10 @@ class Process:
         return next((file for file in self.by_kind.values() if file.stage == stage), None)
 
     @cached_property
-    def mismatches(self) -> list[pairing.Mismatch]:
+    def mismatches(self) -> list[Mismatch]:
         chain = [file for file in (self.host, self.linked, self.chakra) if file and file.lineage]
         found = [
-            pairing.Mismatch("recording", chain[0], file)
+            Mismatch("recording", chain[0], file)
             for file in chain[1:]
             if file.lineage != chain[0].lineage
         ]

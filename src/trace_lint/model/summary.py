@@ -115,6 +115,8 @@ class Summary(msgspec.Struct, eq=False):
     #: The stage of the ledger that its format stands for, if any.
     stage: Stage | None = None
     is_side_file: bool = False
+    #: Whether a ``foreign`` file is an archive, and so may hold traces.
+    is_archive: bool = False
 
     def __post_init__(self) -> None:
         """Lists are accepted in place of the tables."""

@@ -7,8 +7,7 @@ from collections import Counter
 import msgspec
 
 from trace_lint import HostTrace, digest
-from trace_lint.formats.host.summary import read_inputs
-from trace_lint.model.host import NodeDetail
+from trace_lint.model.host import NodeDetail, read_inputs
 from trace_lint.model.names import RECORD_PARAM_COMMS
 from trace_lint_rules.tools.param import facts
 

@@ -12,7 +12,7 @@ from trace_lint.formats.limits import MAX_WORLD_SIZE
 from trace_lint.model import graph, names
 from trace_lint.model.arrays import np
 from trace_lint.model.collectives import Call, Calls, DeviceNode, DeviceNodes, Part
-from trace_lint.model.host import HostTrace, NodeDetail
+from trace_lint.model.host import HostTrace, NodeDetail, read_inputs
 from trace_lint.model.summary import Step
 
 #: A call's records nest two or three deep. The bound ends the walk up a cycle.
@@ -62,16 +62,6 @@ def input_bytes(detail: NodeDetail) -> int | None:
                 return None
             total += (_count(tensor[3]) or 0) * (_count(tensor[4]) or 0)
     return _count(total)
-
-
-def read_inputs(detail: NodeDetail) -> tuple[str | None, Any, Any, Any]:
-    """A record_param_comms node's collective name, sequence number, group and rank argument."""
-    for at, value in enumerate(detail.values):
-        if isinstance(value, str) and at >= 3:
-            seq, group, rank = detail.values[at - 3 : at]
-            seq = seq[0] if isinstance(seq, list) and seq else seq
-            return value, seq, group[0] if isinstance(group, list) and group else None, rank
-    return None, None, None, None
 
 
 def _attr_group(detail: NodeDetail) -> str | None:
