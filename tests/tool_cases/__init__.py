@@ -56,8 +56,13 @@ def add(event):
 
 
 def launches(job, kernels):
-    ids = {kernel["args"]["correlation"] for kernel in kernels}
-    return [e for e in job.events(cat="cuda_runtime") if e["args"]["correlation"] in ids]
+    found = []
+    for rank in job.kineto:
+        own = [e for e in job.events(rank=rank) if any(e is kernel for kernel in kernels)]
+        ids = {kernel["args"]["correlation"] for kernel in own}
+        calls = job.events(cat="cuda_runtime", rank=rank)
+        found += [call for call in calls if call["args"]["correlation"] in ids]
+    return found
 
 
 def edit_launches(values, **which):

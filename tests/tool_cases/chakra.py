@@ -62,7 +62,8 @@ def double_kernel(nodes):
 
 
 def move_kernel(nodes):
-    kernel_node(nodes)["ctrl_deps"] = next(n["id"] for n in nodes if n["name"] == "aten::mm")
+    other = next(node for node in nodes if node["name"] == "aten::mm")
+    kernel_node(nodes).update(ctrl_deps=other["id"], attrs=other["attrs"])
 
 
 def flow_without_id(job):
@@ -150,7 +151,7 @@ CONVERTING = {
     "NO_PEER, a receive": calling("recv"),
     "NO_GROUP": calling("all_reduce", without_group),
     "not NO_GROUP, the kernel has it": calling("all_reduce", edit_attr("pg_name", None)),
-    "NO_SIZE": calling("barrier", elements=0, kernel="ncclDevKernel_AllReduce"),
+    "NO_SIZE": calling("all_reduce", elements=0),
     "NO_KERNEL_NODES": linked(lambda nodes: nodes.remove(kernel_node(nodes))),
     "NO_KERNEL_NODES, gloo": linked(untouched, backend="gloo"),
     "DELETED_ORPHANS": linked(untouched, drop_nodes("ProfilerStep"), collectives=[]),

@@ -119,7 +119,7 @@ LOADING = {
     "PASSED_OVER": kineto(then=lambda f: (f / "rank-1.json").rename(f / "rank-1.json.tmp")),
     "OTHER_FILE_BECOMES_RANK": kineto(ranks=[1], then=OTHER_JSON),
     "OTHER_FILE_DISPLACES_RANK": kineto(then=OTHER_JSON),
-    "OTHER_FILE_DISPLACES_RANK, not JSON": kineto(then=written("z.json", b"hello")),
+    "OTHER_FILE_DISPLACES_RANK, not JSON": kineto(then=written("z.json", b"{hello")),
     "OTHER_FILE_HIDES_RANK": kineto(then=OTHER_JSON),
     "not OTHER_FILE_DISPLACES_RANK, a log": kineto(then=written("z.log", b"hello")),
     "SEVERAL_RECORDINGS": kineto(then=second_job),
@@ -167,6 +167,7 @@ WITHOUT_GPU = {
     "PATH_WITHOUT_QUEUE": kineto(edit({"name": "cuLaunchKernelEx"}, cat="cuda_runtime")),
     "PATH_WITHOUT_EVENTS": kineto(drop(name="ProfilerStep", rank=0)),
     "ATEN_WITHOUT_GPU": kineto(*on_gpu(drop)),
+    "ATEN_WITHOUT_GPU_OR_LAUNCH": kineto(no_work_before_last_step),
 }
 DISTORTED = {
     "IMPOSSIBLE_TIME": kineto(edit({"ts": 0}, name="sgemm", only=1)),
@@ -187,6 +188,9 @@ DISTORTED = {
     "ROUNDING": kineto(off_the_microsecond(12.5)),
     "not ROUNDING, under 10%": kineto(off_the_microsecond(13.5)),
     "RECORDS_STOP": kineto(records_stop, steps=4),
+    "RECORDS_STOP, after the last collective": kineto(
+        records_stop, operators=20, collectives=DDP[:1]
+    ),
 }
 ANALYSES = {
     "NOTHING_CLASSIFIED": kineto(*on_gpu(edit, {"name": "SyncBatchNorm"}), collectives=[]),

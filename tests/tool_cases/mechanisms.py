@@ -28,6 +28,8 @@ from trace_lint.testing import Collective, Job
 
 STAGES = ("host", "kineto", "linked")
 with_linked = partial(recording, stages=STAGES, ranks=[1])
+LAUNCH = {"name": "cudaLaunchKernel", "cat": "cuda_runtime", "args": {"correlation": 90_000}}
+KERNEL = {"name": "sgemm", "cat": "kernel", "args": {"correlation": 90_000, "stream": 7}}
 REPAIRED = {REPAIRS_KEY: ["orphaned-subtree: restored the root of thread 1"]}
 
 
@@ -68,7 +70,7 @@ CASES = {
     "CALL_WITHOUT_KERNEL": pair(drop(**COMM, only=1)),
     "NO_KERNEL": pair(drop(**COMM, only=1)),
     "CALL_NOT_RECORDED": pair(call_unrecorded),
-    "GLOO": pair(add({"name": "gloo:all_reduce", "cat": "user_annotation"}), collectives=[]),
+    "GLOO": pair(add(LAUNCH), add(KERNEL), backend="gloo"),
     "DEVICE_COPY": calling("all_gather", as_copies),
     "MISSING_ANCESTOR": with_linked(drop_nodes("ProfilerStep")),
     "MISSING_ANCESTOR_WITHOUT_HOST_ET": linked(untouched, drop_nodes("ProfilerStep")),

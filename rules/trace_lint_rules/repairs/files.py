@@ -43,7 +43,8 @@ def mend_json(plan: Plan) -> None:
                 edit.losses.append("the records in the damaged stretches")
             elif fault.kind == "syntax":
                 edit.change("invalid-json", f"{_MENDED[fault.key]} ({fault.count:,})")
-                edit.losses += ["whatever followed the document"] * (fault.key == "trailing")
+                if fault.key == "trailing":
+                    edit.losses.append("whatever followed the document")
         if file.encoding != "utf-8":
             edit.change("encoding", "saved it as plain UTF-8")
         if file.bare_array:

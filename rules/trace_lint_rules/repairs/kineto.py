@@ -2,8 +2,19 @@
 
 from __future__ import annotations
 
-from trace_lint import Plan, repair
+from trace_lint import Plan, Summary, repair
 from trace_lint_rules.repairs.files import rewritable
+
+_NS_PER_US = 1000
+
+
+def _known_rank(plan: Plan, file: Summary) -> tuple[int | None, str]:
+    """A file's rank, and where it comes from."""
+    if file in plan.given_ranks:
+        return plan.given_ranks[file], "as given"
+    if file.stated_rank is not None:
+        return file.stated_rank, "from its header"
+    return file.implied_rank, "from its collectives"
 
 
 @repair()
@@ -12,8 +23,7 @@ def write_rank(plan: Plan) -> None:
     shared = {file for run in plan.runs if run.is_distributed for file in run.files}
     for edit in rewritable(plan, "kineto"):
         file = edit.file
-        known = (plan.given_ranks.get(file), file.stated_rank, file.implied_rank)
-        rank = next((rank for rank in known if rank is not None), None)
+        rank, source = _known_rank(plan, file)
         if rank is None and file in shared:
             edit.obstacles.append(
                 "nothing in it proves its rank; give `--rank FILE=N` or `--ranks-from-names`"
@@ -23,8 +33,6 @@ def write_rank(plan: Plan) -> None:
         info = plan.read(file).header.get("distributedInfo")
         others = {k: v for k, v in info.items() if k != "rank"} if isinstance(info, dict) else {}
         edit.leading["distributedInfo"] = {"rank": rank, **others}
-        source = "as given" if file in plan.given_ranks else "from its header"
-        source = source if rank in known[:2] else "from its collectives"
         edit.change("rank", f"wrote the rank, {source}, where HTA looks for it")
 
 
@@ -39,7 +47,8 @@ def add_step_marker(plan: Plan) -> None:
             if file not in edits or file.steps or not file.has_work or not file.main_track:
                 continue
             # Whole microseconds, since one fractional time makes HTA round all the others.
-            start, end = (file.start or 0) // 1000, -(-(file.end or 0) // 1000)
+            start = (file.start or 0) // _NS_PER_US
+            end = -(-(file.end or 0) // _NS_PER_US)  # rounded up
             edits[file].appended.append({
                 "ph": "X",
                 "cat": "user_annotation",

@@ -139,15 +139,14 @@ def _queue(rank: Rank) -> Forecast | None:
 
 def _aten(rank: Rank) -> Forecast | None:
     if not rank.view.aten.launches:
-        failure = failures.NO_ATEN_LAUNCH
+        failure, without_gpu = failures.NO_ATEN_LAUNCH, failures.ATEN_WITHOUT_GPU_OR_LAUNCH
     elif not rank.view.aten.one_each:
-        failure = failures.UNPAIRED_ATEN_LAUNCH
+        failure, without_gpu = failures.UNPAIRED_ATEN_LAUNCH, failures.ATEN_WITHOUT_GPU
     else:
         return None
     if rank.view.gpu_events:
         return failure.forecast(facts.ATEN, rank.file)
-    cause = no_gpu(rank, facts.LOAD)
-    return failures.ATEN_WITHOUT_GPU.after(cause, facts.ATEN, error=failure.error)
+    return without_gpu.after(no_gpu(rank, facts.LOAD), facts.ATEN)
 
 
 def _critical_path(rank: Rank) -> Forecast | None:

@@ -408,7 +408,8 @@ UNPAIRED_ATEN_LAUNCH = Failure(
     error="ValueError: can only convert an array of size 1 to a Python scalar",
     caused_by=("lost-gpu-records", "duplicate-correlation", "kernel-without-launch"),
 )
-ATEN_WITHOUT_GPU = replace(TEMPORAL_WITHOUT_GPU, error="$error")
+ATEN_WITHOUT_GPU = replace(TEMPORAL_WITHOUT_GPU, error=UNPAIRED_ATEN_LAUNCH.error)
+ATEN_WITHOUT_GPU_OR_LAUNCH = replace(TEMPORAL_WITHOUT_GPU, error=NO_ATEN_LAUNCH.error)
 SHARED_CORRELATION = Failure(
     key="doubled",
     outcome="crash",
