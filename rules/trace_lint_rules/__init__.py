@@ -18,9 +18,9 @@ from trace_lint_rules.checks import (
     sequences,
     stalls,
     timing,
-    tools,
     validators,
 )
+from trace_lint_rules.checks import tools as readiness
 from trace_lint_rules.repairs import files as file_repairs
 from trace_lint_rules.repairs import host as host_repairs
 from trace_lint_rules.repairs import kineto as kineto_repairs
@@ -43,7 +43,7 @@ pack = Pack.from_modules(
     *(astra_sim_groups, hta_rank_search),
     *(files, kineto, gpu, timing, overlaps, stalls, host, pairs, pipeline, chakra),
     *(ranks, clocks, sequences, messages),
-    *(tools, validators, quality),
+    *(readiness, validators, quality),
     *(hta, chakra_forecast, chakra_losses, param, astra_sim),
     *(file_repairs, kineto_repairs, host_repairs),
     *(hta_repairs, chakra_repairs, param_repairs, astra_sim_repairs),

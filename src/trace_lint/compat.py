@@ -25,8 +25,10 @@ MOVED_MODULES: dict[str, tuple[str, ...]] = {
 MOVED_NAMES: dict[str, str] = {
     "trace_lint.model.chakra:summarize": "trace_lint.formats.chakra.summary:summarize",
     "trace_lint.model.ledger:build_ledger": "trace_lint.analysis.ledger:build_ledger",
-    "trace_lint.model.arrays:busy_time": "trace_lint.analysis.intervals:busy_time",
-    "trace_lint.model.arrays:merge_intervals": "trace_lint.analysis.intervals:merge_intervals",
+    "trace_lint.model.arrays:busy_time": "trace_lint.compat:busy_time",
+    "trace_lint.model.arrays:among": "trace_lint.compat:among",
+    "trace_lint.model.arrays:distinct": "trace_lint.compat:distinct",
+    "trace_lint.model.arrays:merge_intervals": "trace_lint.compat:merge_intervals",
     "trace_lint.report.model:CheckFailed": "trace_lint.report.result:CheckFailed",
     "trace_lint.report.model:Report": "trace_lint.report.result:Report",
     "trace_lint.model.summary:TRACE_KINDS": "trace_lint.compat:TRACE_KINDS",
@@ -74,3 +76,23 @@ def offer_moved_modules(package: ModuleType) -> None:
 def installed_reader() -> Any:
     """The reader of a ``Plan`` that a program makes itself, without giving one."""
     return importlib.import_module("trace_lint.engine.packs").load().reader()
+
+
+def among(values: Any, keys: Any) -> Any:
+    """Use ``np.isin``."""
+    return importlib.import_module("numpy").isin(values, keys)
+
+
+def distinct(values: Any) -> Any:
+    """Use ``np.unique``."""
+    return importlib.import_module("numpy").unique(values).tolist()
+
+
+def merge_intervals(starts: Any, ends: Any) -> Any:
+    """Use ``Intervals.union_of``."""
+    return importlib.import_module("trace_lint").Intervals.union_of(starts, ends)
+
+
+def busy_time(starts: Any, ends: Any) -> Any:
+    """Use ``Intervals.total``."""
+    return merge_intervals(starts, ends).total

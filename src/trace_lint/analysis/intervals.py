@@ -60,13 +60,3 @@ class Intervals(NamedTuple):
         always = np.iinfo(np.int64)
         gaps = Intervals(np.append(always.min, other.ends), np.append(other.starts, always.max))
         return self & gaps
-
-
-def merge_intervals(starts: Ints, ends: Ints) -> tuple[Ints, Ints]:
-    """The starts and ends of the union of these spans."""
-    return Intervals.union_of(starts, ends)
-
-
-def busy_time(starts: Ints, ends: Ints) -> int:
-    """How long any of these spans is open."""
-    return Intervals.union_of(starts, ends).total

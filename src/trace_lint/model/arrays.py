@@ -32,8 +32,6 @@ __all__ = [
     "Floats",
     "Ints",
     "Mask",
-    "among",
-    "distinct",
     "expand_ranges",
     "lookup",
     "np",
@@ -57,17 +55,6 @@ def tally(keys: Ints, wanted: Ints) -> Ints:
     return np.searchsorted(ordered, wanted, side="right") - np.searchsorted(ordered, wanted)
 
 
-def among(values: Ints, keys: Ints) -> Mask:
-    """For each value, whether it is one of the keys."""
-    return np.isin(values, keys)
-
-
-def distinct(values: Ints) -> list[int]:
-    """The different values, in order."""
-    found: list[int] = np.unique(values).tolist()
-    return found
-
-
 def expand_ranges(starts: Ints, stops: Ints) -> tuple[Ints, Ints]:
     """Every number of every ``range(start, stop)``: which range it is of, and the number."""
     lengths = np.maximum(stops - starts, 0)
@@ -83,4 +70,5 @@ def take(values: Any, rows: Ints, default: Any = -1) -> Any:
     return np.where(rows < 0, np.asarray(default), values[rows])
 
 
-__getattr__ = compat.moved_from(__name__)
+if not TYPE_CHECKING:
+    __getattr__ = compat.moved_from(__name__)

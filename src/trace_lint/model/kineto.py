@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from trace_lint import compat
 from trace_lint.model import devices, names
-from trace_lint.model.arrays import Ints, Mask, among, lookup, np, take
+from trace_lint.model.arrays import Ints, Mask, lookup, np, take
 from trace_lint.model.trace import Trace
 
 HOST_ROLES = ("op", "annotation", "python", "runtime")
@@ -217,7 +217,7 @@ class KinetoTrace(Trace):
 
     def sane(self, rows: Ints) -> Ints:
         """Those of the rows that are not outliers."""
-        return rows[~among(rows, self.outliers)] if len(self.outliers) else rows
+        return rows[~np.isin(rows, self.outliers)] if len(self.outliers) else rows
 
 
 if not TYPE_CHECKING:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import msgspec
 
@@ -175,4 +175,5 @@ class Summary(msgspec.Struct, eq=False):
         return any(note.startswith(defect + ":") for note in self.repairs)
 
 
-__getattr__ = compat.moved_from(__name__)
+if not TYPE_CHECKING:
+    __getattr__ = compat.moved_from(__name__)

@@ -6,7 +6,7 @@ import msgspec
 
 from trace_lint import ChakraTrace, digest
 from trace_lint.model import chakra, graph
-from trace_lint.model.arrays import Ints, Mask, among, np
+from trace_lint.model.arrays import Ints, Mask, np
 from trace_lint_rules.tools.chakra.facts import deleted_root
 
 
@@ -36,7 +36,7 @@ def _first(trace: ChakraTrace, rows: Ints) -> int | None:
 
 
 def _has_type(trace: ChakraTrace, *types: int) -> Mask:
-    return among(trace.type, np.array(types))
+    return np.isin(trace.type, np.array(types))
 
 
 @digest()
@@ -98,7 +98,7 @@ def _unguarded(trace: ChakraTrace, is_p2p: Mask) -> list[int]:
     rows = _comm_rows(trace)
     node, needs = trace.edges
     after_p2p = node[is_p2p[needs] & (finish[needs] >= ready[node])]
-    gates: list[int] = np.flatnonzero((ready[rows] == 0) | among(rows, after_p2p)).tolist()
+    gates: list[int] = np.flatnonzero((ready[rows] == 0) | np.isin(rows, after_p2p)).tolist()
     return gates
 
 
@@ -107,7 +107,7 @@ def _live_gates(trace: ChakraTrace, is_needed: Mask, hidden: Ints) -> list[list[
     # If nothing depends on a COMM node, no gate waits, and the walk over the edges is spared.
     waits = _gates(trace) if is_needed[rows].any() else [set() for _ in rows]
     gates: list[list[int] | None] = [sorted(each) for each in waits]
-    for gate in np.flatnonzero(~among(rows, trace.order) | among(rows, hidden)).tolist():
+    for gate in np.flatnonzero(~np.isin(rows, trace.order) | np.isin(rows, hidden)).tolist():
         gates[gate] = None
     return gates
 

@@ -9,7 +9,7 @@ import msgspec
 
 from trace_lint import HostTrace, KinetoTrace, Label, digest
 from trace_lint.model import graph
-from trace_lint.model.arrays import Ints, among, distinct, lookup, np
+from trace_lint.model.arrays import Ints, lookup, np
 from trace_lint.model.names import is_thread_root
 from trace_lint_rules.tools.chakra import facts
 from trace_lint_rules.tools.hta.table import stream_of
@@ -56,7 +56,7 @@ def _launches(trace: KinetoTrace, version: facts.Version) -> Launches:
     repeated = ids[graph.repeated(ids)]
     known = trace.rows(lambda e: e.name in version.hta_launches)
     on_gpu = trace.correlation[trace.rows(lambda e: stream_of(e) >= 0)]
-    paired = known[(trace.correlation[known] >= 0) & among(trace.correlation[known], on_gpu)]
+    paired = known[(trace.correlation[known] >= 0) & np.isin(trace.correlation[known], on_gpu)]
     return Launches(
         repeated_correlation=int(repeated[0]) if len(repeated) else None,
         paired=len(paired) > 0,
@@ -66,7 +66,7 @@ def _launches(trace: KinetoTrace, version: facts.Version) -> Launches:
 
 def _any_survives_trimming(trace: KinetoTrace, rows: Ints) -> bool:
     markers = trace.rows(_is_step)
-    names = {trace.labels[label].name for label in distinct(trace.label[markers])}
+    names = {trace.labels[label].name for label in np.unique(trace.label[markers]).tolist()}
     return len(names) <= 1 or bool((trace.ts[rows] < trace.ts[markers].max()).any())
 
 

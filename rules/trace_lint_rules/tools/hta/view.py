@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from trace_lint import Intervals
-from trace_lint.model.arrays import Ints, among, distinct, np, tally
+from trace_lint.model.arrays import Ints, np, tally
 from trace_lint.model.names import is_comm_kernel, step_number
 from trace_lint_rules.tools.hta import facts
 from trace_lint_rules.tools.hta.table import NS_PER_US, Kept, stream_of
@@ -159,7 +159,9 @@ def _classes(kept: Kept, version: facts.Version) -> Classes:
     trace = kept.trace
     labels = trace.label[kept.gpu]
     times = np.bincount(labels, weights=trace.dur[kept.gpu])
-    taken = {number: version.classify(trace.labels[number].name) for number in distinct(labels)}
+    taken = {
+        number: version.classify(trace.labels[number].name) for number in np.unique(labels).tolist()
+    }
     collectives = set(trace.summary.kernels.tally("name"))
     confusions: dict[tuple[str, str], Confusion] = {}
     for number, taken_for in taken.items():
@@ -173,7 +175,7 @@ def _classes(kept: Kept, version: facts.Version) -> Classes:
     return Classes(
         any_classified=any(taken_for != "other" for taken_for in taken.values()),
         any_communication="communication" in taken.values(),
-        has_bandwidth=bool(among(kept.gpu[among(labels, memory)], trace.bandwidth_rows).any()),
+        has_bandwidth=bool(np.isin(kept.gpu[np.isin(labels, memory)], trace.bandwidth_rows).any()),
         confusions=list(confusions.values()),
     )
 
@@ -183,8 +185,8 @@ def _queue(kept: Kept, version: facts.Version) -> Queue:
     # HTA links a call by its GPU event's index, and takes index 0 for no link.
     linked = kept.gpu[kept.trace.index[kept.gpu] > 0]
     enters = kept.table.test(kept.calls, lambda e: e.name in version.queue_launches)
-    enters &= among(ids[kept.calls], ids[linked])
-    leaves = among(ids[kept.gpu], ids[kept.calls[enters]])
+    enters &= np.isin(ids[kept.calls], ids[linked])
+    leaves = np.isin(ids[kept.gpu], ids[kept.calls[enters]])
     balanced = int(kept.answers[enters].sum()) == int(kept.copies[leaves].sum())
     return Queue(launches=int(enters.sum()), balanced=balanced)
 
@@ -199,14 +201,14 @@ def _idle(kept: Kept) -> Idle:
         own = own[np.argsort(table.start(own), kind="stable")]
         return int((table.start(own[1:]) - table.end(own[:-1])).sum())
 
-    has_gap = any(idle_time(rows[streams == stream]) for stream in distinct(streams))
+    has_gap = any(idle_time(rows[streams == stream]) for stream in np.unique(streams).tolist())
     return Idle(events=len(rows), has_gap=has_gap)
 
 
 def _launches(kept: Kept) -> Launches:
     trace = kept.trace
     known = kept.host(lambda e: e.name in facts.STATS_LAUNCHES)
-    counted = among(trace.correlation[kept.gpu], trace.correlation[known])
+    counted = np.isin(trace.correlation[kept.gpu], trace.correlation[known])
     launched = kept.is_work & (kept.launch >= 0)
     omitted = kept.launch[launched & ~counted]
     found = Launches(

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from trace_lint import Forecast, Run, Summary, forecaster
 from trace_lint.model import devices
-from trace_lint.model.arrays import among, np
+from trace_lint.model.arrays import np
 from trace_lint.model.names import schema_version
 from trace_lint.text import listing, plural, shorten
 from trace_lint_rules import hints
@@ -92,7 +92,7 @@ def _unknown_to_replayer(
 def _calls_without_record(file: Summary) -> Iterator[Forecast]:
     parts, call_of_part = file.calls.nested("parts")
     recorded = call_of_part[parts.mask("role", lambda role: role == "record")]
-    unseen = file.calls.where(~among(np.arange(len(file.calls)), recorded))
+    unseen = file.calls.where(~np.isin(np.arange(len(file.calls)), recorded))
     if len(unseen) == len(file.calls):
         on_gloo = unseen.mask("backend", devices.table().runs_on_threads).any()
         yield (failures.NO_RECORDS_ON_GLOO if on_gloo else failures.NO_RECORDS).forecast(STEP, file)

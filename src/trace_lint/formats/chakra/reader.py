@@ -20,7 +20,6 @@ from trace_lint.formats.columns import BOOL, INT32, UINT64, Column
 from trace_lint.formats.json.stream import concatenated
 from trace_lint.formats.json.structs import Violations, derive
 from trace_lint.formats.source import Source
-from trace_lint.model.arrays import among
 from trace_lint.model.chakra import COMM_TYPES, NODE_TYPES, Attributes, ChakraTrace, Dependencies
 from trace_lint.model.faults import Place
 from trace_lint.model.summary import Summary
@@ -122,7 +121,7 @@ def read_protobuf(source: Source, summary: Summary, fields: Sequence[str] = ()) 
         except DecodeError:
             frames = _undamaged(frames, offset, builder.rows, source)
             batch = chakra_batch.parse(frames)
-        for at in np.flatnonzero(among(batch.type, np.array(COMM_TYPES))).tolist():
+        for at in np.flatnonzero(np.isin(batch.type, np.array(COMM_TYPES))).tolist():
             node = messages.node.FromString(chakra_proto.unframe(frames[at]))
             builder.comm[builder.rows + at] = node.name, _attributes(node)
         builder.add_batch(batch)
