@@ -162,6 +162,7 @@ class Collector:
             run=group.run,
             caused_by=ids[group.root] if group.cause else None,
             table=[[printable(cell) for cell in row] for row in first.table],
+            culprits=sorted({int(rank) for problem in problems for rank in problem.culprits}),
             repairable=all(problem.repairable for problem in problems),
             is_forecast=rule.gate,
         )

@@ -143,6 +143,20 @@ class KinetoTrace(Trace):
         return Launches(device, np.append(calls, -1)[found])
 
     @cached_property
+    def launched_before_window(self) -> Ints:
+        """Kernels and copies whose launch precedes every launch that was recorded.
+
+        Correlation ids grow with time. A trace without any launch gives no such evidence.
+        """
+        device, launch = self.launches
+        alone, recorded = device[launch < 0], launch[launch >= 0]
+        if not len(recorded):
+            return alone[:0]
+        ids = self.correlation[alone]
+        older_id = (ids >= 0) & (ids < self.correlation[recorded].min())
+        return alone[older_id | (self.ts[alone] < self.ts[recorded].min())]
+
+    @cached_property
     def kernel_launches(self) -> Ints:
         """The calls that start a kernel or a graph, outside graph capture, in time order."""
         rows = self.runtime_calls(names.is_kernel_launch)

@@ -49,6 +49,8 @@ class Problem(msgspec.Struct):
     interval: tuple[int, int] | None = None
     #: Whether ``trace-lint repair`` removes it.
     repairable: bool = False
+    #: The global ranks at fault, and never those who waited for them. Empty if that is unknown.
+    culprits: list[int] = []
 
 
 class Skip(Exception):

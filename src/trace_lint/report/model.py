@@ -45,6 +45,9 @@ class Finding(_Model):
     caused_by: int | None = Field(description="The id of the finding that this one follows from.")
     table: list[list[str]]
     repairable: bool = Field(description="Whether `trace-lint repair` removes it.")
+    culprits: list[int] = Field(
+        default=[], description="The ranks at fault, not those who waited. Empty if unknown."
+    )
     #: Whether it is about what a tool will do, and not about the capture.
     is_forecast: SkipJsonSchema[bool] = Field(default_factory=released.is_forecast, exclude=True)
 
