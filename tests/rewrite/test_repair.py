@@ -222,6 +222,19 @@ def test_for_astra_sim(repair):
     assert summary.was_repaired("dangling-dependency")
 
 
+@pytest.mark.parametrize(
+    "names", [("chakra.1.et", "chakra.0.et"), ("a.0.et", "b.1.et"), ("chakra.1.et", "x.et")]
+)
+def test_for_astra_sim_names_the_graphs_with_one_prefix(names, repair):
+    Job().write(SOURCE, kineto=FLAT, host="host_{}.json", chakra="{}.et")
+    for rank, name in enumerate(names):
+        (SOURCE / f"{rank}.et").rename(SOURCE / name)
+    report = repair("--for", "astra-sim")
+    graphs = {Path(f.path).name: f.rank for f in report.runs[0].files if f.kind == "chakra"}
+    assert graphs == {"chakra.0.et": 0, "chakra.1.et": 1}
+    assert forecast(report, "astra-sim", "simulate").outcome == "ok"
+
+
 def test_a_dry_run_writes_nothing(cli):
     status, output, _ = cli("repair", FIXTURES / "truncated", "--out", OUT, "--dry-run")
     assert (status, OUT.exists()) == (0, False)

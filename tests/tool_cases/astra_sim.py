@@ -49,6 +49,10 @@ INVALID = Node(1, chakra.INVALID)
 
 CASES = {
     "MISNAMED": graphs([comp(1)], name="graph.et"),
+    "SEVERAL_PREFIXES": recording(
+        stages=("host", "kineto", "chakra"),
+        then=lambda folder: (folder / "chakra/chakra.1.et").rename(folder / "chakra/b.1.et"),
+    ),
     "GZIPPED": both(comp(1), then=rewrite("chakra.1.et", gzip.compress)),
     "DAMAGED": both(comp(1), comp(2), then=rewrite("chakra.1.et", lambda data: data[:-3])),
     "UNREADABLE": both(comp(1), then=rewrite("chakra.1.et", lambda data: b"")),

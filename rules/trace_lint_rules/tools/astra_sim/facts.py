@@ -31,3 +31,9 @@ def group_number(name: str | None) -> int | None:
 def workload_suffix(rank: int | None) -> str:
     """How the name of a rank's graph must end."""
     return f".{rank}.et"
+
+
+def workload_prefix(path: str, rank: int | None) -> str | None:
+    """What ASTRA-sim must be given to open this file for this rank; None if nothing will do."""
+    suffix = workload_suffix(rank)
+    return path.removesuffix(suffix) if path.endswith(suffix) else None

@@ -21,6 +21,13 @@ MISNAMED = Failure(
     error=_NO_FILE,
     caused_by=("misleading-file-name",),
 )
+SEVERAL_PREFIXES = Failure(
+    key="name",
+    outcome="crash",
+    reason="it opens PREFIX.RANK.et with one PREFIX, but $file has another than $first",
+    hint=f"run {_REPAIR}",
+    error=_NO_FILE,
+)
 GZIPPED = replace(MISNAMED, error="")
 DAMAGED = Failure(
     key="damaged",

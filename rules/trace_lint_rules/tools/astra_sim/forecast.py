@@ -31,7 +31,8 @@ def astra_sim(run: Run, version: str) -> Iterator[Forecast]:
     listed = run.comm_groups.groups if run.comm_groups else []
     groups = {int(group.name): group.ranks for group in listed}
 
-    at_start = [found for file, load in loads.values() for found in _loading(file, load)]
+    at_start = list(_other_prefixes(graphs))
+    at_start += [found for file, load in loads.values() for found in _loading(file, load)]
     at_start += _absent_graphs(run, graphs)
     if facts.EVERY_RANK in groups:
         at_start.append(failures.GROUP_ZERO_LISTED.forecast(STEP, run.comm_groups))
@@ -71,6 +72,13 @@ def _loading(file: Summary, load: Workload) -> Iterator[Forecast]:
         yield failures.METADATA_NODE.forecast(STEP, file, id=load.metadata)
     if load.memory is not None:
         yield failures.MEMORY_NODE.forecast(STEP, file, id=load.memory)
+
+
+def _other_prefixes(graphs: dict[int, Summary]) -> Iterator[Forecast]:
+    prefixes = {file: facts.workload_prefix(file.path, rank) for rank, file in graphs.items()}
+    named = [file for file, prefix in prefixes.items() if prefix is not None]
+    if odd := next((file for file in named if prefixes[file] != prefixes[named[0]]), None):
+        yield failures.SEVERAL_PREFIXES.forecast(STEP, odd, first=named[0].path)
 
 
 def _absent_graphs(run: Run, graphs: dict[int, Summary]) -> Iterator[Forecast]:

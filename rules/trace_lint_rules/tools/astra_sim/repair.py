@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from itertools import chain, count
 from typing import Any
 
 from trace_lint import ChakraTrace, Edit, Entry, Plan, Process, Run, repair
@@ -118,6 +119,22 @@ def _write_groups(plan: Plan, run: Run, edits: list[Edit]) -> None:
         )
 
 
+def _name_graphs(plan: Plan, ranks: dict[Edit, int]) -> None:
+    """ASTRA-sim takes one prefix for all ranks, so a run's graphs are named together."""
+    if not ranks:
+        return
+    own = {facts.workload_prefix(e.name.removesuffix(".gz"), rank) for e, rank in ranks.items()}
+    folder = os.path.commonpath([os.path.dirname(edit.name) for edit in ranks])
+    fresh = (os.path.join(folder, f"chakra-{n}" if n > 1 else "chakra") for n in count(1))
+    taken = {edit.name for edit in plan.edits.values() if edit not in ranks and not edit.left_out}
+    for prefix in chain(filter(None, own) if len(own) == 1 else (), fresh):
+        names = {edit: prefix + facts.workload_suffix(rank) for edit, rank in ranks.items()}
+        if taken.isdisjoint(names.values()):
+            break
+    for edit, name in names.items():
+        edit.name = name + ".gz" if edit.gzipped else name
+
+
 @repair(tool="astra-sim")
 def prepare_for_astra_sim(plan: Plan) -> None:
     for run in plan.runs:
@@ -125,12 +142,11 @@ def prepare_for_astra_sim(plan: Plan) -> None:
             (p, plan.edits[p.by_kind["chakra"]]) for p in run.distinct if "chakra" in p.by_kind
         ]
         for process, edit in graphs:
-            if edit.file.faults:
-                continue
-            _mend_graph(plan, run, process, edit)
-            name = edit.name.removesuffix(".gz")
-            if process.rank is not None and not name.endswith(facts.workload_suffix(process.rank)):
-                name = os.path.join(os.path.dirname(name), f"chakra.{process.rank}.et")
-            rename(plan, edit, name)
+            if not edit.file.faults:
+                _mend_graph(plan, run, process, edit)
+        _name_graphs(plan, {edit: p.rank for p, edit in graphs if p.rank is not None})
+        for process, edit in graphs:
+            if process.rank is None and not edit.gzipped:
+                rename(plan, edit, edit.name.removesuffix(".gz"))
         if graphs and not run.comm_groups:
             _write_groups(plan, run, [edit for _, edit in graphs])
