@@ -78,7 +78,7 @@ def _other_prefixes(graphs: dict[int, Summary]) -> Iterator[Forecast]:
     prefixes = {file: facts.workload_prefix(file.path, rank) for rank, file in graphs.items()}
     named = [file for file, prefix in prefixes.items() if prefix is not None]
     if odd := next((file for file in named if prefixes[file] != prefixes[named[0]]), None):
-        yield failures.SEVERAL_PREFIXES.forecast(STEP, odd, first=named[0].path)
+        yield failures.SEVERAL_PREFIXES.forecast(STEP, odd, first=named[0].name)
 
 
 def _absent_graphs(run: Run, graphs: dict[int, Summary]) -> Iterator[Forecast]:
