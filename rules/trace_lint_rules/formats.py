@@ -1,7 +1,10 @@
 """The formats of PyTorch's profiler and of the Chakra tools."""
 
 from trace_lint import ChakraTrace, Format, HostTrace, KinetoTrace, Lazy
-from trace_lint.formats import signatures
+from trace_lint.formats import others, signatures
+
+#: The description, and so the problem key, of a file that torch wrote without Kineto.
+LEGACY_LIST = others.LEGACY_LIST
 
 KINETO = Format(
     name="kineto",

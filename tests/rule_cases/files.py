@@ -190,3 +190,10 @@ def an_endless_header(file):
 def a_gzip_bomb(file, monkeypatch):
     monkeypatch.setattr(limits, "EXPANSION_GRACE_BYTES", 1 << 20)
     file.write_bytes(gzip.compress(b'{"traceEvents": [' + b" " * (4 << 20)))
+
+
+@finds("unsupported-format")
+def torchs_legacy_list(folder):
+    Job(1).write(folder, kineto=FLAT)
+    event = '"name": "aten::mm", "ph": "X", "ts": 4.5, "dur": 9.1, "tid": 1, "pid": "CPU functions"'
+    (folder / "legacy.json").write_text(f'[{{{event}, "args": {{}}}}]')

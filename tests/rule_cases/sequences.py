@@ -151,3 +151,11 @@ def the_host_et_is_preferred():
 def graphs_whose_receive_has(folder, tag):
     write_graph(folder / "g.0.et", [comp(1), comm(2, "send", comm_dst=1)])
     write_graph(folder / "g.1.et", [comm(1, "recv", comm_src=0, comm_tag=tag)])
+
+
+@passes("collective-mismatch", members=[0, 1])
+@finds("collective-mismatch", members=[0, 1, 2])
+def a_group_file_defines_group_0(folder, members):
+    (folder / "groups.json").write_text(f'{{"0": {members}, "1": [2, 3]}}')
+    for rank in range(4):
+        write_graph(folder / f"g.{rank}.et", [comm(1, "all_reduce", pg_name=str(rank // 2))])

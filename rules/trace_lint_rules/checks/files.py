@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from trace_lint import Problem, Severity, Summary, rule
 from trace_lint.model.faults import FaultKind, Place
 from trace_lint_rules import hints
-from trace_lint_rules.formats import CHAKRA, CHAKRA_DUMP
+from trace_lint_rules.formats import CHAKRA, CHAKRA_DUMP, LEGACY_LIST
 from trace_lint_rules.mendable import can_rewrite, proper_name
 
 _DAMAGED_PARTS = ("garbage", "trailing")
@@ -191,15 +191,25 @@ def unsupported_format(file: Summary) -> Iterator[Problem]:
     It merely lies in the same folder, and HTA is not run on that folder.
 
     ## Fix
-    Unpack an archive and check its contents.
+    Unpack an archive and check its contents. In place of torch's legacy list format, record with
+    `torch.profiler.profile`.
     """
     if file.kind == "foreign" or (file.named and (file.kind == "unrelated" or file.is_side_file)):
         yield Problem(
             f"{file.name} is {file.description}, and was not checked",
             key=file.description,
             severity=Severity.ERROR if file.named else None,
-            hint="unpack it, and check the folder" if file.is_archive else None,
+            hint=_how_to_get_a_trace(file),
         )
+
+
+def _how_to_get_a_trace(file: Summary) -> str | None:
+    if file.description == LEGACY_LIST:
+        return (
+            "record with `torch.profiler.profile`, or pass `use_kineto=True` to "
+            "`torch.autograd.profiler.profile`"
+        )
+    return "unpack it, and check the folder" if file.is_archive else None
 
 
 @rule(group="file", severity=Severity.WARNING, hint="rename it")

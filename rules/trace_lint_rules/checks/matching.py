@@ -169,6 +169,8 @@ def members_by_group(run: Run, files: list[Summary]) -> Iterator[tuple[str, list
         listed = run.groups[name].members if name in run.groups else []
         members = [by_rank[rank] for rank in listed if rank in by_rank]
         present = files if name == DEFAULT_GROUP else dict.fromkeys([*members, *using])
+        if name == DEFAULT_GROUP and is_graph(files[0]) and (meant := _in_group_file(run, name)):
+            present = [file for file in files if file.rank in meant or file in using]
         # Ranks that give one name to groups with different members are in different groups.
         circles: dict[tuple[int, ...], list[Summary]] = defaultdict(list)
         for file in present:
@@ -180,6 +182,12 @@ def members_by_group(run: Run, files: list[Summary]) -> Iterator[tuple[str, list
                 yield name, None
             else:
                 yield name, [issued[file].member(name, steps) for file in circle]
+
+
+def _in_group_file(run: Run, name: str) -> set[int]:
+    """The ranks that the graphs' group file gives a group. Even group 0 may be only some there."""
+    listed = run.comm_groups.groups if run.comm_groups else []
+    return {rank for group in listed if group.name == name for rank in group.ranks}
 
 
 def _may_start_later(late: Member, early: Member) -> bool:

@@ -140,8 +140,8 @@ def _doubled(entries: list[Entry], process: Process) -> Problem:
             "record again with one process writing the host ET: `num_workers=0` in the DataLoader"
         )
     return Problem(
-        f"{plural(len(entries), 'collective')} ({_operations(entries)}) came out more than once,"
-        f" such as {len(ids):,} times",
+        f"{plural(len(entries), 'collective')} ({_operations(entries)}) came out more than once:"
+        f" {'it' if len(entries) == 1 else 'the first'} became {plural(len(ids), 'node')}",
         file,
         f"node {ids[1]}",
         key=key,

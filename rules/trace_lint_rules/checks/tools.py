@@ -56,7 +56,7 @@ def _severity(step: Forecast, run: Run) -> Severity:
     if step.asked:
         return Severity.ERROR
     # The tools analyse GPU work, so a CPU job loses little, unless it loses whole ranks.
-    return Severity.WARNING if run.uses_gpu or step.key == "rank-discovery" else Severity.NOTE
+    return Severity.WARNING if run.uses_gpu or step.loses_ranks else Severity.NOTE
 
 
 @rule(group="tools", hint=_HINT, gate=True)

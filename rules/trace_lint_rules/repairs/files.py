@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from trace_lint import Edit, Plan, repair
+from trace_lint.text import plural
 from trace_lint_rules.mendable import JSON_KINDS, can_rewrite, proper_name
 from trace_lint_rules.repairs.layout import rename
 
@@ -36,7 +37,8 @@ def mend_json(plan: Plan) -> None:
             continue
         for fault in file.faults:
             if fault.kind == "truncated":
-                edit.change("truncated-file", f"closed it after {file.records:,} whole records")
+                kept = plural(file.records, "whole record")
+                edit.change("truncated-file", f"closed it after {kept}")
                 edit.losses.append("the record that was cut, and whatever came after it")
             elif fault.key == "garbage":
                 edit.change("unreadable-records", f"{_MENDED[fault.key]} ({fault.count:,})")

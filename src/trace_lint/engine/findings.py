@@ -156,7 +156,7 @@ class Collector:
             count=sum(problem.count for problem in problems),
             locations=locations,
             file_count=len({problem.at for problem in problems if problem.at}),
-            ranks=sorted({p.at.rank for p in problems if p.at and p.at.rank is not None}),
+            ranks=sorted({rank for problem in problems for rank in _ranks_of(problem)}),
             stage=(first.at.likely_kind or first.at.kind) if first.at else None,
             key=printable(first.key),
             run=group.run,
@@ -166,6 +166,12 @@ class Collector:
             repairable=all(problem.repairable for problem in problems),
             is_forecast=rule.gate,
         )
+
+
+def _ranks_of(problem: Problem) -> list[int]:
+    if problem.ranks is not None:
+        return problem.ranks
+    return [problem.at.rank] if problem.at and problem.at.rank is not None else []
 
 
 def _inherited(cause: Problem, effect: Problem) -> bool:

@@ -8,6 +8,7 @@ from trace_lint.formats.head import Head
 
 NOT_A_TRACE = "JSON that is not a trace"
 OTHER_CHROME_TRACE = "a Chrome trace from another profiler"
+LEGACY_LIST = "a trace in torch's legacy list format, written without Kineto"
 
 _TAR_MAGIC, _TAR_MAGIC_AT = b"ustar", 257
 _ARCHIVES = {
@@ -28,6 +29,8 @@ _OTHER_PROFILERS = {
     (".rpd",): "a ROCm rpd profile",
 }
 _EVENT_PHASE = re.compile(rb'"ph"\s*:')
+#: torch's own exporter, which runs when Kineto does not, puts every operator in this process.
+_LEGACY_PROCESS = re.compile(rb'"pid"\s*:\s*"CPU functions"')
 
 
 def archive(head: Head) -> str | None:
@@ -50,6 +53,8 @@ def describe(head: Head) -> tuple[str, str]:
     """The kind and the description of any other file."""
     if not head.opens_as_json:
         return "unrelated", "not JSON or Chakra protobuf"
+    if head.text.startswith(b"[") and _LEGACY_PROCESS.search(head.text):
+        return "foreign", LEGACY_LIST
     if head.text.startswith(b"[") and _EVENT_PHASE.search(head.text):
         return "foreign", OTHER_CHROME_TRACE
     if head.is_broken_json:

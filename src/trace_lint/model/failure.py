@@ -29,6 +29,8 @@ class Failure:
     caused_by: tuple[str, ...] = ()
     #: Whether ``trace-lint repair`` removes it.
     repairable: bool = False
+    #: Whether whole ranks go unanalysed, which matters even to a job without a GPU.
+    loses_ranks: bool = False
 
     def forecast(self, step: str, at: Summary | None = None, /, **evidence: object) -> Forecast:
         """The forecast that a step fails in this way, because of the file ``at``."""
@@ -44,6 +46,7 @@ class Failure:
             at=at,
             key=self.key,
             repairable=self.repairable,
+            loses_ranks=self.loses_ranks,
         )
 
     def after(self, cause: Forecast, step: str, /, **evidence: object) -> Forecast:
@@ -59,4 +62,5 @@ class Failure:
             key=own.key or cause.key,
             caused_by=(*cause.caused_by, *own.caused_by),
             repairable=own.repairable or cause.repairable,
+            loses_ranks=own.loses_ranks if own.key else cause.loses_ranks,
         )

@@ -35,3 +35,6 @@ class Forecast:
     #: Whether this is the version that the terminal shows, and whether ``--for`` names the step.
     shown: bool = False
     asked: bool = False
+
+    #: Whether whole ranks go unanalysed, which matters even to a job without a GPU.
+    loses_ranks: bool = False

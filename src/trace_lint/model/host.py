@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from trace_lint.model import graph, names
 from trace_lint.model.arrays import Ints, Mask, lookup, np, take
+from trace_lint.model.chakra import Dependencies
 from trace_lint.model.trace import Trace
 
 
@@ -47,6 +48,8 @@ class HostTrace(Trace):
     details: dict[int, NodeDetail]
     #: Whether the nodes have the flat layout of schema 1.0.1.
     legacy: bool
+    #: For each entry of a ``sync_dep``: the row that waits, and the id that it waits for.
+    sync_deps: list[tuple[int, int]] = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.id)
@@ -107,6 +110,22 @@ class HostTrace(Trace):
             return np.zeros(len(self), dtype=bool)
         orphaned: Mask = (self.top < 0) | ~self.is_root[self.top]
         return orphaned
+
+    @cached_property
+    def dangling(self) -> dict[str, Dependencies]:
+        """The references that name no node, by the field that holds them."""
+        children = np.flatnonzero(~(self.is_root | self.parents_are_stale))
+        waiting = np.flatnonzero(self.thread_dep > 0)
+        references = {
+            "parent" if self.legacy else "ctrl_deps": (children, self.parent_id[children]),
+            "inter_thread_dep": (waiting, self.thread_dep[waiting]),
+            "sync_dep": tuple(np.array(self.sync_deps, dtype=np.int64).reshape(-1, 2).T),
+        }
+        return {
+            kind: Dependencies(rows[absent], ids[absent])
+            for kind, (rows, ids) in references.items()
+            if (absent := ~np.isin(ids, self.id)).any()
+        }
 
     @cached_property
     def under_thread(self) -> Mask:

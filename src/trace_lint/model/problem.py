@@ -51,6 +51,8 @@ class Problem(msgspec.Struct):
     repairable: bool = False
     #: The global ranks at fault, and never those who waited for them. Empty if that is unknown.
     culprits: list[int] = []
+    #: The ranks that it is about, if they are not that of ``at``, as for ranks without a file.
+    ranks: list[int] | None = None
 
 
 class Skip(Exception):

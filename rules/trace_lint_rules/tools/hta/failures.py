@@ -39,6 +39,7 @@ _TAKES = "HTA takes $files for rank $rank, $fate"
 _SEARCHES = 'it finds a rank by searching the text for `"rank": ` with a space'
 SEVERAL_RECORDINGS = Failure(
     key="rank-discovery",
+    loses_ranks=True,
     outcome="wrong",
     reason=f"{_TAKES}: it does not tell jobs or profiling cycles apart",
     hint="keep one job and one profiling cycle in each folder",

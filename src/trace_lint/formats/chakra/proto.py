@@ -12,6 +12,7 @@ from trace_lint.formats import limits
 from trace_lint.formats.chakra import schema as chakra_schema
 from trace_lint.formats.source import Source
 from trace_lint.model.faults import Place
+from trace_lint.text import plural
 
 _Field = descriptor_pb2.FieldDescriptorProto
 _MODELS = (
@@ -136,5 +137,5 @@ def frames(source: Source) -> Iterator[tuple[list[bytes], int]]:
         source.faults.add("limit", error.key, str(error), Place(f"record {count}", None, base))
         return
     if data:
-        message = f"the file ends inside a record, after {count:,} whole records"
+        message = f"the file ends inside a record, after {plural(count, 'whole record')}"
         source.faults.add("truncated", "protobuf", message, Place(f"record {count}", None, base))

@@ -50,6 +50,7 @@ class _Builder:
         self.name = Column(INT32)
         self.id, self.parent_id, self.rf_id = Column(), Column(), Column()
         self.tid, self.thread_dep = Column(), Column()
+        self.sync_deps: list[tuple[int, int]] = []
         self.timed, self.has_cat = Column(BOOL), Column(BOOL)
         self.details: dict[int, NodeDetail] = {}
         self.call_ids: set[int] = set()
@@ -70,6 +71,12 @@ class _Builder:
         self.timed.extend([node.ts is not None for node in nodes])
         self.has_cat.extend([node.cat not in (None, "cpu_op", "user_annotation") for node in nodes])
         self.thread_dep.extend([node.inter_thread_dep or 0 for node in nodes])
+        self.sync_deps += [
+            (row, awaited)
+            for row, node in enumerate(nodes, self.rows)
+            if node.sync_dep
+            for awaited in node.sync_dep
+        ]
         if self.legacy:
             parents = [node.parent for node in nodes]
             self.rf_id.extend([node.rf_id for node in nodes])
@@ -176,6 +183,7 @@ def read(source: Source, summary: Summary, fields: Sequence[str] = ()) -> HostTr
         thread_dep=builder.thread_dep.array(),
         details=builder.details,
         legacy=legacy,
+        sync_deps=builder.sync_deps,
     )
     renumbered = np.any(trace.id[trace.is_root] == 0)
     summary.kind = "linked" if renumbered or trace.timed.any() or trace.has_cat.any() else "host"

@@ -58,6 +58,7 @@ class Timing(Record):
     inclusive_dur: float | None = None
     exclusive_dur: float | None = None
     inter_thread_dep: Int64 | None = None
+    sync_dep: list[Int64] | None = None
     cat: str | None = None
     pg_name: str | Int64 | None = None
 

@@ -27,6 +27,7 @@ from trace_lint.formats.json.punctuation import (
 )
 from trace_lint.formats.source import Source
 from trace_lint.model.faults import Place
+from trace_lint.text import plural
 
 T = TypeVar("T")
 Decode = Callable[[bytes], list[T]]
@@ -256,7 +257,7 @@ def concatenated(source: Source) -> Iterator[tuple[bytes, Place]]:
                 buffer.flaw("garbage", place.record, error.offset)
                 buffer.skip_to(re.compile(_ANY_RECORD))
     except EndOfData:
-        message = f"the file ends after {count:,} whole records"
+        message = f"the file ends after {plural(count, 'whole record')}"
         buffer.log("truncated", "json", message, buffer.place(None, len(buffer.data)))
     except limits.LimitExceeded as error:
         buffer.log("limit", error.key, str(error), buffer.place())
