@@ -1,10 +1,13 @@
-from helpers import cut
+from helpers import FLAT, cut
 from rule_cases import computed_keys, finds, passes, skips
 from trace_lint.testing import Collective, Job, Node, comm, comp, write_graph
+from trace_lint.testing.job import write_json
 
 CONVERTED = {"schema": "1.1.1-chakra.0.0.4", "pid": 1}
 
-computed_keys("dangling-dependency", "kind", ["ctrl_deps", "data_deps"])
+computed_keys(
+    "dangling-dependency", "kind", ["ctrl_deps", "data_deps", "inter_thread_dep", "sync_dep"]
+)
 computed_keys("invalid-comm-node", "name", ["comm_size", "comm_type", "comm_src", "comm_dst"])
 computed_keys("invalid-comm-node", "f'type {name}'", ["type comm_size", "type pg_name"])
 
@@ -66,3 +69,44 @@ def a_node_with(folder, op="all_reduce", converted=False, **attrs):
 @finds("invalid-comm-node", "chakra")
 def a_converted_send_and_receive():
     return Job(collectives=[Collective("send", peer=1, ranks=[0]), Collective("recv", ranks=[1])])
+
+
+@finds("dangling-dependency", ctrl_deps=999)
+@finds("dangling-dependency", inter_thread_dep=999)
+@finds("dangling-dependency", sync_dep=[2, 999])
+@passes("dangling-dependency", inter_thread_dep=2, sync_dep=[2])
+def a_linked_node_with(folder, **references):
+    linked = Job(1).linked(0)
+    linked["nodes"][6].update(references)
+    write_json(folder / FLAT.format(0), linked)
+
+
+@skips("dangling-dependency", "host")
+@finds("unordered-graph", "chakra")
+@passes("empty-workload", "chakra")
+def a_sound_job(job):
+    pass
+
+
+@finds("unordered-graph", after=[1])
+@passes("unordered-graph", after=[1, 2])
+def a_collective_and_a_kernel_of_one_operator(folder, after):
+    nodes = [comp(1, is_cpu_op=True), comp(2, [1]), comm(3, "all_reduce", after)]
+    write_graph(folder / "g.0.et", nodes)
+
+
+@passes("unordered-graph")
+def independent_collectives(folder):
+    write_graph(folder / "g.0.et", [comm(1, "all_reduce"), comm(2, "all_gather")])
+
+
+@finds("empty-workload", converted=True, size=None)
+@skips("empty-workload", size=None)
+@passes("empty-workload", duration=1)
+@passes("empty-workload", size=1)
+@finds("empty-workload")
+def a_workload_of(folder, duration=0, size=0, converted=False):
+    nodes = [comp(1)] + ([] if size is None else [comm(2, "all_reduce", [1], comm_size=size)])
+    for node in nodes:
+        node.duration = duration
+    write_graph(folder / "g.0.et", nodes, CONVERTED if converted else None)

@@ -9,6 +9,7 @@ GPU_RULES = (
     "lost-gpu-records",
     "kernel-without-launch",
     "duplicate-correlation",
+    "work-before-window",
 )
 
 
@@ -123,6 +124,7 @@ def the_all_reduce_kernel_is(job, name):
 
 @finds("lost-gpu-records", "kineto", lost=[0, 2, 4, 5, 6])
 @finds("lost-gpu-records", "kineto", lost=[0, 1, 3, 4])
+@finds("lost-gpu-records", "kineto", lost=[3])
 @finds("lost-gpu-records", "kineto", lost=[3, 4, 5])
 @finds("lost-gpu-records", "kineto", lost=[6, 7, 8, 9])
 @passes("lost-gpu-records", "kineto", lost=[7, 8, 9])
@@ -137,6 +139,37 @@ def of_ten_kernels(lost):
 def of_a_hundred_kernels(last):
     job = Job(1, steps=1, collectives=[], operators=100)
     return job.drop(job.events(cat="kernel")[-last:])
+
+
+@finds("lost-gpu-records", "kineto", last=5, sync="Stream", before=2)
+@finds("lost-gpu-records", "kineto", last=5, sync="Stream")
+@finds("lost-gpu-records", "kineto", last=30, sync="Device")
+@finds("lost-gpu-records", "kineto", last=30, sync="Device", device=4, waits=9000)
+@finds("lost-gpu-records", "kineto", last=30, sync="Device", device=4)
+def a_synchronisation_follows_the_last(last, sync, device=0, waits=1, before=0):
+    job = Job(1, steps=1, collectives=[], operators=100)
+    update(job.events(cat="kernel") + job.events(cat="gpu_memcpy"), pid=device)
+    launch = launches_of(job, "sgemm")[-1 - before]
+    add(job, launch, name=f"cuda{sync}Synchronize", ts=launch["ts"] + 6, dur=waits, args={})
+    return job.drop(job.events(cat="kernel")[-last:])
+
+
+@passes("missing-nccl-kernels", "kineto")
+def the_last_collective_was_queued_on_another_device():
+    job = Job(ranks=[0])
+    update(job.events(cat="kernel"), pid=1)
+    launch = launches_of(job, "AllReduce")[-1]
+    add(job, launch, name="cudaDeviceSynchronize", ts=launch["ts"] + 30, args={})
+    return job.drop(job.events("AllReduce")[-1:])
+
+
+@finds("work-before-window", "kineto", launches=3)
+@passes("work-before-window", "kineto", launches=2)
+@skips("work-before-window", "kineto", launches=11)
+def the_window_opens_after(launches):
+    job = Job(1, steps=1, collectives=[], operators=10)
+    job.events("sgemm")[0]["dur"] = 50
+    return job.drop(job.events(cat="cuda_runtime")[:launches])
 
 
 @finds("lost-gpu-records", "kineto", marks={"Begin": 2, "End": 3})

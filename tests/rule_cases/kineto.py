@@ -123,21 +123,55 @@ def a_kernel_before_its_launch(job, lead):
     job.events("sgemm")[1]["ts"] = job.events(cat="cuda_runtime")[3]["ts"] - lead
 
 
-@passes("overlapping-slices", "kineto", cat="cpu_op", longer=2)
-@passes("overlapping-slices", "kineto", cat="gpu_user_annotation", longer=10)
-@finds("overlapping-slices", "kineto", cat="python_function", longer=10)
-@finds("overlapping-slices", "kineto", cat="cpu_op", longer=10)
+@passes("bad-timestamp", "kineto", spanned=30, launch="cudaGraphLaunch")
+@finds("bad-timestamp", "kineto", spanned=20)
+@passes("bad-timestamp", "kineto", spanned=19)
+@finds("overlapping-slices", "kineto", spanned=20)
+@passes("overlapping-slices", "kineto", spanned=1)
+def a_kernel_lasts_over_later_ones(spanned, launch="cudaLaunchKernel"):
+    job = Job(1, steps=1, collectives=[], operators=40)
+    kernels = job.events("sgemm")
+    kernels[0]["dur"] = kernels[spanned]["ts"] - kernels[0]["ts"] + 3
+    update(job.events("cudaLaunchKernel"), name=launch)
+    return job
+
+
+@passes("overlapping-slices", "kineto", cat="cpu_op", longer=7)
+@passes("overlapping-slices", "kineto", cat="cpu_instant_event", longer=10)
+@passes("overlapping-slices", "kineto", cat="user_annotation", longer=10)
+@passes("overlapping-slices", "kineto", cat="python_function", longer=10)
+@finds("overlapping-slices", "kineto", cat="cpu_op", longer=8)
 def an_operator_runs_on(job, cat, longer):
+    update(job.events("forward"), cat="cpu_op")
     event = job.events("aten::copy_")[0]
     event.update(cat=cat, dur=event["dur"] + longer)
 
 
-@finds("overlapping-slices", "kineto")
-def kernels_overlap_twice(job):
-    first, second, third, _ = job.events("sgemm", rank=1)
-    first["dur"] = second["ts"] - first["ts"] + 3
-    second.update(dur=third["ts"] - second["ts"] + 7, name="the_longer_overlap")
-    job.drop(job.events(cat="gpu_memcpy"))
+@finds("merged-trace")
+@passes("missing-nccl-kernels")
+@finds("duplicate-correlation")
+@skips("overlapping-slices")
+def two_ranks_in_one_file(folder):
+    job = Job()
+    update(job.events(cat="kernel", rank=1) + job.events(cat="gpu_memcpy", rank=1), pid=100)
+    job.kineto[0]["traceEvents"] += job.kineto.pop(1)["traceEvents"]
+    job.write(folder, "kineto")
+
+
+@passes("merged-trace", "kineto")
+def one_process_on_two_devices(job):
+    update(job.events("nccl", cat="kernel"), pid=1)
+
+
+@passes("empty-trace", "kineto", name="cudaMalloc")
+@finds("empty-trace", "kineto", name="cudaStreamIsCapturing")
+@finds("empty-trace", "kineto", name="hipGetDeviceCount")
+def a_synchronisation_and(name):
+    job = Job(1, collectives=[])
+    job.drop([event for event in job.events() if event["cat"] != "cuda_runtime"])
+    update(job.events(), name=name)
+    job.events()[-1]["name"] = "cudaDeviceSynchronize"
+    return job
 
 
 @passes("overlapping-slices", "kineto")

@@ -27,6 +27,15 @@ def no_operators(job):
     job.drop(job.events(cat="cpu_op"))
 
 
+@passes("missing-cpu-operators", "kineto", watched=True)
+@finds("missing-cpu-operators", "kineto", watched=False)
+def launches_on_a_thread_of_their_own(job, watched):
+    launches = launches_of(job, "sgemm")
+    update(launches, tid=77)
+    if not watched:
+        set_args(launches, {"External id": None})
+
+
 @passes("missing-shapes", "kineto", count=3)
 @finds("missing-shapes", "kineto", count=4)
 def of_six_operators_some_lack_shapes(job, count):

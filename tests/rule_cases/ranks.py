@@ -105,3 +105,22 @@ def no_markers_on(ranks):
 @skips("step-mismatch")
 def a_cut_file(file):
     cut(file, 0.4)
+
+
+@finds("step-mismatch", "kineto", backend="gloo")
+@finds("step-mismatch", "kineto", backend="nccl")
+def a_cycle_ends_early(backend):
+    job = Job(steps=3, backend=backend)
+    job.kineto[0] = Job(steps=2, backend=backend).kineto[0]
+    return job
+
+
+@finds("missing-rank", "kineto", seconds=6, hosts="aa")
+@passes("missing-rank", "kineto", seconds=4, hosts="aa")
+@passes("missing-rank", "kineto", seconds=125, hosts="ab")
+@finds("step-mismatch", "kineto", seconds=125, hosts="ab")
+@passes("step-mismatch", "kineto", seconds=59, hosts="ab")
+def one_rank_is_recorded_later(job, seconds, hosts):
+    job.kineto[1] = Job(start_us=(1000 + seconds) * 10**6).kineto[1]
+    for rank, host in enumerate(hosts):
+        job.kineto[rank]["host_name"] = host

@@ -1,11 +1,11 @@
-"""Rules about a Chakra graph."""
+"""Rules about a Chakra graph, and the references of the linked trace that it is made from."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from trace_lint import ChakraTrace, Problem, Severity, Skip, rule
-from trace_lint.model import graph
+from trace_lint import ChakraTrace, HostTrace, Problem, Severity, Skip, rule
+from trace_lint.model import chakra, graph
 from trace_lint.model.arrays import Ints, np
 from trace_lint.model.collectives import CommNode
 from trace_lint.model.names import P2P
@@ -30,21 +30,25 @@ _ATTRIBUTE_TYPES = {"pg_name": "string_val", "involved_dim": "bool_list"}
         "the other nodes' dependencies too"
     ),
 )
-def dangling_dependency(trace: ChakraTrace) -> Iterator[Problem]:
-    """A node depends on an id that no node has. For the converter's deleted root, a warning.
+def dangling_dependency(trace: ChakraTrace | HostTrace) -> Iterator[Problem]:
+    """A node of a graph or a linked trace depends on an id that no node has.
 
     ## Why it matters
-    ASTRA-sim refuses to load the graph.
+    ASTRA-sim refuses to load the graph. In a linked trace, chakra_converter crashes on an absent
+    `inter_thread_dep`, and deletes the nodes whose parent is absent.
 
     ## When it is harmless
     Every output of chakra_converter refers to the root that it deleted. Nothing is lost by that,
-    and tools that read only `data_deps` do not notice.
+    tools that read only `data_deps` do not notice, and it is a warning. So is an absent `sync_dep`.
 
     ## Fix
     `trace-lint repair --for astra-sim` drops the references to the root.
     """
     if trace.summary.lost_records:
         raise Skip(DAMAGED)
+    if isinstance(trace, HostTrace):
+        yield from _in_linked_trace(trace)
+        return
     root = deleted_root(trace)
     for kind, (rows, on) in trace.dangling.items():
         to_root = (on == root) & (kind == "ctrl_deps")
@@ -52,6 +56,21 @@ def dangling_dependency(trace: ChakraTrace) -> Iterator[Problem]:
             yield _refers_to_deleted_root(trace, rows[to_root], root)
         if not to_root.all():
             yield _refers_to_absent_nodes(trace, kind, rows[~to_root], on[~to_root])
+
+
+def _in_linked_trace(trace: HostTrace) -> Iterator[Problem]:
+    if not trace.is_linked:
+        raise Skip("no Chakra graph or linked trace")
+    if trace.summary.refused:
+        raise Skip(DAMAGED)
+    for kind, (rows, on) in trace.dangling.items():
+        problem = _refers_to_absent_nodes(trace, kind, rows, on)
+        problem.hint = "link again, and do not remove nodes from the linked trace"
+        if kind == "sync_dep":
+            problem.severity = Severity.WARNING
+        elif kind != "inter_thread_dep":
+            problem.hint = f"run {hints.REPAIR} with the host ET, and link again"
+        yield problem
 
 
 def _refers_to_deleted_root(trace: ChakraTrace, rows: Ints, root: int | None) -> Problem:
@@ -65,11 +84,14 @@ def _refers_to_deleted_root(trace: ChakraTrace, rows: Ints, root: int | None) ->
     )
 
 
-def _refers_to_absent_nodes(trace: ChakraTrace, kind: str, rows: Ints, ids: Ints) -> Problem:
+def _refers_to_absent_nodes(
+    trace: ChakraTrace | HostTrace, kind: str, rows: Ints, ids: Ints
+) -> Problem:
     # The columns are signed, and ids are not.
     absent = np.unique(ids)[:_IDS_COUNTED].astype(np.uint64).tolist()
+    whole = "graph" if isinstance(trace, ChakraTrace) else "linked trace"
     return Problem(
-        f"`{kind}` names node {listing(map(str, absent), _IDS_NAMED)}, which the graph lacks",
+        f"`{kind}` names node {listing(map(str, absent), _IDS_NAMED)}, which the {whole} lacks",
         record=trace.record(rows[0]),
         key=kind,
         count=len(rows),
@@ -164,3 +186,75 @@ def _lacking(node: CommNode, converted: bool) -> Iterator[str]:
     peer = _peer(node)
     if node.op in P2P and not converted and (peer is None or peer < 0):
         yield "comm_dst" if node.op == "send" else "comm_src"
+
+
+@rule(
+    group="chakra",
+    severity=Severity.WARNING,
+    hint=(
+        "add each GPU node to the `data_deps` of the next on its stream, and of the nodes that "
+        "use its result"
+    ),
+)
+def unordered_graph(trace: ChakraTrace) -> Iterator[Problem]:
+    """Nothing depends on any GPU node. For chakra_converter's output, a note.
+
+    ## Why it matters
+    A simulator starts a collective before the compute that feeds it has finished, and nothing
+    waits for its result. The step comes out too short.
+
+    ## When it is harmless
+    You use only the nodes' sizes and durations. A graph of nothing but independent collectives
+    is a benchmark, and is not reported.
+
+    ## Fix
+    Write the order of each stream, and the waits between streams, as dependencies.
+    """
+    if trace.summary.lost_records:
+        raise Skip(DAMAGED)
+    is_comm = np.isin(trace.type, chakra.COMM_TYPES)
+    on_gpu = ~trace.is_cpu & (is_comm | (trace.type == chakra.COMP))
+    if on_gpu.sum() < 2 or is_comm.all() or on_gpu[trace.edges.needs].any():
+        return
+    problem = Problem(
+        f"no node depends on any of the {int(on_gpu.sum()):,} GPU nodes, so a simulator runs"
+        " collectives without waiting for compute",
+        record=trace.record(on_gpu.argmax()),
+        count=int(on_gpu.sum()),
+    )
+    if trace.summary.lineage is not None:
+        problem.severity = Severity.NOTE
+        problem.cause = "chakra_converter makes every kernel a leaf; it is not your fault"
+    yield problem
+
+
+@rule(
+    group="chakra",
+    severity=Severity.WARNING,
+    hint="give the nodes `duration_micros` and `comm_size` in whatever made the graph",
+)
+def empty_workload(trace: ChakraTrace) -> Iterator[Problem]:
+    """Every duration and every size in a graph is zero.
+
+    ## Why it matters
+    The simulation finishes without an error, and its time describes no work.
+
+    ## When it is harmless
+    You use only the graph's shape. A graph with sizes and no durations is not reported.
+
+    ## Fix
+    Fill them in. For a converted graph, link again with the Kineto trace of the same recording.
+    """
+    if trace.summary.lost_records:
+        raise Skip(DAMAGED)
+    nodes, converted = trace.summary.comm_nodes, trace.summary.lineage is not None
+    if trace.duration.any() or nodes.mask("size").any() or not (trace.type == chakra.COMP).any():
+        return
+    if not nodes and not converted:
+        raise Skip("a generated graph without communication may give its work as `num_ops`")
+    relink = "link again, with a Kineto trace that was recorded together with the host ET"
+    yield Problem(
+        f"every duration and size is 0, in a graph of {plural(len(trace), 'node')}",
+        hint=relink if converted else None,
+        caused_by=("mismatched-pair",),
+    )

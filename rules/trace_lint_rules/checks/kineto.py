@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from trace_lint import Problem, Run, Severity, Skip, Summary, rule
+from trace_lint import KinetoTrace, Problem, Run, Severity, Skip, Summary, rule
 from trace_lint.model import devices
 from trace_lint.model.arrays import Mask, np
-from trace_lint.text import alternatives, plural
+from trace_lint.text import alternatives, listing, plural, shorten
 from trace_lint_rules import hints
 from trace_lint_rules.checks.inputs import partly, whole_traces
 
@@ -22,7 +22,7 @@ from trace_lint_rules.checks.inputs import partly, whole_traces
     standalone=True,
 )
 def empty_trace(run: Run) -> Iterator[Problem]:
-    """No work was recorded.
+    """No work was recorded: at most markers, and calls that query a device or wait for it.
 
     ## Why it matters
     There is nothing to analyse. HTA 0.5.0 crashes on the whole folder, and 0.6.1 leaves the rank
@@ -39,15 +39,60 @@ def empty_trace(run: Run) -> Iterator[Problem]:
         if file.lost_records or file.refused or not file.is_trace:
             continue
         if file.stage == "kineto" and not file.has_work:
-            what = "it has no events"
-            if file.records:
-                what = f"its {plural(file.records, 'event')} are only metadata and markers"
-            yield Problem(f"no work was recorded: {what}", file)
+            yield _no_work(file, run)
         elif file.stage in ("host", "linked") and file.records <= 1:  # The root is always written.
             hint = f"{hints.DRIVE_OBSERVER}, or call `observer.start()` before the work"
             yield Problem("no operator was recorded", file, hint=hint)
         elif file.stage == "chakra" and not file.records:
             yield Problem("the graph has no nodes", file, hint="convert or generate it again")
+
+
+def _no_work(file: Summary, run: Run) -> Problem:
+    problem = Problem("no work was recorded: ", file)
+    if file.runtime_events:
+        problem.message += "the trace has only queries and synchronisations of the device"
+        problem.hint = (
+            "check that the model runs on the device, and record with `ProfilerActivity.CPU` too; "
+            + empty_trace.hint
+        )
+    elif file.records:
+        problem.message += f"it has only metadata and markers ({plural(file.records, 'event')})"
+    else:
+        problem.message += "it has no events"
+    if any(other.device_events for other in run.stage("kineto")):
+        problem.cause = (
+            "this rank did nothing in the window, or its device buffer filled during warm-up,"
+            " after which torch 2.13 ends the cycle"
+        )
+        problem.hint = f"{problem.hint or empty_trace.hint}. For a full buffer, {hints.BUFFER}"
+    return problem
+
+
+@rule(
+    group="kineto",
+    severity=Severity.WARNING,
+    hint="check and analyse the files that the ranks wrote, and keep this one for viewing",
+)
+def merged_trace(trace: KinetoTrace) -> Iterator[Problem]:
+    """One file holds the events of several ranks.
+
+    ## Why it matters
+    Each process numbers its launches and operators by itself, so tools join one rank's kernels
+    to another's calls. They also take the file for a single rank, and ranks cannot be compared.
+
+    ## When it is harmless
+    You only view it in Perfetto.
+
+    ## Fix
+    Use the files that the ranks wrote.
+    """
+    if trace.is_merged:
+        pids = listing(shorten(pid) for pid in trace.processes)
+        yield Problem(
+            f"the trace holds {len(trace.processes):,} processes, with the pids {pids}",
+            count=len(trace.processes),
+            cause="a profiler records one process, so several traces were merged into this one",
+        )
 
 
 @rule(group="kineto", severity=Severity.WARNING, hint=hints.SCHEDULE, standalone=True)

@@ -11,8 +11,8 @@ from trace_lint import (
     Skip,
     rule,
 )
-from trace_lint.model.arrays import np, tally
-from trace_lint.text import duration, percent, plural
+from trace_lint.model.arrays import Ints, np, tally
+from trace_lint.text import duration, percent, plural, shorten
 from trace_lint_rules import hints
 from trace_lint_rules.checks.inputs import DAMAGED
 
@@ -30,7 +30,7 @@ def _traced_device(trace: KinetoTrace) -> None:
 
 @rule(group="kineto", severity=Severity.WARNING, hint=hints.BUFFER)
 def lost_gpu_records(trace: KinetoTrace) -> Iterator[Problem]:
-    """Launches have no kernel, because the profiler lost device records.
+    """Launches have no kernel: the profiler lost device records, or stopped before they ran.
 
     ## Why it matters
     The GPU looks idle where it was busy, so every breakdown is wrong without a warning.
@@ -40,23 +40,57 @@ def lost_gpu_records(trace: KinetoTrace) -> Iterator[Problem]:
     capture, and the last few launches before an unsynchronised stop are not reported.
 
     ## Fix
-    If records stop part-way, Kineto's buffer filled: record fewer steps or enlarge it. If they
-    are missing at the start, use CUPTI 13.1 or later. On ROCm 7.2.1, use 7.2.2.
+    If the kernels were still queued at the end, synchronise their device before the profiler
+    stops. If records stop part-way, Kineto's buffer filled: record fewer steps or enlarge it. If
+    they are missing at the start, use CUPTI 13.1 or later. On ROCm 7.2.1, use 7.2.2.
     """
     _traced_device(trace)
-    lost, launches = trace.lost_launches, trace.kernel_launches
+    if len(trace.queued_on_other_device):
+        yield _still_queued(trace, trace.queued_on_other_device)
     # Lost NCCL kernels alone are missing-nccl-kernels, which says more.
-    if len(lost) <= trace.summary.calls.tally("excuse").get("lost", 0):
-        return
+    if len(trace.lost_launches) > trace.summary.calls.tally("excuse").get("lost", 0):
+        yield _lost(trace, trace.lost_launches)
+
+
+def _without_kernel(trace: KinetoTrace, rows: Ints) -> str:
+    launches = plural(len(trace.kernel_launches), "launch", "launches")
+    return f"{len(rows):,} of {launches} {'has' if len(rows) == 1 else 'have'} no kernel"
+
+
+def _elapsed(trace: KinetoTrace, row: int) -> str:
+    return duration(int(trace.ts[row]) - (trace.summary.start or 0))
+
+
+def _still_queued(trace: KinetoTrace, rows: Ints) -> Problem:
+    device = trace.launches.device
+    busy = shorten(str(trace.label_of(device[trace.end(device).argmax()]).pid))
+    return Problem(
+        f"{_without_kernel(trace, rows)}, from {_elapsed(trace, rows[0])} into the trace onwards",
+        record=trace.record(rows[0]),
+        key="stop",
+        count=len(rows),
+        cause=(
+            f"they were still queued on device {busy} when the window closed: the profiler waits"
+            " only for the current device"
+        ),
+        hint=(
+            f"call `torch.accelerator.synchronize({busy})` before the profiler stops, or make that"
+            f" device the current one, as with `torch.cuda.set_device({busy})`"
+        ),
+    )
+
+
+def _lost(trace: KinetoTrace, lost: Ints) -> Problem:
+    launches = trace.kernel_launches
     times, (since, until) = trace.ts[launches], trace.ts[lost[[0, -1]]].tolist()
     is_solid = len(lost) >= _SOLID_SHARE * ((since <= times) & (times <= until)).sum()
-    first, last = (duration(time - (trace.summary.start or 0)) for time in (since, until))
-    message = f"{len(lost):,} of {plural(len(launches), 'launch', 'launches')} have no kernel"
-    problem = Problem(message, record=trace.record(lost[0]), count=len(lost))
-    if is_solid and lost[-1] == launches[-1]:
+    is_cut_off = np.isin(lost, trace.cut_off_launches).all()
+    first, last = _elapsed(trace, lost[0]), _elapsed(trace, lost[-1])
+    problem = Problem(_without_kernel(trace, lost), record=trace.record(lost[0]), count=len(lost))
+    if is_cut_off or (is_solid and lost[-1] == launches[-1]):
         problem.key = "stop"
         problem.message += f", from {first} into the trace onwards"
-        problem.cause = "device records stop while launches go on, as when Kineto's buffer is full"
+        problem.cause, problem.hint = _why_records_stop(trace, since, until)
     elif is_solid and lost[0] == launches[0]:
         problem.key = "start"
         problem.message += f", up to {last} into the trace"
@@ -66,9 +100,62 @@ def lost_gpu_records(trace: KinetoTrace) -> Iterator[Problem]:
         problem.hint = "use CUPTI 13.1 or later, and give the schedule a warm-up step"
     else:
         problem.key = "scattered"
-        problem.message += f", between {first} and {last} into the trace"
+        when = f"at {first}" if first == last else f"between {first} and {last}"
+        problem.message += f", {when} into the trace"
         problem.hint = f"on ROCm 7.2.1, use 7.2.2; otherwise {hints.BUFFER}"
-    yield problem
+    return problem
+
+
+def _why_records_stop(trace: KinetoTrace, since: int, until: int) -> tuple[str, str]:
+    """The cause and the hint, for launches between two times that end the trace unanswered."""
+    device = trace.sane(trace.launches.device)
+    if trace.last_sync <= since and (trace.end(device) >= until).any():
+        return (
+            "the device was still at work, and nothing waited for it: either the window closed on"
+            " queued kernels, or Kineto's buffer was full",
+            "call `torch.accelerator.synchronize()` before the profiler stops; if they are still"
+            f" missing, {hints.BUFFER}",
+        )
+    return (
+        "device records stop while launches go on, as when Kineto's buffer is full",
+        hints.BUFFER,
+    )
+
+
+@rule(
+    group="kineto",
+    severity=Severity.NOTE,
+    hint=(
+        "call `torch.accelerator.synchronize()` just before the profiler starts or, with a "
+        "schedule, before the `prof.step()` that ends the warm-up"
+    ),
+)
+def work_before_window(trace: KinetoTrace, *, share: float = 0.1) -> Iterator[Problem]:
+    """A notable share of the GPU's time goes to work that was launched before the window.
+
+    ## Why it matters
+    The host ran ahead, so the window opens on the kernels of an earlier step. Totals for a step
+    are too high if they count those kernels, and no operator stands behind them.
+
+    ## When it is harmless
+    You attribute kernels to steps by their launches, or only view the timeline.
+
+    ## Fix
+    Let the device finish its queue before recording starts.
+    """
+    _traced_device(trace)
+    device, launch = trace.launches
+    if not (launch >= 0).any():
+        raise Skip("no kernel has a launch call")
+    early = trace.sane(trace.launched_before_window)
+    time, total = (int(trace.dur[rows].clip(0).sum()) for rows in (early, trace.sane(device)))
+    if time > share * total:
+        yield Problem(
+            f"{percent(time, total)} of GPU time ({duration(time)}, in"
+            f" {plural(len(early), 'event')}) was launched before the window opened",
+            record=trace.record(early[0]),
+            count=len(early),
+        )
 
 
 @rule(
@@ -140,4 +227,5 @@ def duplicate_correlation(trace: KinetoTrace) -> Iterator[Problem]:
             f" as {ids[0]}",
             record=trace.record(shared[0]),
             count=len(shared),
+            caused_by=("merged-trace",),
         )

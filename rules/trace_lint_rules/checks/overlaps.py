@@ -5,20 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from trace_lint import KinetoTrace, Problem, Severity, rule
+from trace_lint import Intervals, KinetoTrace, Problem, Severity, Skip, rule
 from trace_lint.model.arrays import Ints, np
-from trace_lint.model.kineto import DEVICE_ROLES
-from trace_lint.text import duration, shorten
+from trace_lint.text import duration, percent, shorten
 
 #: The example is the worst among this many slices, which bounds the search on a bad track.
 _EXAMINED = 50
 #: Two names share the message, so each gets half the usual width.
 _NAME_WIDTH = 30
-#: These span other slices of their track by design.
-_SPANNING_ROLES = ("gpu_annotation", "sync", "span")
 
 
 class _Overlap(NamedTuple):
+    #: How far an edge would have to move for the two to nest or to follow each other.
     length: int
     #: The rows of the two slices.
     first: int
@@ -28,38 +26,61 @@ class _Overlap(NamedTuple):
 @rule(
     group="kineto",
     severity=Severity.NOTE,
-    hint="view it in Perfetto v57 or later, which keeps such slices",
+    hint=(
+        "attribute launches to operators by `External id`, and not by time; view it in Perfetto "
+        "v57 or later, which keeps such slices"
+    ),
 )
-def overlapping_slices(trace: KinetoTrace) -> Iterator[Problem]:
-    """Slices on one track neither nest nor follow each other.
+def overlapping_slices(
+    trace: KinetoTrace, *, tolerance_us: float = 5, kernel_share: float = 0.1
+) -> Iterator[Problem]:
+    """Operators on one thread, or kernels on one stream, overlap enough to distort an analysis.
 
     ## Why it matters
-    Perfetto before v57 drops them without a word, and call trees built from them are off.
+    A call tree that is built from times hangs a launch under the wrong operator, and a sum of
+    kernel durations counts the same time twice. Perfetto before v57 drops such slices.
 
     ## When it is harmless
-    Nearly always: kernels with programmatic dependent launch really overlap, and host overlaps
-    under a microsecond are clock jitter.
+    You use neither. Python frames, annotations and `[memory]` events cross operators by design,
+    and are not reported; nor are clock jitter and the short overlaps of dependent launches.
 
     ## Fix
-    Use Perfetto v57 or later. If Python frames are involved, record with `with_stack=False`.
+    Go by ids in place of times, and by the union of kernels in place of their sum.
     """
-    for rows in _tracks(trace):
+    if trace.is_merged:
+        raise Skip("a merged trace may put several ranks on one track")
+    for rows in _tracks(trace, "op", "runtime"):
         overlap, involved = _worst_overlap(trace, rows)
-        if overlap is None:
-            continue
-        first, second = trace.label_of(overlap.first), trace.label_of(overlap.second)
-        key, hint = "host", None
-        if first.role in DEVICE_ROLES:
-            key = "device"
-        elif "python" in (first.role, second.role):
-            key, hint = "python", f"{overlapping_slices.hint}, or record with `with_stack=False`"
-        names = " and ".join(shorten(label.name, _NAME_WIDTH) for label in (first, second))
+        if overlap and overlap.length > tolerance_us * 1e3:
+            yield _crossing_operators(trace, overlap, involved)
+    yield from _kernels_counted_twice(trace, kernel_share)
+
+
+def _crossing_operators(trace: KinetoTrace, overlap: _Overlap, involved: int) -> Problem:
+    labels = map(trace.label_of, (overlap.first, overlap.second))
+    names = " and ".join(shorten(label.name, _NAME_WIDTH) for label in labels)
+    return Problem(
+        f"operators overlap without nesting, such as {names} by {duration(overlap.length)}",
+        record=trace.record(overlap.first),
+        key="host",
+        count=involved,
+    )
+
+
+def _kernels_counted_twice(trace: KinetoTrace, share: float) -> Iterator[Problem]:
+    streams = list(_tracks(trace, "kernel"))
+    summed = np.array([trace.dur[rows].sum() for rows in streams])
+    busy = np.array([Intervals.union_of(trace.ts[r], trace.end(r)).total for r in streams])
+    excess = int((summed - busy).sum())
+    if excess > share * busy.sum():
+        worst = streams[(summed - busy).argmax()]
         yield Problem(
-            f"{key} slices overlap without nesting, such as {names} by {duration(overlap.length)}",
-            record=trace.record(overlap.first),
-            key=key,
-            count=involved,
-            hint=hint,
+            f"kernels of one stream overlap, so their durations add up to {duration(excess)}"
+            f" ({percent(excess, int(busy.sum()))}) more than the streams were busy",
+            record=trace.record(worst[(trace.end(worst)[:-1] - trace.ts[worst][1:]).argmax()]),
+            key="device",
+            hint="measure GPU time as the union of the kernels, and not as the sum",
+            caused_by=("bad-timestamp",),
         )
 
 
@@ -74,9 +95,9 @@ def crossing(starts: Ints, ends: Ints) -> Ints:
     return np.flatnonzero(at_start != at_end)
 
 
-def _tracks(trace: KinetoTrace) -> Iterator[Ints]:
-    """The rows of each track that has several slices, sorted by start, longest first."""
-    drawn = trace.per_label(lambda label: label.role not in _SPANNING_ROLES)
+def _tracks(trace: KinetoTrace, *roles: str) -> Iterator[Ints]:
+    """The rows of each track that has several such slices, sorted by start, longest first."""
+    drawn = trace.per_label(lambda label: label.role in roles)
     tracks = np.where(drawn, trace.track_of_label, -1).astype(np.int32)[trace.label]
     tracks[trace.dur <= 0] = -1
     order = np.argsort(tracks, kind="stable").astype(np.int32)  # Half the memory.
@@ -99,7 +120,12 @@ def _worst_overlap(trace: KinetoTrace, rows: Ints) -> tuple[_Overlap | None, int
     for at in involved[:_EXAMINED].tolist():
         starting_inside = slice(at + 1, int(starts.searchsorted(ends[at])))
         outlasting = np.flatnonzero(ends[starting_inside] > ends[at]) + at + 1
-        if len(outlasting):
-            later = outlasting[0]
-            found.append(_Overlap(int(ends[at] - starts[later]), int(rows[at]), int(rows[later])))
+        if not len(outlasting):
+            continue
+        later = outlasting[0]
+        pair = int(rows[at]), int(rows[later])
+        # Some devices' runtimes log asynchronous requests as calls, and no tree is built of those.
+        if any(trace.label_of(row).role == "op" for row in pair):
+            shifts = ends[at] - starts[later], starts[later] - starts[at], ends[later] - ends[at]
+            found.append(_Overlap(int(min(shifts)), *pair))
     return max(found, default=None), len(involved)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from trace_lint import Problem, Process, Run, Severity, Skip, Summary, rule
 from trace_lint.model.summary import Stage
-from trace_lint.text import as_ranges, name_ranks
+from trace_lint.text import as_ranges, duration, name_ranks
 from trace_lint_rules import hints
 from trace_lint_rules.checks.inputs import NOUNS, ranked_traces
 
@@ -15,6 +15,9 @@ from trace_lint_rules.checks.inputs import NOUNS, ranked_traces
 _SAMPLED_SHARE = 0.25
 #: The stages that a tool makes from the recorded ones.
 _DERIVED = {"linked", "chakra"}
+#: The clocks of a job's hosts rarely differ by this many nanoseconds.
+_FAR_APART = 60 * 10**9
+_ONE_LAUNCH = "record again into an empty folder, and give each launch a folder of its own"
 
 
 @rule(
@@ -47,15 +50,49 @@ def missing_rank(run: Run) -> Iterator[Problem]:
             what = "file"
         elif stages != run.stages and set(stages) <= _DERIVED:
             hint = "link and convert every rank, and read the errors of those that fail"
-        yield Problem(
+        problem = Problem(
             f"no {what} for {name_ranks(absent)}, of {len(expected):,} in all",
             files[0],
             key=",".join(stages),
             count=len(absent),
             severity=Severity.NOTE if on_purpose else None,
             hint=hint,
-            caused_by=("duplicate-rank",),
+            caused_by=("duplicate-rank", "merged-trace"),
+            ranks=sorted(absent),
         )
+        yield _with_other_launch(problem, run, absent)
+
+
+def _with_other_launch(problem: Problem, run: Run, absent: frozenset[int]) -> Problem:
+    """Say so, if an absent rank's file is there, and shows the same steps at another time."""
+    traces = run.stage("kineto")
+    beside = (file for files in run.folders.values() for file in files if file.stage == "kineto")
+    for other in beside if traces else ():
+        same_job = other.world_size == run.world_size and _steps(other) == _steps(traces[0])
+        if other.rank in absent and same_job and (lag := _lag(other, traces[0])):
+            problem.cause = (
+                f"{other.name} is rank {other.rank}'s, but was recorded {_later(lag)}: it is from"
+                " another launch"
+            )
+            problem.hint = _ONE_LAUNCH
+            break
+    return problem
+
+
+def _steps(file: Summary) -> frozenset[int]:
+    return frozenset(step.number for step in file.steps)
+
+
+def _lag(file: Summary, other: Summary) -> int:
+    """By how long a file's window follows another's, or precedes it; 0 if they overlap."""
+    if file.start is None or file.end is None or other.start is None or other.end is None:
+        return 0
+    shift = file.base_time - other.base_time
+    return max(0, shift + file.start - other.end) + min(0, shift + file.end - other.start)
+
+
+def _later(lag: int) -> str:
+    return f"{duration(abs(lag))} {'later' if lag > 0 else 'earlier'}"
 
 
 def _expected_ranks(run: Run) -> frozenset[int]:
@@ -173,7 +210,7 @@ def duplicate_rank(run: Run) -> Iterator[Problem]:
     ),
 )
 def step_mismatch(run: Run) -> Iterator[Problem]:
-    """The ranks recorded different steps.
+    """The ranks recorded different steps, or the same ones at very different times.
 
     ## Why it matters
     Comparing them compares different work. HTA trims steps by the whole folder, which can leave
@@ -183,21 +220,57 @@ def step_mismatch(run: Run) -> Iterator[Problem]:
     You analyse each rank alone.
 
     ## Fix
-    Use one schedule on every rank.
+    Use one schedule on every rank. If a rank's cycle ended early, enlarge Kineto's buffer.
     """
     by_steps: dict[frozenset[int], list[Summary]] = defaultdict(list)
     for file in ranked_traces(run):
-        by_steps[frozenset(step.number for step in file.steps)].append(file)
+        by_steps[_steps(file)].append(file)
     if not any(by_steps):
         raise Skip("no step markers")
     # The commonest steps come first, and having none is never the norm.
     usual, *others = sorted(by_steps, key=lambda steps: (not steps, -len(by_steps[steps])))
     for steps in others:
-        files = by_steps[steps]
+        yield _other_steps(by_steps[steps], by_steps[usual])
+    if usual:
+        yield from _at_other_times(by_steps[usual])
+
+
+def _other_steps(files: list[Summary], others: list[Summary]) -> Problem:
+    steps, usual = _steps(files[0]), _steps(others[0])
+    problem = Problem(
+        f"steps {as_ranges(usual)} on {name_ranks(f.rank for f in others)}, but "
+        f"{as_ranges(steps) or 'none'} on {name_ranks(f.rank for f in files)}",
+        files[0],
+        count=len(files),
+        caused_by=() if steps else ("missing-profiler-steps",),
+    )
+    short, long = sorted((files, others), key=lambda group: len(_steps(group[0])))
+    if short[0].device_events and _ends_early(_steps(short[0]), _steps(long[0])):
+        problem.related = short[:1] if short is others else []
+        problem.cause = (
+            f"the cycle ended early on {name_ranks(file.rank for file in short)}: in torch 2.13,"
+            " a full device buffer ends it at the next `step()`; otherwise the schedules differ"
+        )
+        problem.hint = f"{hints.BUFFER}; and give every rank the same `schedule=`"
+        problem.caused_by = ("lost-gpu-records",)
+    return problem
+
+
+def _ends_early(steps: frozenset[int], whole: frozenset[int]) -> bool:
+    return bool(steps) and steps < whole and max(steps) < min(whole - steps)
+
+
+def _at_other_times(files: list[Summary]) -> Iterator[Problem]:
+    """Assembly parts the launches of one host. Across hosts, it may be the clocks that differ."""
+    middle = sorted(files, key=lambda file: file.base_time + (file.start or 0))[len(files) // 2]
+    if apart := [file for file in files if abs(_lag(file, middle)) > _FAR_APART]:
         yield Problem(
-            f"steps {as_ranges(usual)} on {name_ranks(f.rank for f in by_steps[usual])}, but "
-            f"{as_ranges(steps) or 'none'} on {name_ranks(f.rank for f in files)}",
-            files[0],
-            count=len(files),
-            caused_by=() if steps else ("missing-profiler-steps",),
+            f"{name_ranks(file.rank for file in apart)} recorded the same steps as rank"
+            f" {middle.rank}, but {_later(_lag(apart[0], middle))}",
+            apart[0],
+            key="time",
+            count=len(apart),
+            related=[middle],
+            cause="the files are from two launches, or a host's clock is wrong",
+            hint=f"{_ONE_LAUNCH}; if this was one launch, synchronise the hosts' clocks",
         )

@@ -15,6 +15,9 @@ from trace_lint.model.summary import Summary
 
 #: Windows in different folders this far apart can still be one job's, on skewed clocks.
 _SKEW = 60 * 10**9
+#: Ranks on one host share its clock, and are in the same steps at nearly the same time. To start
+#: a job again takes longer than this.
+_RELAUNCH = 5 * 10**9
 
 
 class _Cluster(msgspec.Struct, eq=False):
@@ -22,6 +25,7 @@ class _Cluster(msgspec.Struct, eq=False):
     processes: list[Process] = []
     ranks: set[int | None] = set()
     steps: set[int] = set()
+    hosts: set[str] = set()
     start: float = float("inf")
     end: float = float("-inf")
 
@@ -30,6 +34,8 @@ class _Cluster(msgspec.Struct, eq=False):
         self.ranks.add(process.rank)
         file = anchor(process)
         self.steps.update(step.number for step in file.steps)
+        if file.host_name:
+            self.hosts.add(file.host_name)
         if file.start is not None and file.end is not None:
             self.start = min(self.start, file.base_time + file.start)
             self.end = max(self.end, file.base_time + file.end)
@@ -44,6 +50,11 @@ class _Cluster(msgspec.Struct, eq=False):
     def same_window(self, other: _Cluster) -> bool:
         other_steps = self.steps and other.steps and self.steps.isdisjoint(other.steps)
         return self.start < other.end and other.start < self.end and not other_steps
+
+    def is_other_launch(self, other: _Cluster) -> bool:
+        """Whether one host ran the same steps at two times."""
+        shares_clock = not self.hosts.isdisjoint(other.hosts)
+        return shares_clock and self.steps == other.steps and self.gap(other) > _RELAUNCH
 
     def gap(self, other: _Cluster) -> float:
         if self.start > self.end or other.start > other.end:
@@ -118,12 +129,13 @@ def _cluster(folder: str, processes: list[Process]) -> _Cluster:
 
 
 def _windows(folder: str, processes: list[Process]) -> list[_Cluster]:
-    """One job's processes in one folder, split by time if a rank occurs more than once."""
+    """One job's processes in one folder, split by time if a rank or a launch is repeated."""
     ranks = [process.rank for process in processes]
-    if len(set(ranks)) == len(ranks):
+    singles = sorted((_cluster(folder, [p]) for p in processes), key=lambda c: c.start)
+    if len(set(ranks)) == len(ranks) and not _holds_two_launches(singles):
         return [_cluster(folder, processes)]
     overlapping: list[_Cluster] = []
-    for single in sorted((_cluster(folder, [p]) for p in processes), key=lambda c: c.start):
+    for single in singles:
         same = (other for other in reversed(overlapping) if other.same_window(single))
         if home := next(same, None):
             home.absorb(single)
@@ -136,6 +148,7 @@ def _windows(folder: str, processes: list[Process]) -> list[_Cluster]:
             window
             for window in windows
             if not window.shares_rank(cluster)
+            and not window.is_other_launch(cluster)
             and None not in cluster.ranks
             and (window.steps == cluster.steps or not cluster.steps)
         ]
@@ -144,6 +157,12 @@ def _windows(folder: str, processes: list[Process]) -> list[_Cluster]:
         else:
             windows.append(cluster)
     return windows
+
+
+def _holds_two_launches(singles: list[_Cluster]) -> bool:
+    """Of clusters of one process each, in order of time."""
+    earliest: dict[frozenset[str], _Cluster] = {}
+    return any(earliest.setdefault(frozenset(c.hosts), c).is_other_launch(c) for c in singles)
 
 
 def _merge(cluster: _Cluster, others: list[_Cluster], world_size: int | None) -> None:
@@ -155,6 +174,7 @@ def _merge(cluster: _Cluster, others: list[_Cluster], world_size: int | None) ->
         and other.folder != cluster.folder
         and None not in cluster.ranks
         and not other.shares_rank(cluster)
+        and not other.is_other_launch(cluster)
         and other.gap(cluster) <= _SKEW
     ]
     if not fitting:

@@ -140,7 +140,40 @@ class KinetoTrace(Trace):
         device, calls = self.with_role("kernel", "copy"), self.with_role("runtime")
         calls = calls[self.correlation[calls] >= 0]
         found = lookup(self.correlation[calls], self.correlation[device])
-        return Launches(device, np.append(calls, -1)[found])
+        launch = take(calls, found)
+        if self.is_merged:
+            self._pair_within_processes(device, calls, launch)
+        return Launches(device, launch)
+
+    def _pair_within_processes(self, device: Ints, calls: Ints, launch: Ints) -> None:
+        """Merged processes repeat each other's ids. Their devices come in the same order."""
+        pids = dict.fromkeys(str(e.pid) for e in self.labels if e.role in DEVICE_ROLES)
+        if len(pids) != len(self.processes):
+            return
+        place = {pid: at for own in (pids, self.processes) for at, pid in enumerate(own)}
+        places = self.per_label(lambda label: place.get(str(label.pid), -1), np.int32)
+        of_calls, of_device = places[self.label[calls]], places[self.label[device]]
+        for at in range(len(pids)):
+            own, here = calls[of_calls == at], np.flatnonzero(of_device == at)
+            found = take(own, lookup(self.correlation[own], self.correlation[device[here]]))
+            launch[here[found >= 0]] = found[found >= 0]
+
+    @cached_property
+    def processes(self) -> list[str]:
+        """The pids that run operators or launch kernels. A device's own track is no process."""
+        on_device = {str(label.pid) for label in self.labels if label.role in DEVICE_ROLES}
+        working = dict.fromkeys(
+            str(label.pid)
+            for label in self.labels
+            if label.role == "op"
+            or (label.role == "runtime" and names.is_kernel_launch(label.name))
+        )
+        return [pid for pid in working if pid not in on_device]
+
+    @property
+    def is_merged(self) -> bool:
+        """Whether it was put together from several traces: a profiler records one process."""
+        return len(self.processes) > 1
 
     @cached_property
     def launched_before_window(self) -> Ints:
@@ -183,8 +216,66 @@ class KinetoTrace(Trace):
         return (launched < 0) | (lookup(recorded, launched) >= 0)
 
     @cached_property
+    def cut_off_launches(self) -> Ints:
+        """The launches without a kernel that the end of the device's records accounts for.
+
+        They follow the last record of a stream that was busy to the end. Another stream may
+        have run later launches by then.
+        """
+        silent = self.kernel_launches[~self._answered]
+        if not len(silent):
+            return silent
+        device, launch = self.launches
+        keep = (launch >= 0) & ~np.isin(device, self.outliers)
+        device, launch = device[keep], launch[keep]
+        if not len(device):
+            return silent[:0]
+        tracks = self.track_of(device)
+        busy = np.unique(tracks[self.end(device) >= self.ts[device].max()])
+        last_launched = np.full(len(self.labels), -_NEVER)
+        np.maximum.at(last_launched, tracks, self.ts[launch])
+        return silent[self.ts[silent] > last_launched[busy].min(initial=_NEVER)]
+
+    @cached_property
+    def queued_on_other_device(self) -> Ints:
+        """Launches that were still queued when recording stopped, despite a synchronisation.
+
+        The profiler waits only for the current device. If the work ran on another, the last
+        synchronisation returns at once, and records go on up to it. A full buffer ends them before.
+        """
+        queued, device = self.cut_off_launches, self.launches.device
+        if not len(queued) or not self._has_other_devices:
+            return queued[:0]
+        known = devices.table()
+        waits = self.runtime_calls(known.is_device_sync)
+        waits = waits[self.ts[waits] > self.ts[queued[-1]]]
+        if not len(waits) or self._last_call(known.is_stream_sync) > self.ts[queued[0]]:
+            return queued[:0]
+        device = self.sane(device)
+        # The kernel that was running at the end has no record, and may be as long as any.
+        recorded_until = self.end(device).max() + self.dur[device].max()
+        return queued if recorded_until >= self.end(waits).min() else queued[:0]
+
+    @property
+    def _has_other_devices(self) -> bool:
+        listed = self.header.get("deviceProperties")
+        used = {str(label.pid) for label in self.labels if label.role == "kernel"}
+        return (isinstance(listed, list) and len(listed) > 1) or used != {"0"}
+
+    def _last_call(self, test: Callable[[str], Any]) -> int:
+        return int(self.ts[self.runtime_calls(test)].max(initial=-_NEVER))
+
+    @cached_property
+    def last_sync(self) -> int:
+        """When the host last began to wait for a device or a stream; long ago, if it never did."""
+        known = devices.table()
+        return max(self._last_call(known.is_device_sync), self._last_call(known.is_stream_sync))
+
+    @cached_property
     def unfinished_launches(self) -> Ints:
-        """The last few launches, if they were still queued when recording stopped."""
+        """The last launches, if they were still queued when recording stopped."""
+        if len(self.queued_on_other_device):
+            return self.queued_on_other_device
         rows, answered = self.kernel_launches, np.flatnonzero(self._answered)
         if not len(answered):
             return rows[:0]
@@ -192,8 +283,7 @@ class KinetoTrace(Trace):
         most = min(max(_QUEUED_AT_LEAST, len(rows) * _QUEUED_SHARE), _QUEUED_AT_MOST)
         if not len(tail) or len(tail) > most:
             return rows[:0]
-        waits = self.runtime_calls(devices.table().is_device_sync)
-        return rows[:0] if (self.ts[waits] > self.ts[tail[0]]).any() else tail
+        return tail[self.ts[tail] >= self.last_sync]
 
     @cached_property
     def lost_launches(self) -> Ints:
@@ -201,7 +291,7 @@ class KinetoTrace(Trace):
         if len(self.with_role("counters")):
             return self.kernel_launches[:0]
         silent = self.kernel_launches[~self._answered]
-        return silent[: len(silent) - len(self.unfinished_launches)]
+        return silent[~np.isin(silent, self.unfinished_launches)]
 
     @cached_property
     def outliers(self) -> Ints:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import re
+
 from trace_lint.analysis.intervals import Intervals
 from trace_lint.formats.identity import sample_record_ids
 from trace_lint.formats.kineto.collectives import Collectives
 from trace_lint.formats.limits import MAX_WORLD_SIZE
 from trace_lint.model import names
 from trace_lint.model.arrays import np
-from trace_lint.model.kineto import DEVICE_ROLES, HOST_ROLES, KinetoTrace
+from trace_lint.model.kineto import DEVICE_ROLES, HOST_ROLES, KinetoTrace, Label
 from trace_lint.model.summary import Step
 
 #: Enough slices for a strip as wide as a page.
@@ -18,6 +20,11 @@ ACTIVITY_SLICES = 120
 _LONG_TAIL = 3
 #: A longer number is no process id, and would not fit 64 bits.
 _PID_DIGITS = 18
+#: The verbs with which device runtimes name calls that only ask, select or wait. The profiler
+#: makes such calls itself.
+_STARTS_NOTHING = re.compile(r"[a-z](?:Get|Is|Peek|Query|Synchronize|SetDevice)(?![a-z])")
+#: The category of the profiler's own work.
+_PROFILERS_OWN = "overhead"
 
 
 def summarize(trace: KinetoTrace) -> None:
@@ -41,14 +48,18 @@ def summarize(trace: KinetoTrace) -> None:
 
     summary.device_events = len(trace.with_role(*DEVICE_ROLES, "counters"))
     summary.runtime_events, summary.slices = len(trace.with_role("runtime")), len(trace)
-    summary.has_work = any(
-        label.role not in ("span", "gpu_annotation") and not label.name.startswith("ProfilerStep")
-        for label in trace.labels
-    )
+    summary.has_work = any(map(_is_work, trace.labels))
     summary.uses_gpu = bool(
         summary.device_events or len(trace.kernel_launches) or summary.calls.runs_kernels.any()
     )
     _activity(trace)
+
+
+def _is_work(label: Label) -> bool:
+    if label.role == "runtime":
+        return not _STARTS_NOTHING.search(label.name)
+    is_marker = label.role in ("span", "gpu_annotation") or label.name.startswith("ProfilerStep")
+    return not (is_marker or label.role == "sync" or label.cat == _PROFILERS_OWN)
 
 
 def _window(trace: KinetoTrace) -> None:
