@@ -136,15 +136,15 @@ def a_kernel_lasts_over_later_ones(spanned, launch="cudaLaunchKernel"):
     return job
 
 
-@passes("overlapping-slices", "kineto", cat="cpu_op", longer=7)
-@passes("overlapping-slices", "kineto", cat="cpu_instant_event", longer=10)
-@passes("overlapping-slices", "kineto", cat="user_annotation", longer=10)
-@passes("overlapping-slices", "kineto", cat="python_function", longer=10)
-@finds("overlapping-slices", "kineto", cat="cpu_op", longer=8)
-def an_operator_runs_on(job, cat, longer):
-    update(job.events("forward"), cat="cpu_op")
-    event = job.events("aten::copy_")[0]
-    event.update(cat=cat, dur=event["dur"] + longer)
+@passes("overlapping-slices", "kineto", cat="cpu_op", longer=20)
+@passes("overlapping-slices", "kineto", cat="cpu_instant_event", longer=21)
+@passes("overlapping-slices", "kineto", cat="user_annotation", longer=21)
+@passes("overlapping-slices", "kineto", cat="python_function", longer=21)
+@finds("overlapping-slices", "kineto", cat="cpu_op", longer=21)
+def an_operator_runs_into_the_next(job, cat, longer):
+    first, second = job.events("aten::copy_")[0], job.events("aten::mm")[0]
+    first.update(cat=cat, tid=9, dur=100 + longer)
+    second.update(tid=9, ts=first["ts"] + 100, dur=100)
 
 
 @finds("merged-trace")

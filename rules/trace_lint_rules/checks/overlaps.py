@@ -32,7 +32,7 @@ class _Overlap(NamedTuple):
     ),
 )
 def overlapping_slices(
-    trace: KinetoTrace, *, tolerance_us: float = 5, kernel_share: float = 0.1
+    trace: KinetoTrace, *, tolerance_us: float = 20, kernel_share: float = 0.1
 ) -> Iterator[Problem]:
     """Operators on one thread, or kernels on one stream, overlap enough to distort an analysis.
 
@@ -42,7 +42,8 @@ def overlapping_slices(
 
     ## When it is harmless
     You use neither. Python frames, annotations and `[memory]` events cross operators by design,
-    and are not reported; nor are clock jitter and the short overlaps of dependent launches.
+    and are not reported; nor are the short overlaps of dependent launches, or the 10 us by which
+    torch's clock and the tracer's differ in sound captures.
 
     ## Fix
     Go by ids in place of times, and by the union of kernels in place of their sum.
