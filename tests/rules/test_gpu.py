@@ -62,6 +62,7 @@ def in_a_graph(job):
 
 
 def launched_before_the_window(job):
+    job.events("sgemm", rank=0)[0]["dur"] = 10  # Too little for work-before-window.
     job.drop(job.events(cat="cuda_runtime", rank=0)[:2])
 
 

@@ -7,7 +7,7 @@ from functools import partial
 
 from trace_lint import Intervals, KinetoTrace, Problem, Severity, Skip, rule
 from trace_lint.model import devices
-from trace_lint.model.arrays import Ints, lookup, np
+from trace_lint.model.arrays import Ints, Mask, lookup, np
 from trace_lint.model.names import is_comm_kernel
 from trace_lint.text import duration, listing, percent, plural, shorten
 from trace_lint_rules import hints
@@ -87,7 +87,8 @@ def _unwatched_launches(trace: KinetoTrace) -> Ints:
     # The tracer may number a thread otherwise than torch does, and still name the operator.
     ids = trace.external_id[rows]
     has_owner = (ids > 0) & (ids != trace.correlation[rows])
-    return rows[~(has_owner & np.isin(ids, trace.external_id[operators]))]
+    is_attributed: Mask = has_owner & np.isin(ids, trace.external_id[operators])
+    return rows[~is_attributed]
 
 
 @note(fields=["Input Dims"], hint="record with `profile(record_shapes=True)`")

@@ -234,7 +234,8 @@ class KinetoTrace(Trace):
         busy = np.unique(tracks[self.end(device) >= self.ts[device].max()])
         last_launched = np.full(len(self.labels), -_NEVER)
         np.maximum.at(last_launched, tracks, self.ts[launch])
-        return silent[self.ts[silent] > last_launched[busy].min(initial=_NEVER)]
+        since = int(last_launched[busy].min(initial=_NEVER))
+        return silent[np.flatnonzero(self.ts[silent] > since)]
 
     @cached_property
     def queued_on_other_device(self) -> Ints:
@@ -283,7 +284,7 @@ class KinetoTrace(Trace):
         most = min(max(_QUEUED_AT_LEAST, len(rows) * _QUEUED_SHARE), _QUEUED_AT_MOST)
         if not len(tail) or len(tail) > most:
             return rows[:0]
-        return tail[self.ts[tail] >= self.last_sync]
+        return tail[int(np.searchsorted(self.ts[tail], self.last_sync)) :]
 
     @cached_property
     def lost_launches(self) -> Ints:
