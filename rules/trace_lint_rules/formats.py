@@ -63,6 +63,7 @@ CHAKRA_DUMP = Format(
     trace=ChakraTrace,
     stage="chakra",
     recognize=signatures.is_chakra_dump,
+    resembles=signatures.resembles_chakra_dump,
     read=Lazy("trace_lint.formats.chakra.reader:read_dump"),
     schema=CHAKRA.schema,
 )

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import msgspec
 
+from trace_lint.formats.limits import LimitExceeded
 from trace_lint.formats.source import Source
 
 #: Enough for any magic number; that of tar lies furthest in.
@@ -51,3 +52,19 @@ class Head:
         except (msgspec.DecodeError, RecursionError):
             return True
         return False
+
+    @cached_property
+    def lost_its_start(self) -> bool:
+        """Whether, taken for JSON, it opens with something else, or within a document."""
+        if not self.opens_as_json:
+            return True
+        from trace_lint.formats.json import scan  # Compiling its patterns would slow every start.
+
+        opening = self.opening.lstrip()
+        try:
+            end = scan.value_end(opening, 0) if opening else 0
+        except scan.Unmendable:
+            return True
+        except (scan.NeedMore, LimitExceeded):
+            return False
+        return opening[end:].lstrip().startswith((b",", b"]", b"}"))

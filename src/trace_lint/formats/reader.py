@@ -56,7 +56,7 @@ class Reader:
         except limits.LimitExceeded as error:
             faults.add("limit", error.key, str(error))
         summary.size, summary.gzipped = source.size, source.gzipped
-        summary.encoding = source.encoding
+        summary.encoding, summary.dropped_bytes = source.encoding, source.dropped
         if known := self.formats.get(summary.kind):
             summary.stage = known.stage
         for search, match in source.matches:

@@ -72,24 +72,30 @@ def resembles_chakra(head: Head) -> bool:
 
 
 def resembles_kineto(head: Head) -> bool:
-    if head.opens_as_json:
-        key = _first_key_of_stub(head)
-        return key not in (None, _HOST_FIRST_KEY)
+    if _first_key_of_stub(head) not in (None, _HOST_FIRST_KEY):
+        return True
     return _damaged_json_shows(head, _KINETO) or _damaged_json_shows(head, _TORCH_EVENT)
 
 
 def resembles_host(head: Head) -> bool:
-    if head.opens_as_json:
-        return _first_key_of_stub(head) == _HOST_FIRST_KEY
+    if _first_key_of_stub(head) == _HOST_FIRST_KEY:
+        return True
     return _damaged_json_shows(head, _HOST) and not resembles_kineto(head)
 
 
+def resembles_chakra_dump(head: Head) -> bool:
+    return _damaged_json_shows(head, _DUMP_NODE) and bool(_ADJOINING_OBJECTS.search(head.text))
+
+
 def _damaged_json_shows(head: Head, mark: re.Pattern[bytes]) -> bool:
-    return bool(re.search(JSON_NAME, head.name) and mark.search(head.opening))
+    """Whether a file that is named as JSON, and has lost its start, has the mark further on."""
+    return bool(re.search(JSON_NAME, head.name) and head.lost_its_start and mark.search(head.text))
 
 
 def _first_key_of_stub(head: Head) -> bytes | None:
     """For a file that was cut before any mark but opens as a trace does, what there is of a key."""
+    if not head.opens_as_json:
+        return None
     named_as_trace = re.search(JSON_NAME, head.name) or re.search(CHAKRA_NAME, head.name)
     if not (named_as_trace and head.is_broken_json and (start := _FIRST_KEY.match(head.text))):
         return None

@@ -68,6 +68,8 @@ class Source:
         #: A reader clears this for content that is not worth searching.
         self.is_text = True
         self.size = 0
+        #: The bytes that a reader passed over, because they belong to no whole record.
+        self.dropped = 0
         self._file = file
         self._unmatched = list(searches)
         self._seam = b""

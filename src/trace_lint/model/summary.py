@@ -117,6 +117,8 @@ class Summary(msgspec.Struct, eq=False):
     is_side_file: bool = False
     #: Whether a ``foreign`` file is an archive, and so may hold traces.
     is_archive: bool = False
+    #: The bytes that belong to no whole record or member, and that a repair drops.
+    dropped_bytes: int = 0
 
     def __post_init__(self) -> None:
         """Lists are accepted in place of the tables."""

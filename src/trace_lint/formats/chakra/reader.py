@@ -175,10 +175,11 @@ def _dumped_attributes(text: bytes) -> Attributes:
 def read_dump(source: Source, summary: Summary, fields: Sequence[str] = ()) -> ChakraTrace:
     builder, header = _Builder(), {}
     for position, (text, place) in enumerate(concatenated(source)):
-        model = schema.Node if position else schema.GlobalMetadata
+        is_node = position or source.faults.has("syntax", "garbage")
+        model = schema.Node if is_node else schema.GlobalMetadata
         try:
             record = _dump_decoder(model)(text)
-            if not position:
+            if not is_node:
                 header = {name: value for name, (_, value) in _dumped_attributes(text).items()}
                 continue
             kind = NODE_TYPES.index(record.type)

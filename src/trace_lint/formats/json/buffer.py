@@ -14,6 +14,10 @@ from trace_lint.model.arrays import np
 from trace_lint.model.faults import FaultKind, Place
 
 _check_syntax = msgspec.json.Decoder(msgspec.Raw).decode
+#: A boundary between records is looked for this far ahead. Longer records are scanned instead.
+_USUAL_RECORD_BYTES = 16 << 10
+#: What ``skip_to`` looks for may lie across two chunks, if it is no longer than this.
+_LONGEST_MATCH = 256
 
 
 class EndOfData(Exception):
@@ -26,6 +30,16 @@ def is_utf8(data: bytes) -> bool:
         return data.isascii() or data.decode() is not None
     except UnicodeDecodeError:
         return False
+
+
+def _is_sound(text: bytes) -> bool:
+    try:
+        _check_syntax(text)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return False
+    except RecursionError:
+        raise limits.too_deep() from None
+    return is_utf8(text)
 
 
 def _newlines(data: bytes, start: int, end: int) -> int:
@@ -89,50 +103,52 @@ class JsonBuffer:
             if not self.fill():
                 raise EndOfData
 
-    def value(self, record: str | None, *, member: bool = False, key: bool = False) -> bytes:
-        """Consume one value. It comes back as valid JSON, and what had to be mended is logged."""
+    def scan(self, ahead: int = 0, *, member: bool = False, key: bool = False) -> jsonscan.Mended:
+        """The value that starts so many bytes ahead, without consuming it."""
         while True:
+            start = self.position + ahead
             try:
-                return self._value(record, member, key)
+                return self._scan(start, member, key)
             except jsonscan.NeedMore:
-                held = len(self.data) - self.position
+                held = len(self.data) - start
                 if held > limits.MAX_RECORD_BYTES:
                     raise limits.too_large() from None
                 if self.final:
                     raise EndOfData from None
                 self.fill(max(1, min(held, limits.MAX_RECORD_BYTES + 1 - held)))
 
-    def _value(self, record: str | None, member: bool, key: bool) -> bytes:
-        data, start = self.data, self.position
-        unfinished = False
+    def take(self, value: jsonscan.Mended, record: str | None) -> bytes:
+        """Consume the value that was just scanned, and log what had to be mended."""
+        for flaw, position in value.flaws:
+            self.flaw(flaw, record, position)
+        self.position = value.end
+        return value.text
+
+    def take_object_before(self, boundary: bytes) -> bytes | None:
+        """Consume the text up to the brace that starts ``boundary``, if it is one sound value."""
+        end = self.data.find(boundary, self.position, self.position + _USUAL_RECORD_BYTES) + 1
+        text = self.data[self.position : end]
+        if not _is_sound(text):
+            return None
+        self.position = end
+        return text
+
+    def _scan(self, start: int, member: bool, key: bool) -> jsonscan.Mended:
+        data = self.data
         try:
             end = jsonscan.value_end(data, start)
             text = data[start:end]
-            _check_syntax(text)
-            if is_utf8(text) and (key or text[0] != QUOTE or self._ends_cleanly(end)):
-                self.position = end
-                return text
+            if _is_sound(text) and (key or text[0] != QUOTE or self._ends_cleanly(end)):
+                return jsonscan.Mended(text, end, [])
         except jsonscan.NeedMore:
-            # A stray quote looks the same as a long value; past a point, let the mender say which.
-            unfinished = True
-            if key or not (self.final or len(data) - start > limits.MAX_MENDED_BYTES):
+            # At the end of the file, a string may only seem open because of a stray backslash.
+            if key or not self.final or len(data) - start > limits.MAX_MENDED_BYTES:
                 raise
-        except RecursionError:
-            raise limits.too_deep() from None
-        except (msgspec.DecodeError, UnicodeDecodeError, limits.LimitExceeded):
+        except jsonscan.Unmendable:
             pass
         if key:
             raise jsonscan.Unmendable(start)
-        try:
-            mended = jsonscan.mend(data, start, final=self.final, member=member)
-        except jsonscan.TooLong:
-            if unfinished:
-                raise jsonscan.NeedMore from None
-            raise
-        for flaw, position in mended.flaws:
-            self.flaw(flaw, record, position)
-        self.position = mended.end
-        return mended.text
+        return jsonscan.mend(data, start, final=self.final, member=member)
 
     def _ends_cleanly(self, end: int) -> bool:
         match = jsonscan.SPACE.match(self.data, end)
@@ -141,12 +157,22 @@ class JsonBuffer:
             raise jsonscan.NeedMore
         return end == len(self.data) or self.data[end] in b",}]"
 
-    def skip_to(self, pattern: re.Pattern[bytes], keep: int = 256) -> None:
+    def at_last_byte(self, end: int) -> bool:
+        """Whether only white space follows this position, to the end of the file."""
+        rest = jsonscan.SPACE.match(self.data, end)
+        return bool(rest and rest.end() == len(self.data) and not self.source.peek(1).strip())
+
+    def skip_to(self, pattern: re.Pattern[bytes]) -> re.Match[bytes]:
         """Pass over damage, to the next match."""
-        self.position += 1
         while not (match := pattern.search(self.data, self.position)):
-            self.position = max(self.position, len(self.data) - keep)
+            self.position = max(self.position, len(self.data) - _LONGEST_MATCH)
             if not self.fill():
                 self.position = len(self.data)
                 raise EndOfData
         self.position = match.start()
+        return match
+
+    def skip_rest(self) -> None:
+        self.position = len(self.data)
+        while self.fill():
+            self.position = len(self.data)

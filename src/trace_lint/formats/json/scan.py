@@ -10,9 +10,11 @@ from trace_lint.formats.json.punctuation import CLOSE_OBJECT, COLON, COMMA, OPEN
 
 SPACE = re.compile(rb"[ \t\r\n]*")
 # Repeats are bounded because the regex engine keeps a frame for each one.
-_UP_TO_BRACKET = re.compile(rb'[^"{}\[\]]*(?:"[^"\\]*"[^"{}\[\]]*){0,200}')
-_STRING_BODY = re.compile(rb'[^"\\]*(?:\\.[^"\\]*){0,200}', re.DOTALL)
-_SCALAR = re.compile(rb'[^\s,"{}\[\]:]*')
+_UP_TO_BRACKET = re.compile(rb'[^"{}\[\]\0]*(?:"[^"\\\0]*"(?=\s*[,:}\]])[^"{}\[\]\0]*){0,200}')
+_STRING_BODY = re.compile(rb'[^"\\\0]*(?:(?:\\[^\0]|\\?\0(?!\0{7}))[^"\\\0]*){0,200}')
+#: A garbled name can hold a few NUL bytes. This many are a block that was never written.
+_HOLE = bytes(8)
+_SCALAR = re.compile(rb'[^\s,"{}\[\]:\0]*')
 _LITERAL = re.compile(rb"true|false|null|-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?")
 _BARE_WORD = re.compile(rb"[+-]?(?:inf(?:inity)?|nan(?:\(\w*\))?)|n/a|none|true|false", re.I)
 _NEXT_KEY = rb'\s*,\s*"[^"\\\n]*"\s*:'
@@ -38,6 +40,7 @@ _SOUND_MEMBERS = re.compile(
 )
 _IS_PLAIN = re.compile(_PLAIN).fullmatch
 _LOOKAHEAD = 256
+_CLOSERS = dict(zip(b"{[", b"}]", strict=True))
 
 
 class NeedMore(Exception):
@@ -45,8 +48,10 @@ class NeedMore(Exception):
 
 
 class Unmendable(Exception):
-    def __init__(self, offset: int) -> None:
+    def __init__(self, offset: int, reached: int = 0) -> None:
         self.offset = offset
+        #: How far the data was read.
+        self.reached = max(offset, reached)
 
 
 class TooLong(Unmendable):
@@ -54,6 +59,8 @@ class TooLong(Unmendable):
 
 
 class Mended(NamedTuple):
+    """A value as valid JSON, and where in the buffer its source ends."""
+
     text: bytes
     end: int
     #: The kind of each fault (a key of ``FLAWS``) and its offset in the buffer.
@@ -81,13 +88,19 @@ def string_end(data: bytes, start: int) -> int:
         reached = _skip(_STRING_BODY, data, position)
         if data[reached : reached + 1] == b'"':
             return reached + 1
+        if _HOLE in data[reached : reached + 1 + len(_HOLE)]:
+            raise Unmendable(reached)
         if reached == position:
             raise NeedMore
         position = reached
 
 
 def value_end(data: bytes, start: int) -> int:
-    """The offset after the value at ``start``, going by quotes and brackets alone."""
+    """The offset after the value at ``start``, going by quotes and brackets alone.
+
+    It gives up at the first that is out of place: after one stray quote or bracket, the value
+    would seem to go on to the end of the data, and each fault would cost a scan of all that.
+    """
     if data[start] == QUOTE:
         return string_end(data, start)
     if data[start] not in b"{[":
@@ -95,20 +108,29 @@ def value_end(data: bytes, start: int) -> int:
         if end == len(data):
             raise NeedMore
         return end
-    depth, position = 0, start
-    while True:
-        position = _skip(_UP_TO_BRACKET, data, position)
+    closers, position = [_CLOSERS[data[start]]], start + 1
+    while closers:
+        before, position = position, _skip(_UP_TO_BRACKET, data, position)
         if position == len(data):
             raise NeedMore
-        if data[position] == QUOTE:
-            position = string_end(data, position)
+        byte = data[position]
+        if byte == QUOTE:
+            position = _skip(SPACE, data, string_end(data, position))
+            if data[position : position + 1] not in b",:}]":
+                raise Unmendable(position)
             continue
-        depth += 1 if data[position] in b"{[" else -1
+        if byte == closers[-1]:
+            closers.pop()
+        elif byte in _CLOSERS and (
+            closers[-1] != CLOSE_OBJECT or data[before:position].rstrip().endswith(b":")
+        ):
+            closers.append(_CLOSERS[byte])
+        else:
+            raise Unmendable(position)
         position += 1
-        if depth == 0:
-            return position
-        if depth > limits.MAX_DEPTH:
+        if len(closers) > limits.MAX_DEPTH:
             raise limits.too_deep()
+    return position
 
 
 def _skip(pattern: re.Pattern[bytes], data: bytes, start: int) -> int:
@@ -162,7 +184,7 @@ def mend(data: bytes, start: int, *, final: bool, member: bool = False) -> Mende
         elif expect not in ("value", "member"):
             raise Unmendable(token)
         elif byte in b"{[":
-            closers.append(byte + 2)
+            closers.append(_CLOSERS[byte])
             if len(closers) > limits.MAX_DEPTH:
                 raise limits.too_deep()
             out.append(bytes([byte]))
@@ -181,7 +203,7 @@ def mend(data: bytes, start: int, *, final: bool, member: bool = False) -> Mende
         if not closers:
             return Mended(b"".join(out), position, flaws)
         if position - start > limits.MAX_MENDED_BYTES:
-            raise TooLong(flaws[0][1] if flaws else start)
+            raise TooLong(flaws[0][1] if flaws else start, position)
 
 
 def _mend_scalar(word: bytes, offset: int, flaws: list[tuple[str, int]]) -> bytes:
@@ -198,9 +220,11 @@ def _lenient_string_end(data: bytes, start: int, in_object: bool, final: bool) -
     after = _AFTER_MEMBER if in_object else _AFTER_ITEM
     position = start + 1
     while (quote := data.find(b'"', position)) >= 0:
+        run = data[position:quote]
+        if _HOLE in run:
+            break
         if not final and len(data) - quote < _LOOKAHEAD:
             raise NeedMore
-        run = data[position:quote]
         escaped = (len(run) - len(run.rstrip(b"\\"))) % 2
         position = quote + 1
         if (_BEFORE_KEY if escaped else after).match(data, position):
@@ -208,9 +232,11 @@ def _lenient_string_end(data: bytes, start: int, in_object: bool, final: bool) -
         if not escaped and final and _UNDECIDED.match(data, position):
             return position
         if not escaped and _LOOKS_LIKE_MEMBERS.search(data, max(start, position - 512), position):
-            raise Unmendable(start)
+            raise Unmendable(start, position)
         if position - start > limits.MAX_MENDED_BYTES:
-            raise TooLong(start)
+            raise TooLong(start, position)
+    if (hole := data.find(_HOLE, position)) >= 0:
+        raise Unmendable(hole)
     raise NeedMore
 
 

@@ -3,12 +3,16 @@
 The fast path guesses a record boundary near the end of the buffer and lets the decoder prove
 it: text that starts on a boundary and parses as a list also ends on one. When that fails, the
 same bytes are read again record by record, which locates and mends the faults.
+
+Damage can make an inner bracket look like the end of the array or of the document. So members
+are held back until what follows bears them out, and an end counts only if no record comes after.
 """
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable, Generator, Iterator, Sequence
+from enum import Enum, auto
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -25,6 +29,7 @@ from trace_lint.formats.json.punctuation import (
     OPEN_OBJECT,
     QUOTE,
 )
+from trace_lint.formats.json.recovery import OBJECT, Recovery
 from trace_lint.formats.source import Source
 from trace_lint.model.faults import Place
 from trace_lint.text import plural
@@ -34,9 +39,29 @@ Decode = Callable[[bytes], list[T]]
 OnInvalid = Callable[[bytes, Exception, Place], None]
 
 _OPENING = re.compile(rb'\{\s{0,80}"[^"\\]{1,40}"')
-_NEXT_MEMBER = re.compile(rb'"[A-Za-z_]{1,40}"\s*:')
-_ANY_RECORD = rb'\{\s{0,80}"(?:ph|id)"\s*:'
+#: The keys that tell a record from the objects within it, by the name of the array.
+_MARKS = {"traceEvents": ("ph",), "nodes": ("id", "name")}
+#: The members that writers put after the records, and that no record has.
+_CLOSING_KEYS = ("traceName", "displayTimeUnit", "finish_ts", "traceLintRepairs")
+_CLOSING_KEY = rb'"(?:%s)"\s*:' % "|".join(_CLOSING_KEYS).encode()
+#: Where reading can go on after damage in the header, and after damage further on.
+_IN_HEADER = re.compile(OBJECT + rb'|"[A-Za-z_]{1,40}"\s*:')
+_AFTER_HEADER = re.compile(OBJECT + b"|" + _CLOSING_KEY + rb"|\](?=\s*\}\s*\Z)")
+#: A file that has lost its header opens with a record, which ends within this many bytes.
+_FIRST_RECORD_BYTES = 16 << 10
 _SLOW_BATCH = 1024
+_HEADER = "header"
+
+
+class _At(Enum):
+    """Where in the document the buffer stands."""
+
+    MEMBER = auto()
+    ARRAY = auto()
+    RECORD = auto()
+    AFTER_ARRAY = auto()
+    AFTER_DOCUMENT = auto()
+    END = auto()
 
 
 class Member(msgspec.Struct, frozen=True):
@@ -58,42 +83,142 @@ class JsonStream(Generic[T]):
     """Yields the members and the batches of records in file order, logging every fault."""
 
     def __init__(
-        self, source: Source, array: str, noun: str, decode: Decode[T], on_invalid: OnInvalid
+        self,
+        source: Source,
+        array: str,
+        noun: str,
+        decode: Decode[T],
+        on_invalid: OnInvalid,
+        marks: Sequence[str] = (),
     ) -> None:
+        """``marks`` are keys that every record has, and no object within one."""
         self.has_array = False
         self.bare = False
         self.count = 0
         self._buffer = JsonBuffer(source)
+        self._recovery = Recovery(self._buffer, marks or _MARKS.get(array, ()))
         self._array = array
         self._noun = noun
         self._decode = decode
         self._on_invalid = on_invalid
         self._gap = b""
         self._opening = b""
+        #: The members not yet yielded: those that are sure, and those that may be an inner
+        #: object's, with the offset from which they were read.
+        self._sure: list[Member] = []
+        self._doubted: list[Member] = []
+        self._doubted_from: int | None = None
+        self._header_bytes = self._header_members = 0
+        #: Where the item that is being read starts, and where reading last went on after damage.
+        self._item_from = 0
+        self._resumed_at = -1
 
     def __iter__(self) -> Iterator[Member | Batch[T]]:
         buffer = self._buffer
         try:
-            if buffer.next_byte() == OPEN_ARRAY:
-                self.bare = True
-                yield from self._records()
-            else:
-                yield from self._members()
+            yield from self._document()
         except EndOfData:
             where = f"after {self.count:,} whole {self._noun}s" if self.count else "in its header"
             place = buffer.place(None, len(buffer.data))
             buffer.log("truncated", "json", f"the file ends {where}", place)
-            return
+            buffer.position = len(buffer.data)
+            buffer.source.dropped += buffer.offset - self._item_from
         except limits.LimitExceeded as error:
             buffer.log("limit", error.key, str(error), buffer.place(self._name()))
-            return
+        yield from self._release()
+
+    def _document(self) -> Iterator[Member | Batch[T]]:
+        at = self._open()
+        while at is not _At.END:
+            if at in (_At.ARRAY, _At.RECORD):
+                yield from self._release()
+                at = yield from self._records(at)
+            elif at is _At.AFTER_DOCUMENT:
+                at = self._close()
+            else:
+                at = self._members(first=at is _At.MEMBER)
+
+    def _release(self) -> list[Member]:
+        members = self._sure + self._doubted
+        self._sure, self._doubted, self._doubted_from = [], [], None
+        return members
+
+    def _open(self) -> _At:
+        buffer = self._buffer
+        opening = buffer.source.peek(_FIRST_RECORD_BYTES)[:_FIRST_RECORD_BYTES].lstrip()
+        if buffer.next_byte() == OPEN_ARRAY:
+            self.bare = True
+            return _At.ARRAY
+        if buffer.next_byte() != OPEN_OBJECT or self._opens_with_record(opening):
+            buffer.flaw("garbage")
+            return self._resume(buffer.offset)
+        buffer.position += 1
+        return _At.MEMBER
+
+    def _opens_with_record(self, opening: bytes) -> bool:
+        if not opening or f'"{self._array}"'.encode() in opening:
+            return False
         try:
-            buffer.next_byte()
-            buffer.flaw("trailing")
+            return self._recovery.is_record(opening[: jsonscan.value_end(opening, 0)])
+        except (jsonscan.NeedMore, jsonscan.Unmendable):
+            return False
+
+    def _close(self) -> _At:
+        """After what looks like the end: nothing, data that is not ours, or more records."""
+        buffer = self._buffer
+        try:
+            byte = buffer.next_byte()
         except EndOfData:
-            pass
-        except limits.LimitExceeded as error:
-            buffer.log("limit", error.key, str(error), buffer.place())
+            return _At.END
+        start, place = buffer.offset, buffer.place()
+        closed = any(member.key in _CLOSING_KEYS for member in self._doubted)
+        another = byte in b"{[" and not self._recovery.at_record()
+        if not (self.has_array and (closed or another)):
+            try:
+                return self._pass_damage(start, place)
+            except EndOfData:
+                pass
+        buffer.log("syntax", "trailing", jsonscan.FLAWS["trailing"], place)
+        buffer.skip_rest()
+        buffer.source.dropped += buffer.offset - start
+        return _At.END
+
+    def _pass_damage(self, start: int, place: Place) -> _At:
+        """Drop what lies between ``start``, or the members in doubt, and what can be read."""
+        start = start if self._doubted_from is None else self._doubted_from
+        is_new = start != self._resumed_at
+        at = self._resume(start)
+        if is_new:
+            self._buffer.log("syntax", "garbage", jsonscan.FLAWS["garbage"], place)
+        return at
+
+    def _lose(self, error: jsonscan.Unmendable, record: str | None) -> _At:
+        """Go on after the item at hand, which cannot be read."""
+        buffer = self._buffer
+        place = buffer.place(record, error.offset)
+        if record != _HEADER:  # Where a member should be, a record may start.
+            self._recovery.step_off(error)
+        elif buffer.next_byte() == QUOTE:
+            buffer.position += 1
+        try:
+            return self._pass_damage(self._item_from, place)
+        except EndOfData:
+            buffer.log("syntax", "garbage", jsonscan.FLAWS["garbage"], place)
+            raise
+
+    def _resume(self, start: int) -> _At:
+        buffer = self._buffer
+        in_header = self.bare or not self.has_array
+        at_record = self._recovery.skip(_IN_HEADER if in_header else _AFTER_HEADER)
+        buffer.source.dropped += buffer.offset - start
+        self._item_from = self._resumed_at = self._doubted_from = buffer.offset
+        self._doubted = []
+        if at_record:
+            return _At.RECORD
+        if buffer.next_byte() == QUOTE:
+            return _At.MEMBER
+        buffer.position += 1
+        return _At.AFTER_ARRAY
 
     def _name(self) -> str:
         return f"{self._noun} {self.count}"
@@ -112,59 +237,65 @@ class JsonStream(Generic[T]):
             buffer.position += 1
         return byte != closer
 
-    def _members(self) -> Iterator[Member | Batch[T]]:
+    def _members(self, first: bool) -> _At:
         buffer = self._buffer
-        if buffer.next_byte() != OPEN_OBJECT:
-            buffer.flaw("garbage")
-            buffer.skip_to(_OPENING)
-        buffer.position += 1
-        first, held, members = True, 0, 0
         while self._next_item(CLOSE_OBJECT, first):
-            first = False
-            members += 1
-            if held > limits.MAX_HEADER_BYTES or members > limits.MAX_HEADER_MEMBERS:
-                raise limits.LimitExceeded("header", "the header is larger than any real trace's")
+            first, self._item_from = False, buffer.offset
             try:
                 key = self._key()
-                if key == self._array and buffer.next_byte() == OPEN_ARRAY:
-                    yield from self._records()
-                    continue
-                buffer.next_byte()
-                text = buffer.value(key, member=True)
+                if buffer.next_byte() == OPEN_ARRAY and key == self._array:
+                    self.bare = False
+                    return _At.ARRAY
+                value = self._recovery.value(member=True, suspect=self._resumed_at >= 0)
+                text = buffer.take(value, key)
             except jsonscan.Unmendable as error:
-                buffer.flaw("garbage", "header", error.offset)
-                buffer.position = error.offset
-                buffer.skip_to(_NEXT_MEMBER)
-                first = True
-                continue
-            held += len(text)
-            yield Member(key, text)
+                return self._lose(error, _HEADER)
+            self._hold(Member(key, text))
+        return _At.AFTER_DOCUMENT
+
+    def _hold(self, member: Member) -> None:
+        (self._sure if self._doubted_from is None else self._doubted).append(member)
+        self._item_from = self._buffer.offset
+        self._header_bytes += len(member.text)
+        self._header_members += 1
+        too_many = self._header_members > limits.MAX_HEADER_MEMBERS
+        if too_many or self._header_bytes > limits.MAX_HEADER_BYTES:
+            raise limits.LimitExceeded("header", "the header is larger than any real trace's")
 
     def _key(self) -> str:
         buffer = self._buffer
         if buffer.next_byte() != QUOTE:
             raise jsonscan.Unmendable(buffer.position)
-        key: str = msgspec.json.decode(buffer.value(None, key=True))
+        key: str = msgspec.json.decode(buffer.take(buffer.scan(key=True), None))
         if buffer.next_byte() != COLON:
             raise jsonscan.Unmendable(buffer.position)
         buffer.position += 1
         return key
 
-    def _records(self) -> Iterator[Batch[T]]:
+    def _records(self, at: _At) -> Generator[Batch[T], None, _At]:
+        buffer = self._buffer
         self.has_array = True
-        self._buffer.position += 1
-        more = self._next_item(CLOSE_ARRAY, first=True)
-        while more:
-            buffer = self._buffer
-            if len(buffer.data) - buffer.position < buffer.source.chunk_bytes // 2:
+        if at is _At.ARRAY:
+            buffer.position += 1
+            self._item_from = buffer.offset
+            at = _At.RECORD if self._next_item(CLOSE_ARRAY, first=True) else self._end_array()
+        while at is _At.RECORD:
+            chunk = buffer.source.chunk_bytes
+            if len(buffer.data) - buffer.position < chunk // 2:
                 buffer.fill()
             cut = -1
             if self._gap:
-                cut = buffer.data.rfind(b"}" + self._gap + self._opening, buffer.position)
+                boundary = b"}" + self._gap + self._opening
+                cut = buffer.data.rfind(boundary, buffer.position, buffer.position + 2 * chunk)
             if cut >= 0 and (batch := self._guess(cut + 1)):
                 yield batch
             else:
-                more = yield from self._one_by_one(buffer.offset + cut - buffer.position)
+                at = yield from self._one_by_one(buffer.offset + cut - buffer.position)
+        return at
+
+    def _end_array(self) -> _At:
+        self._item_from = self._doubted_from = self._buffer.offset
+        return _At.AFTER_DOCUMENT if self.bare else _At.AFTER_ARRAY
 
     def _guess(self, end: int) -> Batch[T] | None:
         buffer = self._buffer
@@ -179,32 +310,30 @@ class JsonStream(Generic[T]):
         self.count += len(records)
         return Batch(records, range(self.count - len(records), self.count), text)
 
-    def _one_by_one(self, until: int) -> Generator[Batch[T], None, bool]:
-        """Read at least one record, and on to the offset ``until``. True if more follow."""
+    def _one_by_one(self, until: int) -> Generator[Batch[T], None, _At]:
+        """Read at least one record, and on to the offset ``until``."""
+        buffer = self._buffer
         records: list[T] = []
         indexes: list[int] = []
         texts: list[bytes] = []
         stop: Exception | None = None
-        more = True
+        at = _At.RECORD
         try:
-            while more:
-                text, place = self._record()
-                if text is not None:
-                    try:
-                        records += self._decode(b"[" + text + b"]")
-                        indexes.append(self.count)
-                        texts.append(text)
-                    except RecursionError:
-                        raise limits.too_deep() from None
-                    except msgspec.DecodeError as error:
-                        self._on_invalid(text, error, place)
-                    self.count += 1
-                    more = self._pass_gap()
-                else:
-                    more = self._buffer.next_byte() != CLOSE_ARRAY or self._next_item(
-                        CLOSE_ARRAY, first=True
-                    )
-                if self._buffer.offset > until or len(records) >= _SLOW_BATCH:
+            while at is _At.RECORD:
+                self._item_from, self._doubted_from = buffer.offset, None
+                place = buffer.place(self._name())
+                try:
+                    text = self._record(place)
+                except jsonscan.Unmendable as error:
+                    at = self._lose(error, place.record)
+                    continue
+                if decoded := self._decoded(text, place):
+                    records += decoded
+                    indexes.append(self.count)
+                    texts.append(text)
+                self.count += 1
+                at = self._pass_gap()
+                if buffer.offset > until or len(records) >= _SLOW_BATCH:
                     break
         except (EndOfData, limits.LimitExceeded) as error:
             stop = error
@@ -212,37 +341,47 @@ class JsonStream(Generic[T]):
             yield Batch(records, indexes, b"[" + b",".join(texts) + b"]")
         if stop:
             raise stop
-        return more
+        return at
 
-    def _record(self) -> tuple[bytes | None, Place]:
+    def _record(self, place: Place) -> bytes:
         buffer = self._buffer
-        place = buffer.place(self._name())
-        try:
-            return buffer.value(place.record), place
-        except jsonscan.Unmendable as error:
-            buffer.flaw("garbage", place.record, error.offset)
-            self.count += 1
-            opening = re.escape(self._opening) + b"|" if self._opening else b""
-            array_end = rb'|\](?=\s*(?:,\s*"(?:traceName|finish_ts|displayTimeUnit)"|\}\s*\Z))'
-            buffer.skip_to(re.compile(opening + _ANY_RECORD + array_end))
-            return None, place
+        if self._gap and (text := buffer.take_object_before(b"}" + self._gap + self._opening)):
+            return text
+        value = self._recovery.value()
+        if value.flaws and value.text[0] == QUOTE:
+            raise jsonscan.Unmendable(buffer.position)
+        return buffer.take(value, place.record)
 
-    def _pass_gap(self) -> bool:
+    def _decoded(self, text: bytes, place: Place) -> list[T]:
+        try:
+            return self._decode(b"[" + text + b"]")
+        except RecursionError:
+            raise limits.too_deep() from None
+        except msgspec.DecodeError as error:
+            self._on_invalid(text, error, place)
+            return []
+
+    def _pass_gap(self) -> _At:
         """Step to the next record, and learn from it what a boundary looks like."""
         buffer = self._buffer
         data, start = buffer.data, buffer.position
+        if self._gap and data.startswith(self._gap + self._opening, start):
+            buffer.position += len(self._gap)
+            return _At.RECORD
+        self._item_from = buffer.offset
         if not self._next_item(CLOSE_ARRAY, first=False):
-            return False
+            return self._end_array()
         if buffer.data is data and (opening := _OPENING.match(data, buffer.position)):
             gap = data[start : buffer.position]
             if gap.count(b",") == 1:
                 self._gap, self._opening = gap, opening[0]
-        return True
+        return _At.RECORD
 
 
-def concatenated(source: Source) -> Iterator[tuple[bytes, Place]]:
+def concatenated(source: Source, marks: Sequence[str] = ("id",)) -> Iterator[tuple[bytes, Place]]:
     """The values of a file that holds one after another, as chakra_jsonizer writes them."""
     buffer, count = JsonBuffer(source), 0
+    recovery = Recovery(buffer, marks)
     try:
         while True:
             try:
@@ -251,11 +390,14 @@ def concatenated(source: Source) -> Iterator[tuple[bytes, Place]]:
                 return
             place = buffer.place(f"record {count}")
             try:
-                yield buffer.value(place.record), place
+                if buffer.next_byte() != OPEN_OBJECT:
+                    raise jsonscan.Unmendable(buffer.position)
+                yield buffer.take(recovery.value(), place.record), place
                 count += 1
             except jsonscan.Unmendable as error:
                 buffer.flaw("garbage", place.record, error.offset)
-                buffer.skip_to(re.compile(_ANY_RECORD))
+                recovery.step_off(error)
+                recovery.skip()
     except EndOfData:
         message = f"the file ends after {plural(count, 'whole record')}"
         buffer.log("truncated", "json", message, buffer.place(None, len(buffer.data)))

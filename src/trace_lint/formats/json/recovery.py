@@ -1,0 +1,101 @@
+"""Finds the way back to whole records after a stretch that is not JSON.
+
+Brackets prove nothing there, since the damage may have taken any number of them. So a record is
+known by its keys, and a value that has run over the start of one is not believed.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+
+import msgspec
+
+from trace_lint.formats import limits
+from trace_lint.formats.json.buffer import EndOfData, JsonBuffer
+from trace_lint.formats.json.scan import Mended, Unmendable
+
+OBJECT = rb'\{\s{0,200}"'
+_OBJECT = re.compile(OBJECT)
+_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+#: Trials overlap, since objects nest. They may read the file this many times over, and a little
+#: more; after that, the search goes on from where a trial ended, which keeps it linear.
+_REREADINGS = 8
+_GRACE_BYTES = 4 << 20
+
+
+class Recovery:
+    def __init__(self, buffer: JsonBuffer, marks: Collection[str]) -> None:
+        self._buffer = buffer
+        #: The keys that every record has, and no object within one.
+        self._marks = set(marks)
+        self._reread = 0
+
+    def is_record(self, text: bytes) -> bool:
+        try:
+            return self._marks <= _members(text).keys()
+        except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
+            return False
+
+    def value(self, *, member: bool = False, suspect: bool = False) -> Mended:
+        """Scan the next value. If suspect, faulty or unfinished, no record may start within it."""
+        buffer = self._buffer
+        try:
+            value = buffer.scan(member=member)
+        except (EndOfData, limits.LimitExceeded) as error:
+            too_deep = isinstance(error, limits.LimitExceeded) and error.key == "nesting"
+            if not too_deep and self._covers_record(len(buffer.data) - buffer.position):
+                raise Unmendable(buffer.position) from None
+            raise
+        if not (suspect or value.flaws or buffer.at_last_byte(value.end)):
+            return value
+        length, data = value.end - buffer.position, buffer.data
+        if self._covers_record(length):
+            raise Unmendable(buffer.position, buffer.position + length if value.flaws else 0)
+        return value if buffer.data is data else buffer.scan(member=member)
+
+    def skip(self, stops: re.Pattern[bytes] = _OBJECT) -> bool:
+        """Go to the next record, and return True; or to another match of ``stops``, if sooner."""
+        buffer = self._buffer
+        while buffer.skip_to(stops)[0].startswith(b"{"):
+            if not (step := self._trial(0)):
+                return True
+            buffer.position += step
+        return False
+
+    def at_record(self) -> bool:
+        return not self._trial(0)
+
+    def _covers_record(self, length: int) -> bool:
+        buffer, ahead = self._buffer, 1
+        while self._marks and (
+            match := _OBJECT.search(buffer.data, buffer.position + ahead, buffer.position + length)
+        ):
+            ahead = match.start() - buffer.position
+            if not (step := self._trial(ahead)):
+                return True
+            ahead += step
+        return False
+
+    def _trial(self, ahead: int) -> int:
+        """0 if a record starts so far ahead, or else how many bytes further on one could."""
+        buffer = self._buffer
+        try:
+            text, reached, _ = buffer.scan(ahead)
+            if self.is_record(text):
+                return 0
+        except Unmendable as error:
+            reached = error.reached
+        except (EndOfData, limits.LimitExceeded):
+            reached = len(buffer.data)
+        return self._step(reached - buffer.position - ahead)
+
+    def _step(self, length: int) -> int:
+        """How far to go on after reading this many bytes in vain."""
+        self._reread += length
+        spent = self._reread > _REREADINGS * self._buffer.offset + _GRACE_BYTES
+        return max(1, length) if spent else 1
+
+    def step_off(self, error: Unmendable) -> None:
+        """Leave the start of a value that could not be read."""
+        self._buffer.position += self._step(error.reached - self._buffer.position)
