@@ -148,12 +148,13 @@ def an_operator_runs_into_the_next(job, cat, longer):
 
 
 @finds("merged-trace")
+@passes("missing-nccl-kernels", device=0)
 @passes("missing-nccl-kernels")
 @finds("duplicate-correlation")
 @skips("overlapping-slices")
-def two_ranks_in_one_file(folder):
+def two_ranks_in_one_file(folder, device=100):
     job = Job()
-    update(job.events(cat="kernel", rank=1) + job.events(cat="gpu_memcpy", rank=1), pid=100)
+    update(job.events(cat="kernel", rank=1) + job.events(cat="gpu_memcpy", rank=1), pid=device)
     job.kineto[0]["traceEvents"] += job.kineto.pop(1)["traceEvents"]
     job.write(folder, "kineto")
 

@@ -142,21 +142,20 @@ class KinetoTrace(Trace):
         found = lookup(self.correlation[calls], self.correlation[device])
         launch = take(calls, found)
         if self.is_merged:
-            self._pair_within_processes(device, calls, launch)
+            self._pair_in_file_order(device, launch)
         return Launches(device, launch)
 
-    def _pair_within_processes(self, device: Ints, calls: Ints, launch: Ints) -> None:
-        """Merged processes repeat each other's ids. Their devices come in the same order."""
-        pids = dict.fromkeys(str(e.pid) for e in self.labels if e.role in DEVICE_ROLES)
-        if len(pids) != len(self.processes):
-            return
-        place = {pid: at for own in (pids, self.processes) for at, pid in enumerate(own)}
-        places = self.per_label(lambda label: place.get(str(label.pid), -1), np.int32)
-        of_calls, of_device = places[self.label[calls]], places[self.label[device]]
-        for at in range(len(pids)):
-            own, here = calls[of_calls == at], np.flatnonzero(of_device == at)
-            found = take(own, lookup(self.correlation[own], self.correlation[device[here]]))
-            launch[here[found >= 0]] = found[found >= 0]
+    def _pair_in_file_order(self, device: Ints, launch: Ints) -> None:
+        """Merged processes repeat each other's ids: the nth kernel with an id is the nth call's."""
+        calls = self.runtime_calls(names.is_kernel_launch)
+        calls = calls[np.argsort(self.correlation[calls], kind="stable")]
+        kernels = np.flatnonzero(np.isin(device, self.with_role("kernel")) & (launch >= 0))
+        kernels = kernels[np.argsort(self.correlation[device[kernels]], kind="stable")]
+        ids = self.correlation[device[kernels]]
+        nth = np.arange(len(ids)) - np.searchsorted(ids, ids)
+        at = np.searchsorted(self.correlation[calls], ids) + nth
+        exists = at < np.searchsorted(self.correlation[calls], ids, side="right")
+        launch[kernels[exists]] = calls[at[exists]]
 
     @cached_property
     def processes(self) -> list[str]:
@@ -235,7 +234,7 @@ class KinetoTrace(Trace):
         last_launched = np.full(len(self.labels), -_NEVER)
         np.maximum.at(last_launched, tracks, self.ts[launch])
         since = int(last_launched[busy].min(initial=_NEVER))
-        return silent[np.flatnonzero(self.ts[silent] > since)]
+        return silent[int(np.searchsorted(self.ts[silent], since, side="right")) :]
 
     @cached_property
     def queued_on_other_device(self) -> Ints:
