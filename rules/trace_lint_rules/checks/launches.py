@@ -1,4 +1,4 @@
-"""Rules about launches and their kernels: whether each has the other."""
+"""Rules about launches and their kernels: whether each has the other, and an operator."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from trace_lint import (
     Skip,
     rule,
 )
-from trace_lint.model.arrays import Ints, np, tally
-from trace_lint.text import duration, percent, plural, shorten
+from trace_lint.model.arrays import Ints, Mask, np, tally
+from trace_lint.text import duration, listing, percent, plural, shorten
 from trace_lint_rules import hints
 from trace_lint_rules.checks.inputs import DAMAGED
 
@@ -229,3 +229,55 @@ def duplicate_correlation(trace: KinetoTrace) -> Iterator[Problem]:
             count=len(shared),
             caused_by=("merged-trace",),
         )
+
+
+@rule(
+    group="kineto",
+    severity=Severity.NOTE,
+    hint=(
+        "start the profiler on the thread that runs the model, or pass "
+        "`experimental_config=_ExperimentalConfig(profile_all_threads=True)`"
+    ),
+)
+def missing_cpu_operators(trace: KinetoTrace) -> Iterator[Problem]:
+    """A thread launches kernels, and none of its operators was recorded.
+
+    ## Why it matters
+    Its kernels cannot be attributed to operators, and cannot be linked.
+
+    ## When it is harmless
+    You left the CPU out to keep the overhead low, or the thread is a library's and runs no torch.
+
+    ## Fix
+    Add `ProfilerActivity.CPU`. Operators are recorded only on the thread that started the
+    profiler and on autograd's, unless you set `profile_all_threads=True`.
+    """
+    _traced_device(trace)
+    if not len(trace.with_role("op")):
+        hint = f"record with `ProfilerActivity.CPU` too. If you did, {missing_cpu_operators.hint}"
+        yield Problem("the trace has GPU events but no cpu_op events", hint=hint)
+    elif len(rows := _unwatched_launches(trace)):
+        threads = sorted(
+            {shorten(str(trace.labels[at].tid)) for at in np.unique(trace.label[rows])}
+        )
+        yield Problem(
+            f"no operator was recorded on thread {listing(threads)}, which made {len(rows):,} of"
+            f" {plural(len(trace.kernel_launches), 'launch', 'launches')}",
+            record=trace.record(rows[0]),
+            key="thread",
+            count=len(rows),
+            cause="the profiler watches only the thread that started it, and autograd's",
+        )
+
+
+def _unwatched_launches(trace: KinetoTrace) -> Ints:
+    operators, launches = trace.with_role("op", "annotation"), trace.kernel_launches
+    is_operator = trace.per_label(lambda label: label.role in ("op", "annotation"))
+    rows = launches[~np.isin(trace.track_of(launches), trace.track_of_label[is_operator])]
+    if not len(rows):
+        return rows
+    # The tracer may number a thread otherwise than torch does, and still name the operator.
+    ids = trace.external_id[rows]
+    has_owner = (ids > 0) & (ids != trace.correlation[rows])
+    is_attributed: Mask = has_owner & np.isin(ids, trace.external_id[operators])
+    return rows[~is_attributed]

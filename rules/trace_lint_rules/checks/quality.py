@@ -1,4 +1,4 @@
-"""Notes, mostly opt-in, on how useful a sound capture is, after TraceLens's trace checks."""
+"""Opt-in notes on how useful a sound capture is, after TraceLens's trace checks."""
 
 from __future__ import annotations
 
@@ -7,11 +7,10 @@ from functools import partial
 
 from trace_lint import Intervals, KinetoTrace, Problem, Severity, Skip, rule
 from trace_lint.model import devices
-from trace_lint.model.arrays import Ints, Mask, lookup, np
+from trace_lint.model.arrays import Ints, lookup, np
 from trace_lint.model.names import is_comm_kernel
-from trace_lint.text import duration, listing, percent, plural, shorten
+from trace_lint.text import duration, percent, plural, shorten
 from trace_lint_rules import hints
-from trace_lint_rules.checks.inputs import DAMAGED
 
 note = partial(rule, group="quality", severity=Severity.NOTE, default=False)
 
@@ -36,59 +35,6 @@ def _step_positions(trace: KinetoTrace, rows: Ints) -> Ints:
     # A kernel without a launch may stem from before the window, and so counts for no step.
     launched = launch[lookup(device, rows)] >= 0
     return np.where(launched, lookup(np.array(numbers), trace.step_of(rows)), -1)
-
-
-@note(
-    default=True,
-    hint=(
-        "start the profiler on the thread that runs the model, or pass "
-        "`experimental_config=_ExperimentalConfig(profile_all_threads=True)`"
-    ),
-)
-def missing_cpu_operators(trace: KinetoTrace) -> Iterator[Problem]:
-    """A thread launches kernels, and none of its operators was recorded.
-
-    ## Why it matters
-    Its kernels cannot be attributed to operators, and cannot be linked.
-
-    ## When it is harmless
-    You left the CPU out to keep the overhead low, or the thread is a library's and runs no torch.
-
-    ## Fix
-    Add `ProfilerActivity.CPU`. Operators are recorded only on the thread that started the
-    profiler and on autograd's, unless you set `profile_all_threads=True`.
-    """
-    _kernels(trace)
-    if trace.summary.lost_records:
-        raise Skip(DAMAGED)
-    if not len(trace.with_role("op")):
-        hint = f"record with `ProfilerActivity.CPU` too. If you did, {missing_cpu_operators.hint}"
-        yield Problem("the trace has kernels but no cpu_op events", hint=hint)
-    elif len(rows := _unwatched_launches(trace)):
-        threads = sorted(
-            {shorten(str(trace.labels[at].tid)) for at in np.unique(trace.label[rows])}
-        )
-        yield Problem(
-            f"no operator was recorded on thread {listing(threads)}, which made {len(rows):,} of"
-            f" {plural(len(trace.kernel_launches), 'launch', 'launches')}",
-            record=trace.record(rows[0]),
-            key="thread",
-            count=len(rows),
-            cause="the profiler watches only the thread that started it, and autograd's",
-        )
-
-
-def _unwatched_launches(trace: KinetoTrace) -> Ints:
-    operators, launches = trace.with_role("op", "annotation"), trace.kernel_launches
-    is_operator = trace.per_label(lambda label: label.role in ("op", "annotation"))
-    rows = launches[~np.isin(trace.track_of(launches), trace.track_of_label[is_operator])]
-    if not len(rows):
-        return rows
-    # The tracer may number a thread otherwise than torch does, and still name the operator.
-    ids = trace.external_id[rows]
-    has_owner = (ids > 0) & (ids != trace.correlation[rows])
-    is_attributed: Mask = has_owner & np.isin(ids, trace.external_id[operators])
-    return rows[~is_attributed]
 
 
 @note(fields=["Input Dims"], hint="record with `profile(record_shapes=True)`")

@@ -186,7 +186,8 @@ class KinetoTrace(Trace):
             return alone[:0]
         ids = self.correlation[alone]
         older_id = (ids >= 0) & (ids < self.correlation[recorded].min())
-        return alone[older_id | (self.ts[alone] < self.ts[recorded].min())]
+        is_early: Mask = older_id | (self.ts[alone] < self.ts[recorded].min())
+        return alone[is_early]
 
     @cached_property
     def kernel_launches(self) -> Ints:
