@@ -118,7 +118,8 @@ class JsonStream(Generic[T]):
         try:
             yield from self._document()
         except EndOfData:
-            where = f"after {self.count:,} whole {self._noun}s" if self.count else "in its header"
+            whole = plural(self.count, f"whole {self._noun}")
+            where = f"after {whole}" if self.count else "in its header"
             place = buffer.place(None, len(buffer.data))
             buffer.log("truncated", "json", f"the file ends {where}", place)
             buffer.position = len(buffer.data)
