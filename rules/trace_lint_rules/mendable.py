@@ -7,6 +7,8 @@ import re
 from trace_lint import Summary
 
 JSON_KINDS = ("kineto", "host", "linked")
+#: The defect under which a copy records that little of the file was left.
+REMNANT = "remnant"
 #: A host ET's lineage when its header has all of ``pid``, ``time`` and ``start_ts``.
 _WHOLE_LINEAGE = re.compile(r"\d+ (?!None ).* (?!None$)\S+")
 

@@ -6,15 +6,24 @@ from collections.abc import Iterator
 
 from trace_lint import Problem, Severity, Summary, rule
 from trace_lint.model.faults import FaultKind, Place
+from trace_lint.model.summary import RECORDS_DROPPED
 from trace_lint_rules import hints
 from trace_lint_rules.formats import CHAKRA, CHAKRA_DUMP, LEGACY_LIST
-from trace_lint_rules.mendable import can_rewrite, proper_name
+from trace_lint_rules.mendable import REMNANT, can_rewrite, proper_name
 
 _DAMAGED_PARTS = ("garbage", "trailing")
 _UNREADABLE_HINTS = {
     "empty": (
         "the process died, or the disk was full, before it was written: see that rank's "
         "log and record again, or move the file away"
+    ),
+    "binary": (
+        "it was overwritten, or its blocks never reached the disk: copy it again from where it was"
+        " recorded, or record again"
+    ),
+    "content": (
+        "a download or a script put something else in its place: fetch it again (`curl --fail`"
+        " keeps an error page out) or, if it is not meant to be a trace, list it in `exclude`"
     ),
     "lfs": "run `git lfs pull`; in GitHub Actions, give actions/checkout `lfs: true`",
     "access": "check it with `ls -lL`, and make it a regular file that you may read",
@@ -52,10 +61,11 @@ def _faults(file: Summary, kind: FaultKind) -> Iterator[Problem]:
 
 @rule(group="file", severity=Severity.ERROR, hint="copy the file again from where it was recorded")
 def unreadable_file(file: Summary) -> Iterator[Problem]:
-    """A file is empty, a Git LFS pointer, damaged gzip or protobuf, or closed to you.
+    """A file that should be a trace is empty, damaged, something else, or closed to you.
 
     ## Why it matters
-    Its rank is missing from every analysis, and HTA crashes on the whole folder.
+    Its rank is missing from every analysis, and HTA crashes on the whole folder. It should be a
+    trace if it is named as traces are, or as those beside it are.
 
     ## When it is harmless
     The file is a leftover that no tool will be given. Delete it, or list it in `exclude`.
@@ -146,6 +156,19 @@ def invalid_json(file: Summary) -> Iterator[Problem]:
             steps.append(f"next time, {_SYNTAX_PREVENTION[problem.key]}")
         problem.hint = "; ".join(steps) or None
         yield problem
+    if file.was_repaired(REMNANT):
+        yield Problem(
+            "a repair dropped nearly all of this file, so it no longer shows what was recorded",
+            key="remnant",
+            hint="copy the original again from where it was recorded, or record again",
+        )
+    elif file.was_repaired(RECORDS_DROPPED):
+        yield Problem(
+            "a repair dropped damaged parts of this file, so what it lacks proves nothing",
+            key="repaired",
+            severity=Severity.NOTE,
+            hint="record again if you need them",
+        )
 
 
 @rule(group="file", severity=Severity.ERROR, hint="use the file as its tool wrote it")

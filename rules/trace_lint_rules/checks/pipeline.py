@@ -63,6 +63,7 @@ def _lost(entries: list[Entry], process: Process, key: str) -> Problem:
         f"{name_ranks([process.rank])} ({_operations(entries)}) {_fate(entries, process)}"
     )
     problem = Problem(message, file, record, key=key, count=len(entries))
+    problem.about = sorted({f"{e.op} in group {e.group}" if e.group else e.op for e in entries})
     if loss := first.loss:
         problem.cause, problem.hint, problem.caused_by = loss.cause, loss.hint, loss.caused_by
     return problem

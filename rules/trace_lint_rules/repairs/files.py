@@ -6,7 +6,7 @@ import os
 
 from trace_lint import Edit, Plan, repair
 from trace_lint.text import plural
-from trace_lint_rules.mendable import JSON_KINDS, can_rewrite, proper_name
+from trace_lint_rules.mendable import JSON_KINDS, REMNANT, can_rewrite, proper_name
 from trace_lint_rules.repairs.layout import rename
 
 _MENDED = {
@@ -47,6 +47,8 @@ def mend_json(plan: Plan) -> None:
                 edit.change("invalid-json", f"{_MENDED[fault.key]} ({fault.count:,})")
                 if fault.key == "trailing":
                     edit.losses.append("whatever followed the document")
+        if edit.is_remnant:
+            edit.change(REMNANT, "kept next to nothing")
         if file.encoding != "utf-8":
             edit.change("encoding", "saved it as plain UTF-8")
         if file.bare_array:

@@ -50,6 +50,17 @@ def run(arguments: list[str]) -> None:
         _fail(f"a bug stopped the check: {error!r}. TRACE_LINT_DEBUG=1 shows where")
 
 
+def tell(message: str) -> None:
+    """Print to standard error. If that is closed or full, the exit status has to do."""
+    if sys.stderr is None:
+        return
+    try:
+        print(f"trace-lint: {printable(message)}", file=sys.stderr, flush=True)
+    except OSError:
+        # Python flushes again at exit, and would change the status if that failed.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+
+
 def _fail(message: str) -> None:
-    print(f"trace-lint: error: {printable(message)}", file=sys.stderr)
+    tell(f"error: {message}")
     sys.exit(2)

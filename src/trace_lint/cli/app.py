@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import copy
-import sys
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from trace_lint.cli import options, output
+from trace_lint.cli import options, output, tell
 from trace_lint.cli.options import Color
 from trace_lint.errors import TraceLintError, unknown
 from trace_lint.version import __version__
@@ -85,6 +84,9 @@ def check(
     ignore: Annotated[
         Selectors, typer.Option(metavar="RULE|GROUP", help="Leave these out.")
     ] = None,
+    require: Annotated[
+        Selectors, typer.Option(metavar="RULE|GROUP", help="Fail if one of these is skipped.")
+    ] = None,
     fail_on: Annotated[
         str | None,
         typer.Option(metavar="error|warning|note", help="The least severity that fails (error)."),
@@ -144,15 +146,26 @@ def check(
         select=select,
         extend_select=extend_select,
         ignore=ignore,
+        require=require,
         fail_on=fail_on,
         baseline="" if write_baseline else baseline,
         comm_groups=comm_groups,
         jobs=jobs,
         cache=False if no_cache else None,
     )
-    output.protect_traces(output_file, session.reader)
+    outputs = [path for path in (output_file, write_baseline) if path is not None]
+    if outputs:
+        from trace_lint.cli import protect
+
+        inputs = list(protect.inputs_of(paths, config, session.settings))
+        if output_file is not None:
+            protect.check_report_file(output_file, inputs, session.reader)
+        if write_baseline is not None:
+            protect.check_baseline_file(write_baseline, inputs, output_file)
     with output.progress_bar() as progress:
         result = run_check(paths, session, scheduler=scheduler, progress=progress)
+    for path in outputs:
+        protect.check_against_found(path, result.files)
     report = result.report
     for_people = output_format in ("text", "concise")
     if not (quiet and report.passed and for_people and output_file is None):
@@ -160,10 +173,12 @@ def check(
         text = formats.render(report, output_format, terminal, verbose)
         output.emit(text, output_file, utf8=not for_people)
     for crash in report.crashes:
-        print(f"trace-lint: error: {crash.rule} crashed: {crash.error}", file=sys.stderr)
-    if write_baseline and not report.crashes:
+        tell(f"error: {crash.rule} crashed: {crash.error}")
+    if report.exit_status == 2 and not report.crashes:
+        tell("error: no selected rule could run on these files; -v gives the reasons")
+    if write_baseline and report.exit_status != 2:
         baselines.write(write_baseline, result.seen)
-        print(f"trace-lint: these findings are now accepted in {write_baseline}", file=sys.stderr)
+        tell(f"these findings are now accepted in {write_baseline}")
     forgiven = report.exit_status == 1 and (exit_zero or write_baseline)
     raise typer.Exit(0 if forgiven else report.exit_status)
 
@@ -234,7 +249,7 @@ def repair(
     verbose: options.Verbose = False,
     color: options.ColorOption = Color.AUTO,
 ) -> None:
-    """Write a repaired copy of a capture, and check it. Exits with 0 once it is written."""
+    """Write a repaired copy of a capture, and check it. Exits with 1 if little was left."""
     from trace_lint.rewrite import account
     from trace_lint.rewrite.command import Request, run_repair
 
@@ -260,6 +275,8 @@ def repair(
     output.emit(account.render(outcome, output.terminal(color), verbose))
     if outcome.after is not None and outcome.after.crashes:
         raise typer.Exit(2)
+    if outcome.remnants:
+        raise typer.Exit(1)
 
 
 @app.command()

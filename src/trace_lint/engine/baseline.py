@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+import re
+from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -9,9 +12,11 @@ from typing import NamedTuple
 import orjson
 
 from trace_lint.errors import TraceLintError
-from trace_lint.files import write_atomically
+from trace_lint.files import is_stream, write_atomically
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+#: One of its two keys comes first, within so many characters.
+_MARK, _OPENING_CHARACTERS = re.compile('"(baseline_version|accepted)"'), 1 << 20
 
 
 class Accepted(NamedTuple):
@@ -21,11 +26,17 @@ class Accepted(NamedTuple):
     key: str
     #: Part of the match, so that an accepted note cannot hide an error.
     severity: str
+    #: One thing that the problem is about, such as ``group 0``; empty if it names none. None, as
+    #: in every entry of format 1, accepts it whatever it is about.
+    about: str | None = None
 
 
 def read(path: str) -> set[Accepted]:
     try:
-        document = orjson.loads(Path(path).read_text(encoding="utf-8-sig"))
+        with open(path, encoding="utf-8-sig") as file:
+            # A trace that was named by mistake may be larger than the memory.
+            opening = file.read(_OPENING_CHARACTERS)
+            document = orjson.loads(opening + file.read()) if _MARK.search(opening) else None
     except FileNotFoundError:
         raise TraceLintError(f"the baseline {path} does not exist; see --write-baseline") from None
     except (OSError, ValueError) as error:
@@ -33,29 +44,42 @@ def read(path: str) -> set[Accepted]:
     version = document.get("baseline_version") if isinstance(document, dict) else None
     if type(version) is not int:
         raise TraceLintError(f"{path} is not a trace-lint baseline")
-    if version != FORMAT_VERSION:
+    if not 1 <= version <= FORMAT_VERSION:
         raise TraceLintError(
-            f"{path} has baseline format {version}, and this trace-lint reads {FORMAT_VERSION}; "
-            "upgrade trace-lint"
+            f"{path} has baseline format {version}, and this trace-lint reads 1 to"
+            f" {FORMAT_VERSION}; upgrade trace-lint"
         )
     try:
         return {
-            Accepted(entry["rule"], entry["stage"], rank, entry["key"], entry["severity"])
+            Accepted(entry["rule"], entry["stage"], rank, entry["key"], entry["severity"], about)
             for entry in document["accepted"]
             for rank in entry["ranks"]
+            for about in entry.get("about", [None])
         }
-    except (KeyError, TypeError) as error:
+    except (AttributeError, KeyError, TypeError) as error:
         raise TraceLintError(f"the baseline {path} has a damaged entry: {error!r}") from error
 
 
+def check_replaceable(path: str) -> None:
+    """Only a baseline is ever overwritten."""
+    if os.path.exists(path) and not is_stream(Path(path)) and os.path.getsize(path):
+        try:
+            read(path)
+        except TraceLintError as error:
+            raise TraceLintError(f"{error}; it will not be overwritten") from error
+
+
 def write(path: str, accepted: Iterable[Accepted]) -> None:
-    if Path(path).exists() and Path(path).stat().st_size:
-        read(path)  # Only a baseline is ever overwritten.
-    ranks: dict[tuple[str, str | None, str, str], set[int | None]] = {}
+    check_replaceable(path)
+    subjects: dict[Accepted, set[str]] = defaultdict(set)
     for each in accepted:
-        ranks.setdefault((each.rule, each.stage, each.key, each.severity), set()).add(each.rank)
+        subjects[each._replace(about=None)].add(each.about or "")
+    ranks: dict[tuple[object, ...], list[int | None]] = defaultdict(list)
+    for each, about in subjects.items():
+        kind = each.rule, each.stage, each.key, each.severity, tuple(sorted(about))
+        ranks[kind].append(each.rank)
     entries = [
-        dict(zip(("rule", "stage", "key", "severity"), kind, strict=True))
+        dict(zip(("rule", "stage", "key", "severity", "about"), kind, strict=True))
         | {"ranks": sorted(ranks[kind], key=lambda rank: -1 if rank is None else rank)}
         for kind in sorted(ranks, key=str)
     ]

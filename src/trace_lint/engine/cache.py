@@ -50,6 +50,7 @@ class Cache:
                 session.settings.libraries,
                 session.fields,
                 list(session.digests),
+                sys.path if session.registry.dependencies.in_use else None,
             ))  # fmt: skip
         path = file.path if is_url(file.path) else os.path.abspath(file.path)
         key = hashlib.sha256(ascii((self._context, path, file.stamp)).encode())

@@ -38,6 +38,8 @@ def discover(paths: Sequence[str], excluded: Callable[[str], bool]) -> list[Foun
     found: dict[str, Found] = {}
     visited: set[tuple[int, int]] = set()
     for path in paths:
+        if not path:
+            raise TraceLintError("a path is empty; is a variable unset? `.` is the working folder")
         for file in _remote(path) if is_url(path) else _local(os.path.normpath(path), visited):
             if excluded(file.path):
                 continue

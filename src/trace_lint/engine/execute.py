@@ -57,10 +57,11 @@ def inspect_all(
     done: dict[Found, worker.Inspection] = {}
     for file in files:
         try:
-            if data := cache.get(file):
-                done[file] = worker.decode(data)
+            cached = worker.decode(data) if (data := cache.get(file)) else None
         except msgspec.DecodeError:
             continue
+        if cached and session.registry.dependencies.unchanged(cached.dependencies):
+            done[file] = cached
     todo = sorted((file for file in files if file not in done), key=_weight, reverse=True)
     total, finished = sum(map(_weight, todo)), 0
     with closing(

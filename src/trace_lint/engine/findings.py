@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 import msgspec
 
+from trace_lint.engine import filenames
 from trace_lint.engine.baseline import Accepted
 from trace_lint.engine.session import Session
 from trace_lint.engine.worker import Outcome
@@ -21,6 +22,8 @@ from trace_lint.text import printable
 MAX_LOCATIONS = 20
 #: The stages of which each is made from the one before.
 _DERIVATION = ("host", "linked", "chakra")
+#: The key of the finding about a required rule that was skipped.
+_SKIPPED = "skipped"
 
 
 class Group(msgspec.Struct, eq=False):
@@ -52,6 +55,7 @@ class Collector:
         self.crashes: dict[str, Crash] = {}
         #: Everything that was found, as a baseline would list it.
         self.seen: set[Accepted] = set()
+        self.unmatched = set(baseline)
         self.suppressed = self.ignored = 0
 
     def add(self, outcome: Outcome, run: int | None, file: Summary | None = None) -> None:
@@ -81,8 +85,10 @@ class Collector:
         stage = (at.likely_kind or at.kind) if at else None
         key = printable(problem.key)
         accepted = Accepted(name, stage, at.rank if at else None, key, severity.value)
-        self.seen.add(accepted)
-        if accepted in self.baseline:
+        entries = {accepted._replace(about=subject) for subject in _subjects(problem)}
+        self.seen |= entries
+        self.unmatched -= {accepted, *entries}
+        if accepted in self.baseline or entries <= self.baseline:
             self.suppressed += 1
             return
         group = self.groups.setdefault(
@@ -102,6 +108,19 @@ class Collector:
             Skipped(rule=name, reason=reason, partly=name in self.checked)
             for name, reason in sorted(self.skips, key=lambda skip: order[skip[0]])
         ]
+
+    def fail_required(self) -> None:
+        """Make an error of each skip of a required rule. No baseline or setting hides it."""
+        for skip in self.skipped():
+            if skip.rule in self.session.required:
+                problem = Problem(
+                    f"this rule is required, but was skipped{' in part' if skip.partly else ''}",
+                    key=_SKIPPED,
+                    cause=skip.reason,
+                    hint="give it the input that it lacks, or take it out of `require`",
+                )
+                group = Group(skip.rule, Severity.ERROR, run=None, problems=[problem])
+                self.groups[skip.rule, _SKIPPED, skip.reason] = group
 
     def findings(self) -> list[Finding]:
         groups = list(self.groups.values())
@@ -172,6 +191,16 @@ def _ranks_of(problem: Problem) -> list[int]:
     if problem.ranks is not None:
         return problem.ranks
     return [problem.at.rank] if problem.at and problem.at.rank is not None else []
+
+
+def _subjects(problem: Problem) -> set[str]:
+    """What a baseline must accept, besides the kind of problem and its rank, to hide it."""
+    subjects = {printable(subject) for subject in problem.about}
+    subjects |= {f"culprit {rank}" for rank in problem.culprits}
+    at = problem.at
+    if at and at.rank is None and at.faults:
+        subjects.add(f"file {printable(filenames.pattern(at))}")
+    return subjects or {""}
 
 
 def _inherited(cause: Problem, effect: Problem) -> bool:

@@ -14,6 +14,7 @@ from typing import Any
 
 import msgspec
 
+from trace_lint.engine.dependencies import Dependencies
 from trace_lint.engine.uses import reachable_digests
 from trace_lint.errors import TraceLintError, unknown
 from trace_lint.formats.format import Format, SideFile
@@ -43,6 +44,7 @@ class Registry:
     searches: list[TextSearch] = field(default_factory=list)
     #: The files and package folders that the code comes from.
     sources: list[Path] = field(default_factory=list)
+    dependencies: Dependencies = field(default_factory=Dependencies)
     #: Whether a pack that does not declare its uses has a loss explainer, which always runs.
     undeclared_explainers: bool = False
     #: A later pack's formats come first, so that it can claim a variant of an earlier one's.
@@ -170,8 +172,10 @@ def load(plugins: Sequence[str] = ()) -> Registry:
         raise TraceLintError("the built-in rules are not installed; run `pip install .`")
     for key in sorted(points, key=lambda key: (key[0] != BUILTIN, key)):
         point = points[key]
+        registry.dependencies.in_use = point.name != BUILTIN
         try:
-            loaded = point.load()
+            with registry.dependencies.watching():
+                loaded = point.load()
         except (Exception, SystemExit) as error:
             raise TraceLintError(f"the pack {point.name} does not load: {error!r}") from error
         if isinstance(loaded, ModuleType):
@@ -184,7 +188,9 @@ def load(plugins: Sequence[str] = ()) -> Registry:
             registry.sources.append(Path(origin).parent if in_package else Path(origin))
     for plugin in map(Path, plugins):
         files = sorted(plugin.glob("*.py")) if plugin.is_dir() else [plugin]
-        modules = [_import(path) for path in files if not path.name.startswith(("_", "test_"))]
+        registry.dependencies.in_use = True
+        wanted = [path for path in files if not path.name.startswith(("_", "test_"))]
+        modules = [_import(path, registry.dependencies) for path in wanted]
         pack = Pack.from_modules(plugin.name, *modules)
         if not pack.members:
             raise TraceLintError(
@@ -195,14 +201,16 @@ def load(plugins: Sequence[str] = ()) -> Registry:
     return registry
 
 
-def _import(path: Path) -> ModuleType:
+def _import(path: Path, dependencies: Dependencies) -> ModuleType:
     name = f"trace_lint_plugin_{path.stem}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
     module = ModuleType(name)
     module.__file__ = str(path)
     sys.modules[name] = module
     try:
         # Compiled here rather than imported, which would leave a __pycache__ beside the file.
-        exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+        code = compile(path.read_bytes(), path, "exec", dont_inherit=True)
+        with dependencies.watching():
+            exec(code, vars(module))
     except (Exception, SystemExit) as error:
         del sys.modules[name]
         raise TraceLintError(f"the plugin {path} does not load: {error!r}") from error

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import msgspec
 
 from trace_lint.engine import baseline, worker
+from trace_lint.engine.admit import admit, require_input
 from trace_lint.engine.assemble import assemble
 from trace_lint.engine.discover import discover
 from trace_lint.engine.execute import Progress, inspect_all
@@ -15,12 +16,10 @@ from trace_lint.engine.forecasting import forecast
 from trace_lint.engine.reporting import build_report
 from trace_lint.engine.session import Session
 from trace_lint.errors import TraceLintError
-from trace_lint.formats.format import SideFile, one_per_stage
-from trace_lint.model.faults import Fault
+from trace_lint.formats.format import SideFile
 from trace_lint.model.run import Run
 from trace_lint.model.summary import Summary
 from trace_lint.report.result import Report
-from trace_lint.text import listing, plural
 
 
 class Result(msgspec.Struct):
@@ -48,7 +47,8 @@ def run_check(
     with worker.paused_gc():
         inspections = inspect_all(found, session, scheduler, progress)
         files = [inspection.summary for inspection in inspections]
-        _admit(files, paths, session)
+        admit(files, found, session)
+        require_input(files, paths, session)
         runs = assemble(files, session.registry.formats)
         collector = Collector(session, accepted)
         run_of = {file: at for at, run in reversed(list(enumerate(runs))) for file in run.files}
@@ -63,24 +63,6 @@ def run_check(
         _check_runs(runs, session, collector, side_files)
         report = build_report(runs, files, session, collector)
     return Result(report, runs, files, collector.seen)
-
-
-def _admit(files: list[Summary], paths: Sequence[str], session: Session) -> None:
-    """Decide what counts as input, and refuse to pass when there is none."""
-    for file in files:
-        if file.kind == "unparsable" and file.named:
-            file.kind = "unknown"
-            message = "the file is not valid JSON, and too little of it parses to tell what it is"
-            file.faults.append(Fault("syntax", "unrecognised", message, 1, []))
-        file.named = file.named and not session.files_only
-    if session.files_only or any(f.is_trace or f.faults or f.named for f in files):
-        return
-    others = [f"{file.name} is {file.description}" for file in files if file.kind == "foreign"]
-    detail = listing(others, limit=2) if others else f"looked at {plural(len(files), 'file')}"
-    *titles, last = (each.title for each in one_per_stage(list(session.registry.formats.values())))
-    raise TraceLintError(
-        f"no {', '.join(titles)} or {last} trace in {listing(paths, limit=3)} ({detail})"
-    )
 
 
 def _read_side_file(path: str, kind: SideFile, session: Session) -> Summary:

@@ -23,6 +23,7 @@ _DIGITS = bytes(ord("0") + -(-level * 9 // 255) for level in range(256))
 def build_report(
     runs: list[Run], files: list[Summary], session: Session, collector: Collector
 ) -> Report:
+    collector.fail_required()
     findings = collector.findings()
     by_run = defaultdict(list)
     for finding in findings:
@@ -37,9 +38,11 @@ def build_report(
     failed = any(finding.severity.weight >= fail_on.weight for finding in findings)
     placed = {file for run in runs for file in run.files}
     skipped = collector.skipped()
+    # A batch of changed files need hold no trace.
+    unchecked = not collector.checked and bool(runs or not session.files_only)
     return Report(
         fail_on=fail_on,
-        exit_status=2 if collector.crashes else int(failed),
+        exit_status=2 if collector.crashes or (unchecked and not failed) else int(failed),
         findings=findings,
         skipped=skipped,
         checked=[rule.name for rule in session.rules if rule.name in collector.checked],
@@ -54,13 +57,9 @@ def build_report(
             )
             for at, run in enumerate(runs)
         ],
-        other_files=[
-            _file(f, session)
-            for f in files
-            if f not in placed and (f.kind != "unrelated" or f.name.endswith(".json"))
-        ],
+        other_files=[_file(file, session) for file in files if file not in placed],
         suppressed=collector.suppressed,
-        stale=sum(each.rule in collector.checked for each in collector.baseline - collector.seen),
+        stale=sum(each.rule in collector.checked for each in collector.unmatched),
         ignored=collector.ignored,
         rules=[
             model.RuleInfo(
@@ -78,6 +77,7 @@ def _file(file: Summary, session: Session) -> model.File:
         rank=file.rank,
         records=file.records,
         bytes=file.size,
+        description=printable(file.description),
     )
     if its := session.registry.formats.get(file.kind):
         reported.title = its.title

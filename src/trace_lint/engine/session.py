@@ -122,11 +122,19 @@ class Session:
         for selector, wanted in sorted(selectors, key=lambda s: self._specificity(s[0])):
             names = self.expand(selector, opt_in=not wanted)
             chosen = chosen | names if wanted else chosen - names
+        self.required = {
+            name for selector in settings.require for name in self._required_by(selector, chosen)
+        }
+        chosen |= self.required
         if self.targets:
             chosen |= {name for name, rule in rules.items() if rule.gate}
         if not chosen:
             raise TraceLintError("no rule is selected, so nothing would be checked")
         return [rule for name, rule in rules.items() if name in chosen]
+
+    def _required_by(self, selector: str, chosen: set[str]) -> set[str]:
+        """Those of its rules that are selected or, if none is, those that selecting it gives."""
+        return self.expand(selector) & chosen or self.expand(selector, opt_in=False)
 
     def _specificity(self, selector: str) -> tuple[bool, bool]:
         """``ALL`` sorts before a group, and a group before a rule."""

@@ -77,6 +77,8 @@ class Settings(_Table):
     select: list[str] | None = None
     extend_select: list[str] = []
     ignore: list[str] = []
+    #: The rules and groups whose being skipped fails the check.
+    require: list[str] = []
     fail_on: Severity = Severity.ERROR
     targets: list[str] = Field(default=[], alias="for")
     severity: dict[str, Severity] = {}
@@ -183,10 +185,13 @@ def _validate(table: Any, path: Path) -> Settings:
 def override(settings: Settings, **flags: Any) -> Settings:
     """Flags win. ``select`` replaces the configured selection whole, its ignores too."""
     given = {name: value for name, value in flags.items() if value is not None and value != []}
-    for name in ("select", "extend_select", "ignore", "targets"):
+    for name in ("select", "extend_select", "ignore", "require", "targets"):
         if name in given:
             values = [given[name]] if isinstance(given[name], str) else given[name]
             given[name] = [part.strip() for v in values for part in v.split(",") if part.strip()]
+            if not given[name] and name in ("require", "targets"):
+                flag = "for" if name == "targets" else name
+                raise TraceLintError(f"--{flag} is empty; is a variable unset?")
     if "select" in given:
         given = {"extend_select": [], "ignore": [], **given}
     else:

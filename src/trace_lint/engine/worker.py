@@ -41,6 +41,8 @@ class Inspection(msgspec.Struct):
     outcomes: list[Outcome] = []
     #: Whether the file changed while it was being read.
     moving: bool = False
+    #: The stamp of each further file that the result depends on.
+    dependencies: dict[str, str] = {}
 
 
 def describe_crash(error: BaseException) -> str:
@@ -132,11 +134,13 @@ def inspect(file: Found, session: Session) -> bytes:
         summary = session.reader.unreadable(file.path, file.obstacle, always=always)
         return _encode_inspection(Inspection(summary))
     devices.use(session.devices)
-    with paused_gc():
+    dependencies = session.registry.dependencies
+    with paused_gc(), dependencies.watching(but=file.path):
         summary, trace = session.reader.read_path(file.path)
         inspection = Inspection(summary)
         if trace is not None:
             inspection.outcomes += _examine(trace, session)
+    inspection.dependencies = dependencies.stamps()
     if not is_url(file.path):
         try:
             now = stamp_of(os.stat(file.path))

@@ -31,7 +31,8 @@ class Format(msgspec.Struct, frozen=True, kw_only=True):
     recognize: Callable[[Head], bool] | None
     #: Whether a file that no format recognises is probably a damaged one of these.
     resembles: Callable[[Head], bool] | None = None
-    #: A pattern for the names of its files. An empty or unreadable file so named is a finding.
+    #: A pattern for the names of its files. A file so named that is none of them is a finding,
+    #: unless it holds other JSON.
     file_names: str | None = None
     #: Fills in the summary and returns the trace. It logs damage in ``source.faults`` and raises
     #: nothing but ``LimitExceeded``. The third argument is the ``fields`` that rules ask for. For

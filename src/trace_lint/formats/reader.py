@@ -16,7 +16,8 @@ from trace_lint.model.faults import FaultLog
 from trace_lint.model.summary import Summary
 from trace_lint.model.trace import Trace
 
-_LFS_POINTER = b"version https://git-lfs"
+#: Any of these may have been a trace. Whether one was, its name and its neighbours tell later.
+_POSSIBLE_NAME = re.compile(r"\.(json|gz|tmp)$", re.I)
 
 
 @dataclass(frozen=True)
@@ -84,36 +85,44 @@ class Reader:
         head = Head(source, name)
         if head.is_blank:
             self._blank(head, source.faults, summary)
-        elif head.opening.startswith(_LFS_POINTER) and self._may_be_trace(name):
+        elif head.opening.startswith(others.LFS_POINTER) and self._may_be_trace(name):
             source.faults.add("unreadable", "lfs", "the file is a Git LFS pointer, not the trace")
         elif found := self.format_of(head):
             del head  # Its text would stay in memory for as long as the file is read.
             summary.kind = found.name
             return found.read(source, summary, self.fields)
         else:
-            self._other(head, summary)
+            self._other(head, source.faults, summary)
         if name.endswith((".json", ".gz")):
             source.peek(HEAD_BYTES)  # Meets any damage to its gzip, and gives a small file's size.
         return None
 
     def _blank(self, head: Head, faults: FaultLog, summary: Summary) -> None:
-        if not self._named_as_trace(head.name):
-            summary.pass_over("an empty file")
+        summary.description = "an empty file"
+        if not self._may_be_trace(head.name):
+            summary.kind = "unrelated"
         elif not faults:
             what = "holds only blanks or NUL bytes" if head.opening else "is empty"
             faults.add("unreadable", "empty", f"the file {what}")
 
-    def _other(self, head: Head, summary: Summary) -> None:
+    def _other(self, head: Head, faults: FaultLog, summary: Summary) -> None:
         if what := others.archive_or_profile(head):
             summary.pass_over(what, foreign=True)
             summary.is_archive = others.archive(head) is not None
         elif side := next((each for each in self.side_files if each.read(head, summary)), None):
             summary.kind, summary.is_side_file = side.name, True
+        elif self._may_be_trace(head.name) and (what := others.wreckage(head)):
+            summary.description = what
+            message = f"the file holds {what}, not a trace"
+            if others.is_binary(head):
+                faults.add("unreadable", "binary", message)
+            else:
+                faults.add("unreadable", "content", message)
         else:
             summary.kind, summary.description = others.describe(head)
 
-    def _named_as_trace(self, name: str) -> bool:
+    def named_as_trace(self, name: str) -> bool:
         return any(re.search(f.file_names, name) for f in self.formats.values() if f.file_names)
 
     def _may_be_trace(self, name: str) -> bool:
-        return self._named_as_trace(name) or name.lower().endswith((".tmp", ".gz"))
+        return self.named_as_trace(name) or _POSSIBLE_NAME.search(name) is not None

@@ -7,6 +7,11 @@ import re
 from trace_lint.formats.head import Head
 
 JSON_NAME = r"(?i)\.json(\.gz)?(\.tmp)?$"
+#: The names that profilers, the Chakra tools and their tutorials give to JSON traces.
+TRACE_NAME = (
+    r"(?i)(^(rank|host|worker)[-_.]?\d+|(^|[-_.])(trace|et|linked|plus)([-_.]?(rank)?[-_]?\d+)*"
+    r"|(kineto|execution_trace).*|(trace|profile).*rank[-_]?\d.*)\.json(\.gz)?(\.tmp)?$"
+)
 CHAKRA_NAME = r"(?i)\.et(\.gz)?(\.tmp)?$"
 
 #: A file as its tool wrote it shows its first mark within this many bytes.

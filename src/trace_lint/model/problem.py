@@ -51,6 +51,9 @@ class Problem(msgspec.Struct):
     repairable: bool = False
     #: The global ranks at fault, and never those who waited for them. Empty if that is unknown.
     culprits: list[int] = []
+    #: What it is about besides its file's rank, such as ``group 0``. A baseline hides the problem
+    #: only if it accepts all of these, so like the key they must survive a new capture.
+    about: list[str] = []
     #: The ranks that it is about, if they are not that of ``at``, as for ranks without a file.
     ranks: list[int] | None = None
 

@@ -70,6 +70,7 @@ class File(_Model):
     rank: int | None
     records: int
     bytes: int = Field(description="After inflating.")
+    description: str = Field(default="", description="What it is, if it is not a trace.")
     #: What its format calls such files.
     title: SkipJsonSchema[str] = Field(default_factory=released.title, exclude=True)
 

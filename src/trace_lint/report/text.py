@@ -42,6 +42,11 @@ def render(report: ReportData, terminal: Terminal, verbose: bool = False) -> str
             lead = "skipped in part " if skip.partly else "skipped "
             lines += terminal.wrap(lead, f"{skip.rule}: {skip.reason}", hang=len("skipped "))
         lines.append("")
+    if verbose and (others := [file for file in report.other_files if file.kind != "unknown"]):
+        for file in others:
+            what = f"{file.path}: {file.description}" if file.description else file.path
+            lines += terminal.wrap("passed over ", what, hang=len("skipped "))
+        lines.append("")
     return "\n".join([*lines, *_closing(report, terminal, verbose)]) + "\n"
 
 
@@ -156,7 +161,7 @@ def _closing(report: ReportData, terminal: Terminal, verbose: bool) -> Iterator[
         yield from terminal.wrap("crashed ", f"{crash.rule}{on}: {crash.error}", "error")
     verdict = wording.verdict(report)
     text = f"{wording.tally(report)}. {wording.coverage(report)}."
-    more = report.skipped or any(run.forecasts for run in report.runs)
+    more = report.skipped or report.other_files or any(run.forecasts for run in report.runs)
     text += " -v gives the reasons." if more and not verbose else ""
     yield from terminal.wrap(f"{verdict}: ", text, verdict, hang=2)
 

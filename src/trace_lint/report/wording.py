@@ -22,7 +22,7 @@ from trace_lint.text import listing, name_ranks, plural
 
 
 def verdict(report: ReportData) -> str:
-    if report.crashes:
+    if report.exit_status == 2:
         return "Incomplete"
     return "Passed" if report.passed else "Failed"
 

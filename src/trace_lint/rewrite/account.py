@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from trace_lint.report import text
 from trace_lint.report.terminal import Terminal
 from trace_lint.rewrite.command import Repaired
+from trace_lint.rewrite.plan import Edit
 from trace_lint.text import listing, plural, printable
 
 #: Without -v, each section keeps to about half a screen.
@@ -28,6 +29,20 @@ def _section(
         if limit and len(files) > limit:
             yield f"  and {len(files) - limit:,} more; -v shows them"
         yield ""
+
+
+def _balance(edits: list[Edit], terminal: Terminal, dry: bool, limit: int | None) -> Iterator[str]:
+    """How many records are kept and how many bytes dropped, in all and where any are."""
+    dropped = {edit: edit.file.dropped_bytes if edit.changes else 0 for edit in edits}
+    records = plural(sum(edit.file.records for edit in edits), "record")
+    kept, drop = ("Would keep", "drop") if dry else ("Kept", "dropped")
+    yield terminal.paint(
+        f"{kept} {records} and {drop} {plural(sum(dropped.values()), 'byte')}.", "bold"
+    )
+    for edit in sorted(filter(dropped.get, edits), key=lambda edit: -dropped[edit])[:limit]:
+        lost = f"{dropped[edit]:,} of {plural(edit.file.size, 'byte')}"
+        said = f"{edit.original}: {plural(edit.file.records, 'record')} kept, {lost} dropped"
+        yield from terminal.wrap("  ", printable(said), hang=4)
 
 
 def render(repaired: Repaired, terminal: Terminal, verbose: bool) -> str:
@@ -53,6 +68,10 @@ def render(repaired: Repaired, terminal: Terminal, verbose: bool) -> str:
         lines += _section(title, items, terminal, limit)
     if not changes:
         lines += ["There is nothing that a repair can change.", ""]
+    lines += [*_balance(kept, terminal, dry, limit), ""]
+    if remnants := [edit.original for edit in repaired.remnants]:
+        what = printable(f"next to nothing is left of {listing(remnants, limit=3)}.")
+        lines += [*terminal.wrap("Failed: ", what, "Failed", hang=2), ""]
     files = plural(len(kept) + len(plan.new_files), "file")
     if repaired.after is None:
         remaining = dict.fromkeys(

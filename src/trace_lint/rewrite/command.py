@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import os
-import signal
-import threading
+import shutil
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,7 +13,7 @@ from trace_lint.engine.filenames import rank_in_name
 from trace_lint.engine.pipeline import Result, run_check
 from trace_lint.engine.session import Session
 from trace_lint.errors import TraceLintError
-from trace_lint.files import write_atomically
+from trace_lint.files import cannot_write, interruptible, partial_name, write_atomically
 from trace_lint.formats.source import is_url
 from trace_lint.model.summary import Summary
 from trace_lint.report.result import Report
@@ -41,6 +39,10 @@ class Repaired:
     out: str | None
     after: Report | None
 
+    @property
+    def remnants(self) -> list[Edit]:
+        return [edit for edit in self.plan.edits.values() if edit.is_remnant and not edit.left_out]
+
 
 def run_repair(request: Request, session: Session) -> Repaired:
     if request.out is not None:
@@ -59,14 +61,16 @@ def run_repair(request: Request, session: Session) -> Repaired:
 
 
 def _check_output(path: str, out: str) -> None:
+    if not path or not out:
+        raise TraceLintError("a path is empty; is a variable unset? `.` is the working folder")
     if is_url(out):
         raise TraceLintError("--out must be a local folder")
     target = Path(os.path.realpath(out))
     if not is_url(path) and target.is_relative_to(os.path.realpath(path)):
         raise TraceLintError(f"{out} lies inside {path}; choose a folder outside it")
     try:
-        if target.exists() and any(target.iterdir()):
-            raise TraceLintError(f"{out} is not empty")
+        if target.exists() and (entry := next(target.iterdir(), None)):
+            raise TraceLintError(f"{out} is not empty: it holds {entry.name}")
     except OSError as error:
         raise TraceLintError(f"cannot use {out}: {error.strerror}") from error
 
@@ -125,39 +129,33 @@ def _given_ranks(
     return given
 
 
-@contextlib.contextmanager
-def _interruptible() -> Iterator[None]:
-    """Treat a scheduler's SIGTERM as Ctrl-C, so that it too cleans up."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)
-
-
 def _write_all(plan: Plan, out: Path) -> None:
-    """Write every file or, since part of a run could pass for all of it, none."""
-    started: list[Path] = []
-    try:
-        with _interruptible():
-            for edit in plan.edits.values():
-                if not edit.left_out:
-                    started.append(out / edit.name)
-                    write(edit, started[-1], plan.reader.formats.get(edit.file.kind))
-            for name, (content, _) in plan.new_files.items():
-                started.append(out / name)
-                write_atomically(started[-1], content)
-    except BaseException:
-        for path in started:
-            with contextlib.suppress(OSError):
-                path.unlink()
-        folders = {
-            f for path in started for f in path.parents if f != out and f.is_relative_to(out)
-        }
-        for folder in sorted(folders, reverse=True):
-            with contextlib.suppress(OSError):
-                folder.rmdir()
-        raise
+    """Write every file or, since part of a run could pass for all of it, none.
+
+    They gather in a hidden folder, which no check enters, in case the process is killed outright.
+    """
+    stage = out / partial_name()
+    placed: list[Path] = []
+    with interruptible():
+        try:
+            _write_files(plan, stage)
+            for entry in list(stage.iterdir()):
+                placed.append(out / entry.name)
+                entry.rename(placed[-1])
+        except BaseException as error:
+            for path in placed:
+                with contextlib.suppress(OSError):
+                    path.rename(stage / path.name)
+            if isinstance(error, OSError):
+                raise cannot_write(out, error) from error
+            raise
+        finally:
+            shutil.rmtree(stage, ignore_errors=True)
+
+
+def _write_files(plan: Plan, folder: Path) -> None:
+    for edit in plan.edits.values():
+        if not edit.left_out:
+            write(edit, folder / edit.name, plan.reader.formats.get(edit.file.kind))
+    for name, (content, _) in plan.new_files.items():
+        write_atomically(folder / name, content)

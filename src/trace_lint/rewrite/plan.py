@@ -14,6 +14,9 @@ from trace_lint.model.run import Run
 from trace_lint.model.summary import Summary
 from trace_lint.model.trace import Trace
 
+#: With less than this share of its bytes left, a file is no longer the recording.
+_LEAST_SHARE = 0.1
+
 
 class Edit(msgspec.Struct, eq=False):
     """What happens to one file. Without a change, it is copied byte for byte."""
@@ -39,6 +42,13 @@ class Edit(msgspec.Struct, eq=False):
     appended: list[dict[str, Any]] = []
     #: Chakra: functions that alter a protobuf node in place, and say whether they did.
     nodes: list[Callable[[Any], bool]] = []
+
+    @property
+    def is_remnant(self) -> bool:
+        """Whether the damage leaves next to nothing of a trace."""
+        file = self.file
+        little = not file.records or file.size - file.dropped_bytes < _LEAST_SHARE * file.size
+        return file.is_trace and file.dropped_bytes > 0 and little
 
     def change(self, defect: str, description: str) -> None:
         """Have the file rewritten. That alone gives whole, valid JSON in UTF-8."""
