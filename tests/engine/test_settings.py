@@ -109,7 +109,7 @@ def test_baseline_format_1_still_opens():
     assert fired(lint(BROKEN, baseline="b.json")) == {"empty-analysis"}
 
 
-@pytest.mark.parametrize("text", ['{"baseline_version": 2}', '{"baseline_version": 1}', "[]", "{"])
+@pytest.mark.parametrize("text", ['{"baseline_version": 3}', '{"baseline_version": 1}', "[]", "{"])
 def test_a_file_that_is_no_known_baseline_is_neither_used_nor_overwritten(text, cli):
     Path("b.json").write_text(text)
     assert cli(BROKEN, "--baseline", "b.json")[0] == 2

@@ -6,7 +6,10 @@ from rule_cases import computed_keys, finds, passes
 from rule_keys import fault_keys
 from trace_lint.engine import worker
 from trace_lint.formats import limits
+from trace_lint.formats.chakra.proto import frames
 from trace_lint.formats.json.scan import FLAWS
+from trace_lint.formats.source import open_source
+from trace_lint.model.faults import FaultLog
 from trace_lint.testing import Job, comp, write_graph, write_json
 from trace_lint.testing.graphs import Node
 
@@ -32,6 +35,9 @@ def sound_files(job):
 
 @finds("unreadable-file", content=b"version https://git-lfs.github.com/spec/v1\n")
 @finds("unreadable-file", content=b"")
+@finds("unreadable-file", content=b"\x01\x02\x03")
+@finds("unreadable-file", content=b"<html><title>404 Not Found</title></html>")
+@finds("unreadable-file", content=b"{}")
 @finds("invalid-json", named=True, content=b'{"a": oops')
 def replaced(file, content):
     file.write_bytes(content)
@@ -85,6 +91,16 @@ def closed_by_a_repair(job):
     job.kineto[1]["traceLintRepairs"] = ["truncated-file: closed"]
 
 
+@finds("truncated-graph", nodes=1)
+@finds("truncated-graph", nodes=20)
+@passes("truncated-graph", nodes=0)
+def a_graph_cut_between_nodes(folder, nodes):
+    path = Job().write(folder, "linked", "chakra") / "chakra" / "chakra.1.et"
+    with open_source(path, FaultLog()) as source:
+        messages = [each for batch, _ in frames(source) for each in batch]
+    path.write_bytes(b"".join(messages[: len(messages) - nodes]))
+
+
 @finds("truncated-file")
 def still_being_written(file, monkeypatch):
     inspect = worker.inspect
@@ -112,6 +128,12 @@ def still_being_written(file, monkeypatch):
 @finds("schema-violation", old=b'"dur": 5,', new=b'"dur": "5",')
 def respelled(file, old, new, times=1):
     respell(file, old, new, times)
+
+
+@finds("invalid-json", "kineto", defect="remnant")
+@finds("invalid-json", "kineto", defect="unreadable-records")
+def thinned_by_a_repair(job, defect):
+    job.kineto[1]["traceLintRepairs"] = [f"{defect}: dropped"]
 
 
 @finds("schema-violation")
