@@ -196,7 +196,7 @@ def _ranks_of(problem: Problem) -> list[int]:
 def _subjects(problem: Problem) -> set[str]:
     """What a baseline must accept, besides the kind of problem and its rank, to hide it."""
     subjects = {printable(subject) for subject in problem.about}
-    subjects |= {f"rank {rank}" for rank in problem.ranks}
+    subjects |= {f"rank {rank}" for rank in problem.ranks or ()}
     subjects |= {f"culprit {rank}" for rank in problem.culprits}
     at = problem.at
     if at and at.rank is None and at.faults:
