@@ -155,7 +155,7 @@ def test_nothing_to_check_is_an_error_and_a_named_stranger_a_finding(tmp_path):
 def test_a_batch_of_files_infers_nothing_from_absent_ones(tmp_path):
     job = Job(4)
     job.drop(job.events("nccl", cat="kernel", rank=2)).write(tmp_path, kineto=FLAT)
-    (tmp_path / "broken.json").write_text('{"a": ')
+    (tmp_path / "rank-4.json").write_text('{"a": ')
     assert lint(tmp_path / "rank-1.json", files_only=True).findings == []
     assert fired(lint(tmp_path / "rank-2.json", files_only=True)) == {"missing-nccl-kernels"}
-    assert fired(lint(tmp_path / "broken.json", files_only=True)) == {"invalid-json"}
+    assert fired(lint(tmp_path / "rank-4.json", files_only=True)) == {"invalid-json"}
