@@ -36,11 +36,32 @@ CUDA = DeviceFamily(
         ),
     },
 )
-XPU = DeviceFamily(name="xpu", title="XPU", categories={"runtime": ("xpu_runtime", "xpu_driver")})
+XPU = DeviceFamily(
+    name="xpu",
+    title="XPU",
+    tracer="PTI",
+    categories={"runtime": ("xpu_runtime", "xpu_driver"), "sync": ("xpu_sync",)},
+    tensors=("xpu",),
+    # Level Zero's own launches lie within these.
+    launches=(r"^(?:ur|pi|piext)Enqueue\w*KernelLaunch",),
+    stream_syncs=(r"^(?:ur|pi)QueueFinish",),
+    event_syncs=(r"^(?:urEventWait|piEventsWait)$",),
+    hints={
+        "record": "record with `profile(activities=[ProfilerActivity.CPU, ProfilerActivity.XPU])`",
+        "no-records": (
+            "check that `torch.profiler.supported_activities()` lists XPU, then rerun with"
+            " `KINETO_LOG_LEVEL=0` and read stderr"
+        ),
+    },
+)
 MTIA = DeviceFamily(
     name="mtia",
     title="MTIA",
     categories={"runtime": ("mtia_runtime",), "device": ("mtia_ccp_events",)},
+    tensors=("mtia",),
+    hints={
+        "record": "record with `profile(activities=[ProfilerActivity.CPU, ProfilerActivity.MTIA])`"
+    },
 )
 HPU = DeviceFamily(name="hpu", title="Gaudi", categories={"device": ("hpu_op",)})
 #: torch's slot for a device that lives outside its tree.
@@ -52,7 +73,7 @@ PRIVATE_USE = DeviceFamily(
 NCCL = Library(
     name="nccl",
     title="NCCL",
-    backends=("nccl", "rccl"),
+    backends=("nccl", "rccl", "nccl2", "nccl-legacy", "nccl-lazy", "ncclx", "rcclx"),
     kernels=(r"(?i)(?<![a-z])(?:nccl|rccl|msccl)",),
     runs_kernels=True,
     device="cuda",
@@ -65,6 +86,7 @@ NCCL = Library(
     },
 )
 GLOO = Library(name="gloo", backends=("gloo",), runs_on_threads=True)
+#: oneCCL can launch from threads of its own, so a call need not show its kernel.
 XCCL = Library(
     name="xccl",
     title="XCCL",
@@ -72,6 +94,67 @@ XCCL = Library(
     kernels=(r"(?i)(?<![a-z])oneccl",),
     device="xpu",
 )
+#: MTIA, Gaudi and Ascend each have a library of this name, so it implies no device.
 HCCL = Library(name="hccl", title="HCCL", backends=("hccl",), kernels=(r"(?i)(?<![a-z])hccl",))
 UCC = Library(name="ucc", title="UCC", backends=("ucc",))
 MPI = Library(name="mpi", title="MPI", backends=("mpi",))
+
+# The libraries below are called directly, and not as a backend of torch.distributed.
+
+SYMMETRIC_MEMORY = Library(
+    name="symm-mem",
+    title="symmetric memory",
+    kernels=(
+        r"\b(?:multimem_\w+|(?:one|two)_shot_all_reduce)_kernel",
+        r"\bsymmetric_memory::\w*(?:barrier|signal)_kernel",
+    ),
+    operators=(
+        r"^symm_mem::(?:multimem_|one_shot_|two_shot_|reduce_scatter_out|all_to_all_vdev)",
+        r"^symm_mem::nvshmem_(?:all_to_all|broadcast)",
+    ),
+    operations={r"\bsymmetric_memory::\w*signal_kernel": "send_recv"},
+)
+#: vLLM's kernels, which SGLang and AITER have copies of, and its QuickReduce for ROCm.
+CUSTOM_ALL_REDUCE = Library(
+    name="custom-all-reduce",
+    title="vLLM's or SGLang's all-reduce",
+    kernels=(r"cross_device_reduce_", r"allreduce_prototype_"),
+    operators=(r"^(?:_C_custom_ar|sgl_kernel)::(?:qr_)?all_reduce",),
+    operations={r"cross_device_reduce_": "all_reduce"},
+)
+#: TensorRT-LLM's kernels, which FlashInfer ships too. Some also normalise the result.
+TENSORRT_LLM = Library(
+    name="trtllm",
+    title="TensorRT-LLM's or FlashInfer's all-reduce",
+    kernels=(r"allreduce_fusion_kernel", r"(?i)(?:one|two)ShotAllReduce\w*Kernel"),
+)
+#: Its ``get_dispatch_layout`` only computes.
+DEEP_EP = Library(
+    name="deepep",
+    title="DeepEP",
+    kernels=(r"\bdeep_ep::(?!.*get_dispatch_layout)",),
+    operations={r"\bdeep_ep::[\w:]*barrier": "barrier", r"\bdeep_ep::": "all_to_all"},
+)
+MORI = Library(
+    name="mori",
+    title="MoRI",
+    kernels=(r"\bEp(?:Dispatch|Combine)\w*Kernel",),
+    operations={r"\bEp(?:Dispatch|Combine)": "all_to_all"},
+)
+NVSHMEM = Library(
+    name="nvshmem",
+    title="NVSHMEM",
+    kernels=(r"^[^(]*\b(?:nvshmem|rocshmem)", r"_on_stream_kernel"),
+)
+#: Transformer Engine's overlap of tensor-parallel communication.
+USERBUFFERS = Library(
+    name="userbuffers",
+    title="Transformer Engine's userbuffers",
+    kernels=(r"\bk?userbuffers_",),
+    operations={
+        r"userbuffers_\w+_ag\b": "all_gather",
+        r"userbuffers_\w+_rs": "reduce_scatter",
+        r"\buserbuffers_\w*sum": "all_reduce",
+        r"\bkuserbuffers_p": "send_recv",
+    },
+)

@@ -24,6 +24,8 @@ def outcome(report, name):
 def describe(finding, report):
     facts = [f"{finding.severity} [{finding.key}]", f"count {finding.count}"]
     facts.append(f"ranks {finding.ranks}")
+    if finding.culprits:
+        facts.append(f"culprits {finding.culprits}")
     if finding.repairable:
         facts.append("repairable")
     facts += [f"follows {other.rule}" for other in report.findings if other.id == finding.caused_by]

@@ -124,7 +124,9 @@ def test_cuda_tensors_in_the_host_et_show_that_a_gpu_was_used(tmp_path):
     del job.kineto[0]["distributedInfo"]
     job.drop([e for e in job.events() if e["cat"] not in ("cpu_op", "user_annotation")])
     assert "no-gpu-activity" not in fired(check(job, tmp_path))
-    assert "cuda tensors" in only(lint(job.write(tmp_path, "host")), "no-gpu-activity").message
+    assert (
+        "tensors on a device" in only(lint(job.write(tmp_path, "host")), "no-gpu-activity").message
+    )
 
 
 @pytest.mark.parametrize(

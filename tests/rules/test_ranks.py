@@ -52,10 +52,10 @@ def test_a_window_that_opens_mid_step(tmp_path):
     [
         (
             [A, C, B],
-            "collective 2: all_reduce of 2 elements (Float) on ranks 0-1, but all_reduce of 3",
+            "2, in step 1: all_reduce of 2 elements (Float) on ranks 0-1, but all_reduce of 3",
         ),
         ([A, Collective("broadcast", 2), C], "but broadcast of 2 elements (Float) on rank 2"),
-        ([A, B], "collective 3: all_reduce of 3 elements (Float) on ranks 0-1, but nothing more"),
+        ([A, B], "step 1: all_reduce of 3 elements (Float) on ranks 0-1, but nothing more"),
     ],
 )
 def test_the_first_difference_is_shown(theirs, said, stage, tmp_path):
@@ -85,7 +85,7 @@ def test_without_groups_the_comparison_is_skipped(tmp_path):
     set_args(job.events(), {"Process Group Name": None})
     report = lint(job.write(tmp_path, "kineto"))
     assert "collective-mismatch" not in {*report.checked, *fired(report)}
-    assert "process groups" in next(
+    assert "no recorded group" in next(
         s.reason for s in report.skipped if s.rule == "collective-mismatch"
     )
 
@@ -108,7 +108,7 @@ def test_a_stall_names_the_wait_and_the_late_ranks(tmp_path):
     job = stalled()
     job.events("AllReduce", rank=2)[0]["ts"] += 589e6
     finding = only(lint(job.write(tmp_path, "kineto")), "stalled-collective")
-    assert finding.message == "all_reduce in group 0 of step 1 waited 590 s on rank 0"
+    assert finding.message.endswith("all_reduce in group 0 of step 1 waited 590 s on rank 0")
     assert finding.cause == "late: rank 2, by up to 589 s"
     assert "TORCH_NCCL_TRACE_BUFFER_SIZE" in finding.hint
 

@@ -176,7 +176,7 @@ def describe_file(path):
 def describe_ledger(folder):
     for run in lint(folder).runs:
         for row in run.collectives:
-            yield "ledger " + " ".join(f"{k}={v}" for k, v in row if v not in (None, "", {}))
+            yield "ledger " + " ".join(f"{k}={v}" for k, v in row if _is_telling(k, v))
         yield from (f"GPU of rank {line.rank}: {line.gpu}" for line in run.timelines)
 
 
@@ -195,3 +195,7 @@ def test_the_ledger_of_a_recorded_gloo_job(snapshot):
 def test_the_ledger_does_not_blame_a_cut_file(tmp_path, snapshot):
     cut(Job(ranks=[1]).write(tmp_path) / "linked/rank-1.json", 0.5)
     snapshot("summaries/a_cut_linked_trace", "\n".join([*describe_ledger(tmp_path), ""]))
+
+
+def _is_telling(key, value):
+    return value not in (None, "", {}) and (key, value) != ("before_window", 0)

@@ -21,9 +21,10 @@ from trace_lint.model.collectives import Calls
 from trace_lint.text import listing, plural, shorten
 from trace_lint_rules import hints
 from trace_lint_rules.checks.inputs import partly, whole_traces
-from trace_lint_rules.tools.chakra import facts as chakra_facts
-from trace_lint_rules.tools.hta import facts as hta_facts
 
+_ADD_ROW = "the `devices` setting can describe one"
+#: Several names share a sentence.
+_NAME_WIDTH = 30
 _READ_LOG = "rerun with `KINETO_LOG_LEVEL=0` and read stderr"
 
 
@@ -49,30 +50,53 @@ def no_gpu_activity(run: Run) -> Iterator[Problem | Skip]:
             continue
         if evidence := _evidence_of_device(file, process):
             yield _no_activity(file, evidence)
+        elif unknown := _unknown_device(file):
+            yield Skip(unknown)
     yield from partly(run)
 
 
 def _library(file: Summary) -> Library:
-    """The library with kernels that the file's calls use or, without any, the usual one."""
+    """The device library that the file's calls or its header name or, without any, the usual."""
     table = devices.table()
     backends = [*file.calls.tally("backend"), file.backend, *table.libraries]
-    return next(row for row in map(table.library, backends) if row and row.runs_kernels)
+    return next(
+        row for row in map(table.library, backends) if row and table.runs_on_device(row.name)
+    )
 
 
 def _family(file: Summary) -> DeviceFamily:
-    return devices.table().family_of(_library(file)) or DeviceFamily(name="", title="device")
+    table = devices.table()
+    seen = (table.families[name] for name in file.families)
+    unnamed = DeviceFamily(name="device", title="device")
+    return next(seen, None) or table.family_of(_library(file)) or unnamed
 
 
 def _evidence_of_device(file: Summary, process: Process) -> str | None:
     """What shows that a job used an accelerator, in words that follow "the job"."""
-    if calls := int(file.calls.runs_kernels.sum()):
+    table = devices.table()
+    if calls := int(file.calls.mask("backend", table.runs_on_device).sum()):
         return f"made {plural(calls, _library(file).title + ' call')}"
     if file.uses_gpu:
         return "launched kernels"
     if process.host and process.host.uses_gpu:
-        return f"has {_family(file).name} tensors in {process.host.name}"
-    if devices.table().runs_kernels(file.backend):
+        return f"has tensors on a device in {process.host.name}"
+    if table.runs_on_device(file.backend):
         return f"runs on the {_library(file).title} backend"
+    return None
+
+
+def _unknown_device(file: Summary) -> str | None:
+    """Why a trace without device records may yet be of a job on a device."""
+    table = devices.table()
+    if file.unknown_categories:
+        categories = listing(shorten(name, _NAME_WIDTH) for name in file.unknown_categories)
+        return f"events of category {categories} are of no known device; {_ADD_ROW}"
+    for family in (table.families[name] for name in file.families):
+        if not family.launches:
+            return f"the launch calls of {family.title} are not known; {_ADD_ROW}"
+    for backend in file.calls.tally("backend"):
+        if backend and not table.runs_on_threads(backend):
+            return f"it is not known on which device {shorten(table.title(backend))} runs"
     return None
 
 
@@ -116,8 +140,9 @@ def missing_nccl_kernels(run: Run) -> Iterator[Problem | Skip]:
     Kineto's buffer. Otherwise check that the group has more than one rank.
     """
     traces = [file for file in whole_traces(run) if file.calls.runs_kernels.any()]
+    yield from map(Skip, _libraries_not_judged(whole_traces(run)))
     if not traces:
-        raise Skip("no NCCL collectives")
+        raise Skip("no NCCL collective was recognised")
     for file in traces:
         bare, one_rank = file.calls_without_kernel, file.world_size == 1
         alone = bare.where((bare.numbers("group_size") == 1) | one_rank)
@@ -129,6 +154,13 @@ def missing_nccl_kernels(run: Run) -> Iterator[Problem | Skip]:
         if missing and not one_rank:
             yield _missing(file, missing)
     yield from partly(run)
+
+
+def _libraries_not_judged(files: list[Summary]) -> Iterator[str]:
+    table = devices.table()
+    for backend in dict.fromkeys(name for file in files for name in file.calls.tally("backend")):
+        if not table.runs_kernels(backend) and not table.runs_on_threads(backend):
+            yield f"a call of {shorten(table.title(backend))} is not known to need a kernel"
 
 
 def _in_group_of_one(file: Summary, calls: Calls) -> Problem:
@@ -175,46 +207,3 @@ def _missing(file: Summary, calls: Calls) -> Problem:
             f"check `dist.get_world_size(group)`: one rank launches no kernel. Otherwise {diagnose}"
         )
     return problem
-
-
-@rule(
-    group="kineto",
-    severity=Severity.WARNING,
-    hint=(
-        f"for HTA, {hints.repair_for('hta')} renames them; in TraceLens, set"
-        " `custom_collective_patterns`"
-    ),
-    standalone=True,
-)
-def unrecognized_comm_kernel(run: Run) -> Iterator[Problem]:
-    """A collective's kernel is there, under a name that a tool takes for compute.
-
-    ## Why it matters
-    HTA's overlap becomes NaN and its compute time grows. Chakra writes a COMP node.
-
-    ## When it is harmless
-    You do not use the tools that the message names.
-
-    ## Fix
-    `trace-lint repair --for hta` renames the kernels in a copy, and keeps the original name in
-    `args`.
-    """
-    traces = [file for file in run.stage("kineto") if file.kernels]
-    if not traces:
-        raise Skip("no communication kernels")
-    for file in traces:
-        blind = {name: _blind_tools(name) for name in file.kernels.tally("name")}
-        if odd := file.kernels.where(file.kernels.mask("name", blind.get)):
-            tools = blind[odd[0].name]
-            yield Problem(
-                f"{len(odd):,} of {plural(len(file.kernels), 'communication kernel')} would be"
-                f" taken for compute by {listing(tools)}, by the name {shorten(odd[0].name)}",
-                file,
-                f"event {odd[0].record}",
-                count=len(odd),
-            )
-
-
-def _blind_tools(name: str) -> list[str]:
-    tools = [f"HTA {v.name}" for v in hta_facts.VERSIONS.values() if not v.comm.match(name)]
-    return tools if chakra_facts.is_comm_name(name) else [*tools, "Chakra"]

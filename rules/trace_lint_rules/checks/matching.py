@@ -4,22 +4,21 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 from trace_lint import Run, Summary
-from trace_lint.model.arrays import np
+from trace_lint.model import devices
+from trace_lint.model.arrays import Ints, np
 from trace_lint.model.collectives import CommNode
-from trace_lint.model.names import P2P
+from trace_lint.model.names import P2P, PAIRWISE, is_even_form
+from trace_lint.model.summary import Stage
 from trace_lint.model.table import ABSENT, rows_by_kind
+from trace_lint.text import plural
 
-#: Windows that open at different points miss at most this many collectives. The bound keeps the
-#: search for the shift quick.
-_LONGEST_SHIFT = 2000
-#: Clocks of different hosts that are kept in step agree to about a millisecond.
-_CLOCK_TOLERANCE = 1_000_000
 #: Every member gives these the same size. Rooted operations, all-to-all and the list forms may
 #: differ from rank to rank.
-_EVEN = ("all_reduce", "broadcast", "reduce")
+EVEN = ("all_reduce", "broadcast", "reduce")
 _UNEVEN_IN_GRAPHS = ("all_to_all", "gather", "scatter", "barrier")
 DEFAULT_GROUP = "0"
 
@@ -30,26 +29,74 @@ class Item(NamedTuple):
     op: str
     size: str | None = None
     dtype: str | None = None
+    root: int | None = None
+    reduction: str | None = None
+    shape: str | None = None
+
+    def agrees(self, other: Item) -> bool:
+        """What one of the two does not record is no difference."""
+        return all(a == b or a is None or b is None for a, b in zip(self, other, strict=True))
 
     def __str__(self) -> str:
         size = f" of {self.size}" if self.size else ""
-        dtype = f" ({self.dtype})" if self.dtype else ""
-        return self.op + size + dtype
+        root = None if self.root is None else f"root {self.root}"
+        shape = self.shape if "x" in (self.shape or "") else None  # A flat one repeats the size.
+        details = ", ".join(filter(None, (self.dtype, shape, root, self.reduction)))
+        return self.op + size + (f" ({details})" if details else "")
 
 
-class Member(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Member:
     """One rank's collectives in one group."""
 
     file: Summary
     items: tuple[Item, ...]
     #: The event index or node id of each.
-    records: Sequence[int]
+    records: Sequence[int] | Ints
     #: Whether its start and its end are known to be the same as the other members'.
     fixed_start: bool
     fixed_end: bool
-    #: The sequence number and the time of its first collective, where they are recorded.
-    first_seq: int | None = None
+    #: The step of each, if all members have markers; and False if they have no step in common.
+    steps: tuple[int, ...] = ()
+    shares_window: bool = True
+    #: Whether each step must hold the same collectives. gloo pairs whatever comes next, so after
+    #: a skipped call only the steps show that anything is amiss.
+    keeps_to_steps: bool = False
+    #: Whether the rank also made calls whose group is unknown, and may be this one.
+    partial: bool = False
+    #: The sequence number of each, or -1, and the time of the first.
+    seqs: Sequence[int] | Ints = ()
     first_time: int | None = None
+
+    @property
+    def first_seq(self) -> int | None:
+        return int(self.seqs[0]) if len(self.seqs) and self.seqs[0] >= 0 else None
+
+    @property
+    def is_numbered(self) -> bool:
+        """Whether its numbers count this group's collectives alone. A batch shares one."""
+        return self.first_seq is not None and set(np.diff(self.seqs).tolist()) <= {0, 1}
+
+    def from_number(self, seq: int) -> Member:
+        start = int(np.searchsorted(self.seqs, seq))
+        return replace(
+            self,
+            items=self.items[start:],
+            records=self.records[start:],
+            seqs=self.seqs[start:],
+            steps=(),
+            keeps_to_steps=False,
+            fixed_start=True,
+            fixed_end=False,
+        )
+
+
+def is_conclusive(members: list[Member]) -> bool:
+    """Whether a difference would mean anything. Calls of unknown groups may fill any gap."""
+    if not any(member.partial for member in members):
+        return True
+    outlines = {(tuple(item.op for item in member.items), member.steps) for member in members}
+    return len(outlines) == 1
 
 
 def is_graph(file: Summary) -> bool:
@@ -60,12 +107,16 @@ def record_in(file: Summary, number: int) -> str:
     return f"event {number}" if file.kind == "kineto" else f"node {number}"
 
 
+def whole_files(run: Run, stage: Stage) -> list[Summary]:
+    found = (process.at(stage) for process in run.ranks.values())
+    return [file for file in found if file and not file.lost_records and file.has_work]
+
+
 def witnesses(run: Run) -> list[Summary]:
     """A file for each rank, all of the stage that best shows groups and order."""
     options = []
     for stage in ("kineto", "host", "linked", "chakra"):
-        found = (process.at(stage) for process in run.ranks.values())
-        files = [file for file in found if file and not file.lost_records and file.has_work]
+        files = whole_files(run, stage)
         if len(files) > 1 and any(f.comm_nodes or f.calls.mask("group").any() for f in files):
             options.append(files)
     return max(options, key=len, default=[])
@@ -79,47 +130,88 @@ def common_steps(files: list[Summary]) -> set[int] | None:
     return set.intersection(*({step.number for step in file.steps} for file in files))
 
 
-def _item(op: str, name: str, elements: int | None, dtype: str | None) -> Item:
-    # The forms that take one tensor, such as _allgather_base, are even too.
-    if op in ("barrier", "all_to_all") or not (op in _EVEN or "base" in name):
+_COMPARED = ("op", "name", "backend", "in_elements", "dtype", "root", "reduction", "shape")
+
+
+def _item(facts: dict[str, Any]) -> Item:
+    op, elements = facts["op"], facts["in_elements"]
+    if op == "barrier":
         return Item(op)
-    return Item(op, None if elements is None else f"{elements:,} elements", dtype)
+    # gloo refuses an uneven all-gather in any form.
+    gloo_gather = op == "all_gather" and devices.table().runs_on_threads(facts["backend"])
+    is_even = op in EVEN or is_even_form(facts["name"]) or gloo_gather
+    size = plural(elements, "element") if is_even and elements is not None else None
+    item = Item(op, size, facts["dtype"], root=facts["root"], reduction=facts["reduction"])
+    return item._replace(shape=facts["shape"]) if op in EVEN else item
+
+
+def _without_own_layouts(members: list[Member]) -> list[Member]:
+    """Shapes tell collectives of one size apart, unless ranks never agree on its shape."""
+    kinds = [set(member.items) for member in members]
+    if all(own == kinds[0] for own in kinds):
+        return members
+    shapes = [{(item.size, item.shape) for item in own} for own in kinds]
+    agreed = {size for size, _ in set.intersection(*shapes)}
+    plain = {i: i if i.size in agreed else i._replace(shape=None) for i in set.union(*kinds)}
+    return [
+        replace(member, items=tuple(map(plain.__getitem__, member.items))) for member in members
+    ]
+
+
+def _is_torch_backend(backend: str | None) -> bool:
+    """A library that is called directly keeps an order of its own."""
+    library = devices.table().library(backend)
+    return library is None or bool(library.backends)
 
 
 class _Calls:
     """The collectives in a Kineto, host or linked file, by group."""
 
     def __init__(self, file: Summary) -> None:
-        self.file = file
-        shared = file.calls.mask("group") & (file.calls.numbers("group_size") != 1)
-        calls = file.calls.where(shared & file.calls.mask("op", lambda op: op not in P2P))
+        self.file, calls = file, file.calls
+        collective = calls.mask("op", lambda op: op not in PAIRWISE)
+        collective &= calls.mask("backend", _is_torch_backend) & (calls.numbers("group_size") != 1)
+        threaded, named = (
+            calls.mask("backend", devices.table().runs_on_threads),
+            calls.mask("group"),
+        )
+        # No rank can tell the group of a monitored barrier, so all leave it out alike.
+        on_workers = calls.mask("name", lambda name: "monitored" not in name)
+        self._unnamed_steps = set(
+            calls.numbers("step")[collective & threaded & on_workers & ~named].tolist()
+        )
+        self._threaded = threaded[collective & named]
+        calls = calls.where(collective & named)
         groups, group = calls.kinds("group")
         rows = rows_by_kind(group, len(groups))
         self.by_group = {name: own for (name,), own in zip(groups, rows, strict=True)}
-        kinds, kind = calls.kinds("op", "name", "in_elements", "dtype")
-        self._items = [_item(*each) for each in kinds]
-        fields = (calls.numbers(field, ABSENT) for field in ("record", "step", "seq", "ts"))
-        self._columns = np.array([kind, *fields])
+        kinds, self._kind = calls.kinds(*_COMPARED)
+        self._items = [_item(dict(zip(_COMPARED, each, strict=True))) for each in kinds]
+        self._records, self._steps, self._seqs = map(calls.numbers, ("record", "step", "seq"))
+        self._times = calls.numbers("ts", ABSENT)
 
     def member(self, group: str, steps: set[int] | None) -> Member:
-        columns = self._columns[:, self.by_group.get(group, [])]
-        if steps is not None:
-            columns = columns[:, [step in steps for step in columns[2].tolist()]]
-        kind, records, _, seqs, times = columns
-        first_seq, first_time = (_first(values[:1].tolist()) for values in (seqs, times))
+        rows = self.by_group.get(group, self._kind[:0])
+        own_steps = self._steps[rows].tolist() if steps else []
+        if steps and not steps.issuperset(own_steps):
+            rows = rows[[step in steps for step in own_steps]]
+            own_steps = self._steps[rows].tolist()
+        threaded = bool(self._threaded[rows].all())
+        unnamed = self._unnamed_steps & steps if steps else self._unnamed_steps
+        first_time = int(self._times[rows[0]]) if len(rows) else ABSENT
         return Member(
             self.file,
-            items=tuple(map(self._items.__getitem__, kind.tolist())),
-            records=records,
-            fixed_start=steps is not None and self.file.steps[0].number not in steps,
-            fixed_end=steps is not None,
-            first_seq=first_seq,
-            first_time=first_time,
+            items=tuple(map(self._items.__getitem__, self._kind[rows].tolist())),
+            records=self._records[rows],
+            fixed_start=bool(steps and self.file.steps[0].number not in steps),
+            fixed_end=bool(steps),
+            steps=tuple(own_steps),
+            shares_window=steps != set(),
+            keeps_to_steps=threaded and bool(steps),
+            partial=threaded and bool(unnamed),
+            seqs=self._seqs[rows],
+            first_time=None if first_time == ABSENT else first_time,
         )
-
-
-def _first(numbers: list[int]) -> int | None:
-    return numbers[0] if numbers and numbers[0] != ABSENT else None
 
 
 class _Nodes:
@@ -156,15 +248,15 @@ class _Nodes:
         return Item(node.op, f"{node.size:,} bytes")
 
 
-def members_by_group(run: Run, files: list[Summary]) -> Iterator[tuple[str, list[Member] | None]]:
-    """Each group's members that have a file, or None if they share no step."""
+def members_by_group(run: Run, files: list[Summary]) -> Iterator[tuple[str, list[Member]]]:
+    """Each group's members that have a file, if two or more do."""
     issued = {file: _Nodes(file) if is_graph(file) else _Calls(file) for file in files}
     users: dict[str, list[Summary]] = defaultdict(list)
     for file in files:
         for name in issued[file].by_group:
             users[name].append(file)
     by_rank = {file.rank: file for file in files}
-    listings = {file: {group.name: group for group in reversed(file.groups)} for file in files}
+    listings = {file: file.known_groups for file in files}
     for name, using in users.items():
         listed = run.groups[name].members if name in run.groups else []
         members = [by_rank[rank] for rank in listed if rank in by_rank]
@@ -178,50 +270,10 @@ def members_by_group(run: Run, files: list[Summary]) -> Iterator[tuple[str, list
             circles[tuple(own.ranks) if own else ()].append(file)
         for circle in (circle for circle in circles.values() if len(circle) > 1):
             steps = common_steps(circle)
-            if steps == set():
-                yield name, None
-            else:
-                yield name, [issued[file].member(name, steps) for file in circle]
+            yield name, _without_own_layouts([issued[f].member(name, steps) for f in circle])
 
 
 def _in_group_file(run: Run, name: str) -> set[int]:
     """The ranks that the graphs' group file gives a group. Even group 0 may be only some there."""
     listed = run.comm_groups.groups if run.comm_groups else []
     return {rank for group in listed if group.name == name for rank in group.ranks}
-
-
-def _may_start_later(late: Member, early: Member) -> bool:
-    """Whether ``late`` can have missed the first collectives of ``early`` by not yet recording."""
-    if late.fixed_start or (not late.items and late.fixed_end):
-        return False
-    if late.first_seq is not None and early.first_seq is not None:
-        return late.first_seq > early.first_seq
-    if early.first_time is not None and late.file.first_operator is not None:
-        recording = late.file.base_time + late.file.first_operator
-        return early.file.base_time + early.first_time < recording + _CLOCK_TOLERANCE
-    return True
-
-
-def _agree_when_shifted(late: Member, early: Member) -> bool:
-    """Whether ``late`` has the collectives of ``early``, less some that it can have missed."""
-    longest = min(len(early.items), _LONGEST_SHIFT) if _may_start_later(late, early) else 0
-    shortest = min(len(late.items), len(early.items))
-    for shift in range(longest + 1):
-        rest = len(early.items) - shift
-        if rest != len(late.items) and late.fixed_end:
-            continue
-        shared = min(rest, len(late.items))
-        # A shift that leaves only half to compare would explain any difference.
-        if shift and 2 * shared <= shortest:
-            return False
-        if early.items[shift : shift + shared] == late.items[:shared]:
-            return True
-    return False
-
-
-def first_difference(a: Member, b: Member) -> int | None:
-    """Where two members part, or None if their windows' edges account for the difference."""
-    if _agree_when_shifted(a, b) or _agree_when_shifted(b, a):
-        return None
-    pairs = enumerate(zip(a.items, b.items, strict=False))
-    return next((at for at, (x, y) in pairs if x != y), min(len(a.items), len(b.items)))

@@ -1,4 +1,4 @@
-"""Tells which kernels on different ranks ran the same collective."""
+"""Tells which kernels, or spans on worker threads, ran the same collective on different ranks."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from trace_lint import Summary
-from trace_lint.model.arrays import Ints, lookup, np
+from trace_lint.model.arrays import Ints, lookup, np, take
 
 
 class Occurrences(NamedTuple):
@@ -14,26 +14,41 @@ class Occurrences(NamedTuple):
 
     #: Its row among the file's calls.
     call: Ints
-    #: The same number on every rank, made from its group, step and operation, and its ordinal
-    #: among the calls with those three.
+    #: The same number on every rank. It is made from its group and sequence number or, without
+    #: those, from its group, step and operation and its ordinal among the calls with these three.
     identity: Ints
-    #: When its kernel ran, on the file's own clock.
+    #: When its kernel, or its span on a worker thread, ran, on the file's own clock.
     start: Ints
     end: Ints
 
 
 def occurrences(files: Iterable[Summary]) -> dict[Summary, Occurrences]:
+    files = list(files)
+    numbered = all(map(_is_numbered, files))
+    fields = ("group", "op") if numbered else ("group", "op", "step")
     numbers: dict[tuple[object, ...], int] = {}
     found = {}
     for file in files:
-        kinds, kind = file.calls.kinds("group", "step", "op")
+        calls = file.calls
+        kinds, kind = calls.kinds(*fields)
         shared = np.array([numbers.setdefault(each, len(numbers)) for each in kinds], np.int64)
-        identity = shared[kind] << 32 | _ordinals(kind)
-        kernel = lookup(file.kernels.numbers("call"), np.arange(len(file.calls)))
-        ran = np.flatnonzero(kernel >= 0)
-        start, length = (file.kernels.numbers(field)[kernel[ran]] for field in ("ts", "dur"))
-        found[file] = Occurrences(ran, identity[ran], start, start + length)
+        identity = shared[kind] << 32 | (
+            calls.numbers("seq") % 2**32 if numbered else _ordinals(kind)
+        )
+        kernel = lookup(file.kernels.numbers("call"), np.arange(len(calls)))
+        start, length = calls.host_waits
+        start = np.where(kernel < 0, start, take(file.kernels.numbers("ts"), kernel))
+        length = np.where(kernel < 0, length, take(file.kernels.numbers("dur"), kernel))
+        ran = np.flatnonzero((kernel >= 0) | (calls.numbers("wait_dur") > 0))
+        found[file] = Occurrences(ran, identity[ran], start[ran], (start + length)[ran])
     return found
+
+
+def _is_numbered(file: Summary) -> bool:
+    """Whether each call has its group's own counter. A library without labels may share one."""
+    calls = file.calls
+    own_counter = (calls.numbers("seq") >= 0) & calls.mask("group") & calls.has_part("annotation")
+    return bool(own_counter.all())
 
 
 def _ordinals(kind: Ints) -> Ints:

@@ -10,6 +10,7 @@ from trace_lint.model.summary import Stage
 from trace_lint.text import as_ranges, duration, name_ranks
 from trace_lint_rules import hints
 from trace_lint_rules.checks.inputs import NOUNS, ranked_traces
+from trace_lint_rules.checks.numbering import shifted_steps
 
 #: With no more than this share of the ranks present, the others were left out on purpose.
 _SAMPLED_SHARE = 0.25
@@ -233,6 +234,7 @@ def step_mismatch(run: Run) -> Iterator[Problem]:
         yield _other_steps(by_steps[steps], by_steps[usual])
     if usual:
         yield from _at_other_times(by_steps[usual])
+        yield from shifted_steps(run, by_steps[usual])
 
 
 def _other_steps(files: list[Summary], others: list[Summary]) -> Problem:

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from trace_lint import Problem, Run, Severity, Skip, Summary, rule
-from trace_lint.text import name_ranks
+from trace_lint.model import devices
+from trace_lint.model.names import PAIRWISE
+from trace_lint.text import listing, name_ranks
+from trace_lint_rules.checks.blame import Blame
 from trace_lint_rules.checks.matching import (
-    Member,
-    first_difference,
+    EVEN,
+    is_conclusive,
     is_graph,
     members_by_group,
     record_in,
+    whole_files,
     witnesses,
 )
+from trace_lint_rules.checks.partings import Parting, Side, by_sequence_number, find_parting
 
+NONE_RECOGNISED = "no collective was recognised"
+#: When every rank has a size of its own, a few show it.
+_SIDES_SHOWN = 2
 #: What makes recorded ranks differ although the job was sound, and what does so for graphs.
 RECORDING_FAULTS = ("aborted-run", "duplicate-rank")
 GRAPH_FAULTS = (*RECORDING_FAULTS, "dropped-collective", "invalid-comm-node", "empty-trace")
@@ -26,8 +32,10 @@ def comparable_files(run: Run) -> list[Summary]:
     if len(run.ranks) < 2:
         raise Skip("fewer than two ranks")
     if not (files := witnesses(run)):
+        for reason in (reason for file in run.files for reason in _left_out(file)):
+            raise Skip(reason)
         has_calls = any(file.calls or file.comm_nodes for file in run.files)
-        raise Skip("no two whole files record process groups" if has_calls else "no collectives")
+        raise Skip("no two whole files record process groups" if has_calls else NONE_RECOGNISED)
     return files
 
 
@@ -51,66 +59,100 @@ def collective_mismatch(run: Run) -> Iterator[Problem | Skip]:
     and scatter, and windows that open at different points are not reported.
 
     ## Fix
-    Start from the first difference. `TORCH_DISTRIBUTED_DEBUG=DETAIL` makes torch compare each
-    collective across ranks as it runs.
+    Start from the first difference, on the ranks that the finding names first.
+    `TORCH_DISTRIBUTED_DEBUG=DETAIL` makes torch compare each collective across ranks as it runs.
     """
-    compared = False
-    for group, members in members_by_group(run, comparable_files(run)):
-        if members is None:
-            yield Skip("the ranks share no step")
-            continue
-        compared = True
-        if parting := _first_parting(members):
-            yield _mismatch(group, parting)
-    if not compared:
-        raise Skip("no group has two members with a file and a step in common")
+    for stage, files in enumerate(_readings(run)):
+        comparison = _Comparison(run, files)
+        if stage == 0:
+            yield from map(Skip, comparison.left_out)
+            if not comparison.compared:
+                no_pair = "no group has two members with a file and a step in common"
+                raise Skip(next(iter(comparison.left_out), no_pair))
+        if comparison.partings:
+            yield from _mismatches(comparison.partings, Blame(run))
+            return
 
 
-class _Parting(NamedTuple):
-    """Where some members first depart from the sequence that most have."""
-
-    at: int
-    usual: list[Member]
-    odd: list[Member]
-    #: How many members depart, there or later.
-    departing: int
-
-
-def _first_parting(members: list[Member]) -> _Parting | None:
-    alike: dict[object, list[Member]] = defaultdict(list)
-    for member in members:
-        alike[member.items].append(member)
-    usual, *others = sorted(alike.values(), key=len, reverse=True)
-    differences = ((first_difference(usual[0], odd[0]), odd) for odd in others)
-    parted = [(at, odd) for at, odd in differences if at is not None]
-    if not parted:
-        return None
-    at, odd = min(parted, key=lambda pair: pair[0])
-    return _Parting(at, usual, odd, departing=sum(len(odd) for _, odd in parted))
+def _readings(run: Run) -> Iterator[list[Summary]]:
+    """The files to compare. For gloo, a host ET records more than a Kineto trace does."""
+    yield (files := comparable_files(run))
+    hosts = whole_files(run, "host")
+    on_threads = devices.table().runs_on_threads
+    if hosts != files and any(host.calls.mask("backend", on_threads).any() for host in hosts):
+        yield hosts
 
 
-def _issued(members: list[Member], at: int) -> str:
-    items = members[0].items
-    what = items[at] if at < len(items) else "nothing more"
-    return f"{what} on {name_ranks(member.file.rank for member in members)}"
+class _Comparison:
+    def __init__(self, run: Run, files: list[Summary]) -> None:
+        self.compared = False
+        self.partings: list[Parting] = []
+        self.left_out = dict.fromkeys(reason for file in files for reason in _left_out(file))
+        for group, members in members_by_group(run, files):
+            if not members[0].shares_window:
+                members = by_sequence_number(members) or []
+            if not members:
+                self.left_out["the ranks share no step"] = None
+            elif is_conclusive(members):
+                self.compared = True
+                self.partings += filter(None, [find_parting(group, members)])
 
 
-def _mismatch(group: str, parting: _Parting) -> Problem:
-    at, usual, odd = parting.at, parting.usual[0], parting.odd[0]
-    shown, other = (odd, usual) if at < len(odd.items) else (usual, odd)
+def _left_out(file: Summary) -> Iterator[str]:
+    """Why some of a file's collectives, or something about them, cannot be compared."""
+    table, calls = devices.table(), file.calls
+    collective = calls.mask("op", lambda op: op not in PAIRWISE)
+    for backend in calls.where(collective & ~calls.mask("group")).tally("backend"):
+        if table.runs_on_threads(backend):
+            yield f"{table.title(backend)} records no group, and the files leave it ambiguous"
+        else:
+            yield f"some collectives of {table.title(backend)} have no recorded group"
+    if ((file.kernels.numbers("call") < 0) & ~file.kernels.mask("before_window")).any():
+        yield "some communication kernels have no recorded call"
+    sized = calls.mask("op", EVEN.__contains__) & calls.mask("group")
+    if (calls.numbers("in_elements")[sized] < 0).any():
+        yield "sizes and types were not compared; `record_shapes=True` records them"
+
+
+def _mismatches(partings: list[Parting], blame: Blame) -> Iterator[Problem]:
+    problems = [_mismatch(parting, blame.for_parting(parting)) for parting in partings]
+    # A group that only lacks ranks that are stuck elsewhere is no news beside the cause.
+    follows = [len(p.sides) == 2 and p.absent and p.absent == blame.victims(p) for p in partings]
+    causes = [problem for problem, own in zip(problems, follows, strict=True) if not own]
+    for problem in [] if causes else problems:
+        problem.cause = "the absent ranks wait in another call"
+        problem.caused_by += ("unmatched-send-recv",)
+    yield from causes or problems
+
+
+def _issued(side: Side) -> str:
+    return f"{side.item or 'nothing more'} on {name_ranks(side.ranks)}"
+
+
+def _mismatch(parting: Parting, culprits: list[int]) -> Problem:
+    usual, odd, shown = parting.usual, parting.odd, parting.shown
+    # The culprits' side is told last, after what the others did.
+    first, *others = sorted(parting.sides, key=lambda side: bool(side.ranks & set(culprits)))
+    step = "" if parting.step is None else f", in step {parting.step}"
+    where = f"at collective {parting.at + 1:,}{step}"
+    lead = f"members of group {parting.group} part {where}"
+    if culprits:
+        verb = "departs" if len(culprits) == 1 else "depart"
+        lead = f"{name_ranks(culprits)} {verb} from group {parting.group} {where}"
     problem = Problem(
-        f"members of group {group} part at collective {at + 1:,}:"
-        f" {_issued(parting.usual, at)}, but {_issued(parting.odd, at)}",
+        f"{lead}: {_issued(first)}, but {listing(map(_issued, others), _SIDES_SHOWN)}",
         shown.file,
-        record_in(shown.file, shown.records[at]),
+        record_in(shown.file, shown.records[min(parting.at, len(shown.records) - 1)]),
         key="content",
         count=parting.departing,
-        related=[other.file],
+        related=[(usual if shown is odd else odd).file],
         caused_by=RECORDING_FAULTS,
+        culprits=culprits,
     )
     if len(usual.items) != len(odd.items):
         problem.key = "count"
-        problem.message += f" ({len(usual.items):,} against {len(odd.items):,} in all)"
+        totals = (len(side.members[0].items) for side in (first, others[0]))
+        problem.message += " ({:,} against {:,} in all)".format(*totals)
     if is_graph(shown.file):
         problem.caused_by = GRAPH_FAULTS
         problem.hint = "convert or generate every rank's graph from the same job and window"

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from trace_lint import Problem, Run, Severity, Skip, Summary, rule
+from trace_lint.model.arrays import np
 from trace_lint.model.collectives import Call, Kernel
-from trace_lint.model.names import P2P
+from trace_lint.model.names import PAIRWISE
 from trace_lint.text import duration, listing, name_ranks, plural
 from trace_lint_rules import hints
-from trace_lint_rules.checks.matching import is_graph, members_by_group, witnesses
+from trace_lint_rules.checks.matching import is_conclusive, is_graph, members_by_group, witnesses
 from trace_lint_rules.checks.occurrences import occurrences
 
 #: Half of NCCL's default timeout.
@@ -41,8 +42,11 @@ def waits(file: Summary, seconds: float) -> list[Wait]:
         call = None if kernel.call is None else file.calls[kernel.call]
         found.append(_wait(file, call or kernel, timed=kernel, step=call.step if call else None))
     # A library without kernels waits on the host.
-    on_host = ~file.calls.runs_kernels & (file.calls.numbers("dur") >= least)
-    found += [_wait(file, call, timed=call, step=call.step) for call in file.calls.where(on_host)]
+    starts, lengths = file.calls.host_waits
+    for row in np.flatnonzero(~file.calls.runs_kernels & (lengths >= least)).tolist():
+        call = file.calls[row]
+        wait = _wait(file, call, timed=call, step=call.step)
+        found.append(wait._replace(start=int(starts[row]), length=int(lengths[row])))
     return sorted(found, key=lambda wait: wait.start)
 
 
@@ -90,15 +94,18 @@ class _Peers:
         self.run = run
         self.files = {rank: p.kineto for rank, p in run.ranks.items() if p.kineto}
         self.ran = occurrences(self.files.values())
-        self.told: dict[int, str] = {}
+        self.told: dict[int, _Attendance] = {}
 
-    def account(self, wait: Wait) -> str | None:
+    def account(self, wait: Wait) -> _Attendance | None:
         own = self.ran.get(wait.file)
-        if own is None or wait.start not in own.start:
+        if own is None or wait.op in PAIRWISE or wait.start not in own.start:
+            return None
+        # Without its group, the members of a collective on threads are not known.
+        if wait.group is None and not wait.file.kernels:
             return None
         identity = int(own.identity[own.start == wait.start][0])
         if identity not in self.told:
-            self.told[identity] = str(self._attendance(wait, identity))
+            self.told[identity] = self._attendance(wait, identity)
         return self.told[identity]
 
     def _attendance(self, wait: Wait, identity: int) -> _Attendance:
@@ -132,33 +139,49 @@ def stalled_collective(run: Run, *, seconds: float = STALL_SECONDS) -> Iterator[
     Look at the ranks that were late, and use PyTorch's flight recorder for the rest. If your
     timeout is not the default ten minutes, set `seconds` to about half of it.
     """
-    traces = [file for file in run.stage("kineto") if file.kernels or file.calls]
+    traces = [file for file in run.stage("kineto") if _shows_waits(file)]
     if not traces:
-        raise Skip("no collectives in a Kineto trace")
+        raise Skip("no Kineto trace shows how long a collective ran")
     stalls = [found[0] for file in traces if (found := waits(file, seconds))]
     peers = _Peers(run) if stalls and len(run.ranks) > 1 else None
+    # A rank that is late because it waited in another collective is no culprit.
+    waiting = {wait.file.rank for wait in stalls}
     for wait in stalls:
-        yield Problem(
-            f"{wait} waited {duration(wait.length)} on {name_ranks([wait.file.rank])}",
-            wait.file,
-            f"event {wait.record}",
-            cause=peers.account(wait) if peers else None,
-            caused_by=("aborted-run",),
-            interval=(wait.start, wait.start + wait.length),
-        )
+        others = peers.account(wait) if peers else None
+        culprits = sorted({*others.late, *others.absent} - waiting) if others else []
+        yield _stall(wait, others, culprits)
+
+
+def _shows_waits(file: Summary) -> bool:
+    return bool(file.kernels) or not file.calls.runs_kernels.all()
+
+
+def _stall(wait: Wait, others: _Attendance | None, culprits: list[int]) -> Problem:
+    lead = f"{name_ranks(culprits)} kept the others waiting: " if culprits else ""
+    return Problem(
+        f"{lead}{wait} waited {duration(wait.length)} on {name_ranks([wait.file.rank])}",
+        wait.file,
+        f"event {wait.record}",
+        cause=str(others) if others else None,
+        caused_by=("aborted-run",),
+        interval=(wait.start, wait.start + wait.length),
+        culprits=culprits,
+    )
 
 
 def _ended_early(run: Run) -> list[Summary]:
     """Files whose collectives are the beginning of another rank's, and no more."""
     early: dict[Summary, None] = {}
     for _, members in members_by_group(run, witnesses(run)):
-        longest = max((member.items for member in members or []), key=len, default=())
-        for member in members or []:
+        longest = max((member.items for member in members), key=len)
+        for member in members if is_conclusive(members) else []:
             done = len(member.items)
             if member.fixed_end and done < len(longest) and member.items == longest[:done]:
                 early[member.file] = None
     # A host ET is written as the job runs, so where it is cut is where the process died.
-    issued = {f: [op for op in f.calls.values("op") if op not in P2P] for f in run.stage("host")}
+    issued = {
+        f: [op for op in f.calls.values("op") if op not in PAIRWISE] for f in run.stage("host")
+    }
     most = max(issued.values(), key=len, default=[])
     for file, ops in issued.items():
         if file.fault("truncated") and len(ops) < len(most) and ops == most[: len(ops)]:
@@ -201,7 +224,11 @@ def aborted_run(run: Run, *, seconds: float = STALL_SECONDS) -> Iterator[Problem
     if (cut and (stalls or early or unsaved)) or (stalls and early):
         first, *others = dict.fromkeys([*(wait.file for wait in stalls[:1]), *early, *cut])
         signs = _signs_of_death(stalls, [*early, *unsaved], cut)
-        yield Problem(f"the job died: {'; '.join(signs)}", first, related=others)
+        stopped = {file.rank for file in early} - {wait.file.rank for wait in stalls}
+        culprits = sorted(rank for rank in stopped if rank is not None)
+        lead = f"{name_ranks(culprits)} stopped first, and the" if culprits else "the"
+        message = f"{lead} job died: {'; '.join(signs)}"
+        yield Problem(message, first, related=others, culprits=culprits)
 
 
 def _signs_of_death(stalls: list[Wait], early: list[Summary], cut: list[Summary]) -> Iterator[str]:

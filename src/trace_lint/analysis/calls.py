@@ -8,10 +8,13 @@ from collections.abc import Container, Sequence
 import msgspec
 
 from trace_lint.model import devices, names
-from trace_lint.model.collectives import Call, Part
+from trace_lint.model.collectives import Call, Calls, Part
+from trace_lint.model.summary import Group, Summary
 
 #: The other side in a label such as ``nccl:send 1->2``, numbered within the group.
 _PEER = re.compile(r"(?:->|<-)(\d{1,9})")
+#: What torch writes for a backend that was not chosen.
+_UNSTATED = ("", "undefined", "unknown")
 _NOT_CALLS = ("wait", "init", "split", "register", "abort", "shutdown")
 
 
@@ -71,26 +74,78 @@ def _has_part(call: Call, role: str) -> bool:
     return any(part.role == role for part in call.parts)
 
 
-def settle_backends(calls: list[Call], stated: str) -> list[Call]:
-    """Name each call's backend, and drop the twins, such as ``gloo:*``, on worker threads."""
+def settle_backends(calls: list[Call], stated: str, seen: Sequence[str] = ()) -> list[Call]:
+    """Name each call's backend, and drop the twins, such as ``gloo:*``, on worker threads.
+
+    ``stated`` is the file's backend, and ``seen`` the libraries whose kernels it holds.
+    """
     table = devices.table()
     labelled = sorted({call.backend for call in calls if call.backend})
-    named = [*labelled, *(library.name for library in table.libraries_in(stated))]
+    named = [*labelled, *backends_in(stated)]
     threaded = next(filter(table.runs_on_threads, named), None)
-    # A record without a label is of a library that the file has labels of, or else of the first
-    # in the table that runs kernels. Libraries on worker threads write no records.
-    recording = [
-        *filter(table.runs_kernels, labelled),
-        *(backend for backend in labelled if not table.runs_on_threads(backend)),
-        *filter(table.runs_kernels, table.libraries),
-    ]
+    # nccl2 and torchcomms write records without a label. Those are of a torch backend that shows
+    # itself in the file, or else of one that the header states.
+    shown = [name for name in (*labelled, *seen) if table.libraries[name].backends]
+    likely = (name for name in (*shown, *backends_in(stated)) if not table.runs_on_threads(name))
+    recording = next(likely, threaded)
     for call in calls:
         if call.backend is None:
-            call.backend = next(iter(recording), None) if _has_part(call, "record") else threaded
+            call.backend = recording if _has_part(call, "record") else threaded
     with_twins = {
         c.backend for c in calls if table.runs_on_threads(c.backend) and _has_part(c, "c10d")
     }
-    return [call for call in calls if call.backend not in with_twins or _has_part(call, "c10d")]
+    return [call for call in calls if call.backend not in with_twins or not _is_only_label(call)]
+
+
+def _is_only_label(call: Call) -> bool:
+    return all(part.role == "annotation" for part in call.parts)
+
+
+def backends_in(stated: str) -> list[str]:
+    """The libraries in text such as ``cpu:gloo,cuda:nccl``. An unknown one keeps its name."""
+    words = (part.rpartition(":")[2].strip() for part in stated.split(","))
+    known = devices.table().library
+    return [row.name if (row := known(word)) else word for word in words if word not in _UNSTATED]
+
+
+def stated_backends(summary: Summary) -> str:
+    """The file's backend or, where torch leaves that undefined, those of its groups."""
+    if backends_in(summary.backend):
+        return summary.backend
+    return ",".join(dict.fromkeys(group.backend for group in summary.groups))
+
+
+def settle_by_group(calls: Calls, groups: Sequence[Group]) -> Calls:
+    """A record without a label, in a group that has only a library on threads, is of that one."""
+    threaded = {}
+    for group in groups:
+        backends = set(backends_in(group.backend))
+        if len(backends) == 1 and devices.table().runs_on_threads(only := backends.pop()):
+            threaded[group.name] = only
+    chosen = calls.mask("group", threaded.__contains__)
+    if not chosen.any():
+        return calls
+    chosen &= ~calls.has_part("annotation")
+    rows = zip(chosen.tolist(), calls.values("group"), calls.values("backend"), strict=True)
+    return calls.replace(backend=[threaded[group] if own else old for own, group, old in rows])
+
+
+def adopt_queued(thread: Sequence[Call]) -> None:
+    """Make a record that issues a batch the marker of the sends and receives queued before it.
+
+    In nccl2 their operators hold no record, so the batch's gives them their backend and group.
+    """
+    queued: list[Call] = []
+    for call in thread:
+        if call.op in names.P2P and all(part.role == "c10d" for part in call.parts):
+            queued.append(call)
+            continue
+        if call.op == "send_recv" and queued:
+            call.op = names.BATCH
+            for member in queued:
+                member.backend, member.group = call.backend, call.group
+                member.group_size, member.dtype = call.group_size, member.dtype or call.dtype
+        queued = []
 
 
 def batch_before(calls: Sequence[Call], served: Container[int], marked: bool) -> list[Call]:

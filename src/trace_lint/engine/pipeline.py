@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import msgspec
 
+from trace_lint.analysis.groups import name_groups
 from trace_lint.engine import baseline, worker
 from trace_lint.engine.admit import admit, require_input
 from trace_lint.engine.assemble import assemble
@@ -50,6 +51,8 @@ def run_check(
         admit(files, found, session)
         require_input(files, paths, session)
         runs = assemble(files, session.registry.formats)
+        for run in runs:
+            name_groups([(process.rank, process) for process in run.processes])
         collector = Collector(session, accepted)
         run_of = {file: at for at, run in reversed(list(enumerate(runs))) for file in run.files}
         for inspection in inspections:

@@ -59,6 +59,8 @@ class LibraryRow(_Table):
     title: str = ""
     backends: tuple[str, ...] = ()
     kernels: tuple[str, ...] = ()
+    operations: dict[str, str] = {}
+    operators: tuple[str, ...] = ()
     runs_kernels: bool = False
     runs_on_threads: bool = False
     device: str = ""

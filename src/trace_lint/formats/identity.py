@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 import zlib
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from trace_lint.formats.limits import MAX_WORLD_SIZE
 from trace_lint.model.arrays import Ints, np
@@ -36,16 +37,62 @@ def parse_groups(entries: Any) -> list[Group]:
     """The process groups in Kineto's ``pg_config`` or a host ET's table."""
     groups = []
     for entry in entries if isinstance(entries, list) else []:
-        if not isinstance(entry, dict) or "pg_name" not in entry:
-            continue
-        ranks = entry.get("ranks")
-        if not isinstance(ranks, list) or not all(_is_rank(rank) for rank in ranks):
-            ranks = []
-        size = entry.get("pg_size", entry.get("group_size"))
-        size = len(ranks) or (int(size or 0) if _is_rank(size) else 0)
-        whole = ranks == list(range(len(ranks)))
-        groups.append(Group(str(entry["pg_name"]), size, [] if whole else ranks))
+        if isinstance(entry, dict) and "pg_name" in entry:
+            size = entry.get("pg_size", entry.get("group_size"))
+            group = make_group(str(entry["pg_name"]), size, entry.get("ranks"))
+            group.backend = str(entry.get("backend_config", ""))
+            groups.append(group)
     return groups
+
+
+def make_group(name: str, size: Any, listed: Any, start: Any = None, stride: Any = None) -> Group:
+    """A group from its members, as a list or as text, or else from its start, stride and size."""
+    size = size if _is_rank(size) else 0
+    ranks: Sequence[int] | None = (
+        _ranks_in_text(listed, size) if isinstance(listed, str) else listed
+    )
+    if not ranks and _is_rank(start) and _is_rank(stride) and stride:
+        ranks = range(start, start + stride * size, stride)
+    if ranks is None and isinstance(listed, str):
+        return Group(name, 0, [])
+    if not isinstance(ranks, (list, range)) or not all(map(_is_rank, ranks)):
+        ranks = []
+    whole = list(ranks) == list(range(len(ranks)))
+    return Group(name, len(ranks) or size, [] if whole else list(ranks))
+
+
+def _ranks_in_text(text: str, size: int) -> Sequence[int] | None:
+    """Kineto writes a list as text, and a long one as its beginning, an ellipsis and its end."""
+    ranks = [int(digits) for digits in re.findall(r"\d{1,7}", text)]
+    if "..." not in text:
+        return ranks
+    *first, last = ranks or [0]
+    stride = first[1] - first[0] if len(first) > 1 else 0
+    even = range(first[0], last + 1, stride) if stride > 0 else range(0)
+    fits = list(even[: len(first)]) == first and last in even and size in (0, len(even))
+    return even if fits else None
+
+
+class Described(NamedTuple):
+    """What a collective's record says about the members of its group."""
+
+    size: Any
+    ranks: Any
+    start: Any
+    stride: Any
+
+    @property
+    def names_members(self) -> bool:
+        is_strided = _is_rank(self.start) and _is_rank(self.stride) and self.stride > 0
+        return is_strided or self.ranks not in (None, "", "[]", [])
+
+
+def unlisted_groups(summary: Summary, described: Mapping[str, Described]) -> list[Group]:
+    """The groups that the file's table lacks, rebuilt from their collectives."""
+    listed = {group.name for group in summary.groups if group.size}
+    unlisted = {name: own for name, own in described.items() if name not in listed}
+    made = (make_group(name, *own) for name, own in unlisted.items() if own.names_members)
+    return [group for group in made if group.size]
 
 
 def _is_rank(value: Any) -> bool:

@@ -15,7 +15,8 @@ UNEXCUSED = (None, "lost")
 class Part(msgspec.Struct, gc=False, array_like=True):
     """One of the nested host records that make up a call."""
 
-    role: str  #: ``c10d``, ``record`` (record_param_comms) or ``annotation`` (``nccl:*``)
+    #: ``c10d`` (the operator), ``record`` (record_param_comms) or ``annotation`` (``nccl:*``).
+    role: str
     rf_id: int
     #: The rest is known for host and linked files only.
     node: int = -1
@@ -57,6 +58,19 @@ class Call(msgspec.Struct, gc=False, array_like=True):
     under_thread: bool = True
     #: Linked: whether the linker found it in the Kineto trace.
     timed: bool = False
+    #: The root, where the operator's own arguments give it. A record's may be the caller's rank.
+    root: int | None = None
+    #: Kineto: the other side of a send or receive, as a global rank.
+    global_peer: int | None = None
+    tag: int | None = None
+    #: Host and linked: the operator of a functional reduction, such as ``sum``.
+    reduction: str | None = None
+    #: Kineto, for a library on worker threads: when the collective ran, and on which thread.
+    wait_ts: int | None = None
+    wait_dur: int = 0
+    worker: int | None = None
+    #: The dimensions of its input, such as ``64x32``, if that is one tensor.
+    shape: str | None = None
 
     @property
     def rf_ids(self) -> list[int]:
@@ -92,6 +106,8 @@ class Kernel(msgspec.Struct, gc=False, array_like=True):
     owner_rf_id: int | None = None
     #: How many operators share the owner's External id.
     owner_copies: int = 1
+    #: Whether it was launched before the window opened, so that its call is not recorded.
+    before_window: bool = False
 
 
 class DeviceNode(msgspec.Struct, gc=False, array_like=True):
@@ -172,13 +188,24 @@ class Calls(Table[Call]):
         ids = parts.numbers("rf_id")
         return ids[ids > 0], row[ids > 0]
 
-    def without_kernel(self, served: Ints) -> Mask:
-        """The calls of libraries with kernels that have none, and share none with a batch.
+    def has_part(self, role: str) -> Mask:
+        parts, row = self.nested("parts")
+        mask: Mask = np.bincount(row[parts.mask("role", role.__eq__)], minlength=len(self)) > 0
+        return mask
 
-        ``served`` holds the ``call`` of each kernel, or -1.
+    @property
+    def host_waits(self) -> tuple[Ints, Ints]:
+        """When each call ran on the host, and for how long.
+
+        That is its span on a worker thread, unless the call itself blocked for far longer.
         """
-        answered = np.isin(np.arange(len(self)), served) | (self.numbers("batch") > 0)
-        mask: Mask = self.runs_kernels & ~answered
+        on_worker = self.numbers("wait_dur") * 2 > self.numbers("dur")
+        start = np.where(on_worker, self.numbers("wait_ts"), self.numbers("ts"))
+        return start, np.where(on_worker, self.numbers("wait_dur"), self.numbers("dur"))
+
+    def answered(self, served: Ints) -> Mask:
+        """The calls that have a kernel, or share one. ``served`` holds each kernel's ``call``."""
+        mask: Mask = np.isin(np.arange(len(self)), served) | (self.numbers("batch") > 0)
         return mask
 
 

@@ -75,6 +75,10 @@ class Library(msgspec.Struct, frozen=True, kw_only=True):
     backends: tuple[str, ...] = ()
     #: Regular expressions, searched for in the names of kernels.
     kernels: tuple[str, ...] = ()
+    #: The operation of kernels whose names do not spell it, by regular expression.
+    operations: dict[str, str] = {}
+    #: Regular expressions for its own operators, if it is not called through ``c10d::``.
+    operators: tuple[str, ...] = ()
     #: Whether it answers each call that moves data with a kernel.
     runs_kernels: bool = False
     #: Whether it runs each call on a worker thread of the host, under a label of its own there.
@@ -120,21 +124,25 @@ class _Patterns:
         for row in rows:
             for pattern in getattr(row, field):
                 try:
-                    self._searches.append((re.compile(pattern).search, row.name))
+                    self._searches.append((re.compile(pattern).search, (row.name, pattern)))
                 except re.error as error:
                     raise TraceLintError(
                         f"`{field}` of {row.name}: `{pattern}` is no regular expression: {error}"
                     ) from None
 
-    def owner(self, name: str) -> str | None:
-        """The name of the first row that has a pattern for this name."""
-        for search, owner in self._searches:
+    def match(self, name: str) -> tuple[str, str] | None:
+        """The first row that has a pattern for this name, and that pattern."""
+        for search, found in self._searches:
             if search(name):
-                return owner
+                return found
         return None
 
+    def owner(self, name: str) -> str | None:
+        found = self.match(name)
+        return found[0] if found else None
+
     def __call__(self, name: str) -> bool:
-        return self.owner(name) is not None
+        return self.match(name) is not None
 
 
 class DeviceTable:
@@ -168,6 +176,8 @@ class DeviceTable:
         self.records_event = _Patterns(families, "event_records")
 
         self._kernels = _Patterns(self.libraries.values(), "kernels")
+        self._operators = _Patterns(self.libraries.values(), "operators")
+        self._operations = _Patterns(self.libraries.values(), "operations")
         self._backends = {b: row for row in self.libraries.values() for b in row.backends}
 
     def library(self, backend: str | None) -> Library | None:
@@ -182,6 +192,21 @@ class DeviceTable:
     def library_of_kernel(self, name: str) -> Library | None:
         return self.libraries.get(self._kernels.owner(name) or "")
 
+    def library_of_operator(self, name: str) -> Library | None:
+        return self.libraries.get(self._operators.owner(name) or "")
+
+    def operation_of_kernel(self, name: str) -> str | None:
+        """The operation that a row's ``operations`` gives for a kernel."""
+        match = self._operations.match(name)
+        return self.libraries[match[0]].operations[match[1]] if match else None
+
+    def family_of_category(self, category: str) -> DeviceFamily | None:
+        """The family whose own category this is."""
+        owners = (
+            f for f in self.families.values() for own in f.categories.values() if category in own
+        )
+        return next(owners, None)
+
     def libraries_in(self, stated: str) -> list[Library]:
         """The libraries in a backend string such as ``cpu:gloo,cuda:nccl``."""
         words = re.findall(r"[\w-]+", stated)
@@ -193,6 +218,11 @@ class DeviceTable:
     def runs_kernels(self, backend: str | None) -> bool:
         library = self.library(backend)
         return library is not None and library.runs_kernels
+
+    def runs_on_device(self, backend: str | None) -> bool:
+        """Whether the library works on an accelerator, even if not every call leaves a kernel."""
+        library = self.library(backend)
+        return library is not None and (library.runs_kernels or bool(library.device))
 
     def runs_on_threads(self, backend: str | None) -> bool:
         library = self.library(backend)

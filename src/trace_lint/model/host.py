@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from trace_lint.model import graph, names
 from trace_lint.model.arrays import Ints, Mask, lookup, np, take
-from trace_lint.model.chakra import Dependencies
 from trace_lint.model.trace import Trace
 
 
@@ -21,6 +20,7 @@ class NodeDetail(NamedTuple):
     attrs: dict[str, Any]
     ts: float | None
     pg_name: str | None
+    shapes: Sequence[Any] = ()
 
 
 def read_inputs(detail: NodeDetail) -> tuple[str | None, Any, Any, Any]:
@@ -112,8 +112,8 @@ class HostTrace(Trace):
         return orphaned
 
     @cached_property
-    def dangling(self) -> dict[str, Dependencies]:
-        """The references that name no node, by the field that holds them."""
+    def dangling(self) -> dict[str, tuple[Ints, Ints]]:
+        """By field, the references that name no node: the rows that hold them, and the ids."""
         children = np.flatnonzero(~(self.is_root | self.parents_are_stale))
         waiting = np.flatnonzero(self.thread_dep > 0)
         references = {
@@ -122,7 +122,7 @@ class HostTrace(Trace):
             "sync_dep": tuple(np.array(self.sync_deps, dtype=np.int64).reshape(-1, 2).T),
         }
         return {
-            kind: Dependencies(rows[absent], ids[absent])
+            kind: (rows[absent], ids[absent])
             for kind, (rows, ids) in references.items()
             if (absent := ~np.isin(ids, self.id)).any()
         }

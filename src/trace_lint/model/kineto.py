@@ -71,6 +71,9 @@ class KinetoTrace(Trace):
     bandwidth_rows: Ints
     #: For each key that a selected rule or digest names in ``fields``: its values by row.
     fields: dict[str, dict[int, Any]]
+    #: For the operators and labels of collectives, by row: the JSON text of their recorded
+    #: shapes, types and values.
+    operator_inputs: dict[int, tuple[bytes, bytes, bytes]] = field(default_factory=dict)
     _roles: dict[tuple[str, ...], Ints] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
@@ -137,13 +140,17 @@ class KinetoTrace(Trace):
 
     @cached_property
     def launches(self) -> Launches:
-        device, calls = self.with_role("kernel", "copy"), self.with_role("runtime")
+        device = self.with_role("kernel", "copy")
+        return Launches(device, self.launch_of(device))
+
+    def launch_of(self, rows: Ints) -> Ints:
+        """For each row of a device, the runtime call that has its correlation id, or -1."""
+        calls = self.with_role("runtime")
         calls = calls[self.correlation[calls] >= 0]
-        found = lookup(self.correlation[calls], self.correlation[device])
-        launch = take(calls, found)
+        launch: Ints = take(calls, lookup(self.correlation[calls], self.correlation[rows]))
         if self.is_merged:
-            self._pair_in_file_order(device, launch)
-        return Launches(device, launch)
+            self._pair_in_file_order(rows, launch)
+        return launch
 
     def _pair_in_file_order(self, device: Ints, launch: Ints) -> None:
         """Merged processes repeat each other's ids: the nth kernel with an id is the nth call's."""

@@ -196,6 +196,13 @@ class Ledger(Rows[Entry]):
         return (self.kineto.row >= 0) | (self.host.row >= 0) | (self.linked.row >= 0)
 
     @property
+    def before_window(self) -> Mask:
+        """The entries that are only a kernel that was launched before the window opened."""
+        earlier = self.kernels.entry[self.kernels.table.mask("before_window")]
+        mask: Mask = np.isin(np.arange(len(self)), earlier) & ~self.has_call
+        return mask
+
+    @property
     def batched(self) -> Mask:
         batched = np.zeros(len(self), dtype=bool)
         for stage in reversed(self._stages):

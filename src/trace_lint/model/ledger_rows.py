@@ -14,6 +14,7 @@ from trace_lint.model.summary import STAGES
 from trace_lint.text import printable
 
 LOST_WHERE = {"kineto": "without a kernel", "linked": "lost while linking"}
+_COUNTS = ("calls", *STAGES, "before_window")
 _EXCUSES = {
     "copy": "run as a device copy",
     "capture": "not run (graph capture or counter mode)",
@@ -37,6 +38,8 @@ def remark(entry: Entry, process: Process) -> str:
         return "outside the window that both recorders share"
     if max(len(entry.device_nodes), len(entry.comm_nodes)) > 1:
         return "doubled"
+    if call is None and any(kernel.before_window for kernel in entry.kernels):
+        return "launched before the window"
     if call is None or entry.kernels or entry.device_nodes or entry.comm_nodes:
         return ""
     if devices.table().runs_on_threads(call.backend):
@@ -52,6 +55,7 @@ def _may_have_remark(process: Process) -> Mask:
         return np.ones(len(ledger), dtype=bool)
     ran = sum(ledger.counts(stage) for stage in STAGES if stage != "host") > 0
     odd: Mask = (ledger.lost_stage >= 0) | ledger.outside_window | ledger.doubled
+    odd |= ledger.before_window
     return odd | np.logical_not(ran)
 
 
@@ -63,7 +67,8 @@ def count_rows(process: Process) -> list[dict[str, Any]]:
     kinds: dict[tuple[str | None, str], int] = {}
     of_entries = zip(ledger.values("group"), ledger.values("op"), strict=True)
     kind = np.array([kinds.setdefault(each, len(kinds)) for each in of_entries])
-    totals = {"calls": np.bincount(kind).tolist()}
+    earlier = np.bincount(kind[ledger.before_window], minlength=len(kinds))
+    totals = {"calls": (np.bincount(kind) - earlier).tolist(), "before_window": earlier.tolist()}
     for stage in filter(process.at, STAGES):
         totals[stage] = np.bincount(kind, ledger.counts(stage)).astype(np.int64).tolist()
     lost: dict[int, Counter[str]] = defaultdict(Counter)
@@ -86,7 +91,7 @@ def count_rows(process: Process) -> list[dict[str, Any]]:
             "rank": process.rank,
             "op": op,
             "group": group and printable(group),
-            **{key: totals[key][at] if key in totals else None for key in ("calls", *STAGES)},
+            **{key: totals[key][at] if key in totals else None for key in _COUNTS},
             "lost": dict(lost.get(at, {})),
             "note": note and printable(note),
             "threaded_library": threaded.get(at, ""),

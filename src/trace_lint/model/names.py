@@ -9,6 +9,8 @@ from trace_lint.model import devices
 
 RECORD_PARAM_COMMS = "record_param_comms"
 P2P = ("send", "recv")
+#: Sends and receives whose order and number differ between the members of a group.
+PAIRWISE = (*P2P, "send_recv")
 #: The marker of a coalesced batch: its kernel serves the calls made before it.
 BATCH = "coalesced"
 #: Chakra's ``comm_type`` values, in order.
@@ -36,6 +38,7 @@ _OPERATIONS = (
     ("alltoall", "all_to_all"),
     ("broadcast", "broadcast"),
     ("sendrecv", "send_recv"),
+    ("batchopissue", "send_recv"),
     ("reduce", "reduce"),
     ("gather", "gather"),
     ("scatter", "scatter"),
@@ -43,19 +46,32 @@ _OPERATIONS = (
     ("recv", "recv"),
     ("coalesc", BATCH),
 )
+#: The gathers and scatters that take one tensor for all members, and so need equal shards.
+_EVEN_FORM = re.compile(r"(?:all_?gather|reduce_?scatter)_?(?:base|single|(?:into_)?tensor)", re.I)
+#: The C++ names that torch writes for a tensor's type, and the names that collectives give.
+_DTYPES = {
+    "float": "Float", "double": "Double", "bool": "Bool", "int": "Int", "long": "Long",
+    "long int": "Long", "long long": "Long", "short": "Short", "short int": "Short",
+    "signed char": "Char", "unsigned char": "Byte", "short unsigned int": "UInt16",
+    "unsigned int": "UInt32", "long unsigned int": "UInt64",
+    "c10::complex<float>": "ComplexFloat", "c10::complex<double>": "ComplexDouble",
+}  # fmt: skip
 _STEP = re.compile(r"ProfilerStep#(\d{1,18})")
 
 
 @functools.lru_cache(maxsize=4096)
 def operation(name: str) -> str | None:
     """``all_reduce`` for ``c10d::allreduce_``, ``nccl:all_reduce`` or its kernel's name."""
-    letters = re.sub("[^a-z]", "", name.partition("(")[0].lower())
+    letters = re.sub(
+        "[^a-z]", "", name.replace("(anonymous namespace)", "").partition("(")[0].lower()
+    )
     return next((op for word, op in _OPERATIONS if word in letters), None)
 
 
 def backend_of(name: str) -> str | None:
-    """``nccl`` for an annotation such as ``nccl:all_reduce``."""
-    library = devices.table().library_of_label(name)
+    """``nccl`` for a label such as ``nccl:all_reduce``; likewise for a library's own operator."""
+    table = devices.table()
+    library = table.library_of_label(name) or table.library_of_operator(name)
     return library.name if library else None
 
 
@@ -65,11 +81,32 @@ def call_role(name: str) -> str | None:
         return "record"
     if name.startswith("c10d::"):
         return "c10d" if operation(name) else None
+    if devices.table().library_of_operator(name):
+        return "c10d"
     return "annotation" if backend_of(name) and operation(name) else None
+
+
+def is_functional(name: str) -> bool:
+    """Whether this is a functional collective, which wraps a ``c10d::`` one and names its group."""
+    return name.startswith("_c10d_functional") and operation(name) is not None
 
 
 def is_comm_kernel(name: str) -> bool:
     return devices.table().library_of_kernel(name) is not None and call_role(name) is None
+
+
+def kernel_operation(name: str) -> str:
+    """What a communication kernel does, going by its name."""
+    return devices.table().operation_of_kernel(name) or operation(name) or "unknown"
+
+
+def is_even_form(name: str) -> bool:
+    return _EVEN_FORM.search(name) is not None
+
+
+def dtype(name: str) -> str | None:
+    """``Float`` for ``float`` and ``BFloat16`` for ``c10::BFloat16``; None for any other value."""
+    return _DTYPES.get(name) or (name.removeprefix("c10::") if name.startswith("c10::") else None)
 
 
 def step_number(name: str) -> int | None:

@@ -123,7 +123,7 @@ class Run:
     @cached_property
     def groups(self) -> dict[str, Group]:
         """The process groups that any file lists, by name."""
-        return {group.name: group for file in self.files for group in file.groups if group.size}
+        return {name: group for file in self.files for name, group in file.known_groups.items()}
 
     @cached_property
     def uses_gpu(self) -> bool:

@@ -33,11 +33,16 @@ class Step(msgspec.Struct, gc=False, array_like=True):
 
 
 class Group(msgspec.Struct, gc=False, array_like=True):
-    """A process group. ``ranks`` is empty for ranks 0 to ``size`` - 1, as torch writes it."""
+    """A process group. ``ranks`` is empty for ranks 0 to ``size`` - 1, as torch writes it.
+
+    A ``size`` of 0 says that the members are not known.
+    """
 
     name: str
     size: int
     ranks: list[int]
+    #: Its libraries, such as ``cpu:gloo,cuda:nccl``.
+    backend: str = ""
 
     @property
     def members(self) -> Sequence[int]:
@@ -119,6 +124,13 @@ class Summary(msgspec.Struct, eq=False):
     is_archive: bool = False
     #: The bytes that belong to no whole record or member, and that a repair drops.
     dropped_bytes: int = 0
+    #: The groups that ``groups``, the file's table, lacks, and that its collectives describe.
+    unlisted_groups: list[Group] = []
+    #: Kineto: the device families whose categories occur, and the categories that nothing knows.
+    families: list[str] = []
+    unknown_categories: list[str] = []
+    #: Kineto: the durations of all kernels, added up.
+    kernel_time: int = 0
 
     def __post_init__(self) -> None:
         """Lists are accepted in place of the tables."""
@@ -127,12 +139,19 @@ class Summary(msgspec.Struct, eq=False):
         self.comm_nodes = CommNodes.of(self.comm_nodes)
 
     @property
+    def known_groups(self) -> dict[str, Group]:
+        """The groups whose members the file gives, by name."""
+        groups = (*self.groups, *self.unlisted_groups)
+        return {group.name: group for group in groups if group.size}
+
+    @property
     def calls_without_kernel(self) -> Calls:
         """A Kineto trace's calls that have no kernel, although their library runs kernels.
 
         Some have good reason: narrow them by ``expects_kernel`` and ``unexcused``.
         """
-        return self.calls.where(self.calls.without_kernel(self.kernels.numbers("call")))
+        answered = self.calls.answered(self.kernels.numbers("call"))
+        return self.calls.where(self.calls.runs_kernels & ~answered)
 
     @property
     def name(self) -> str:

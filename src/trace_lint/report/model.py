@@ -81,13 +81,16 @@ class CollectiveRow(_Model):
     rank: int | None
     op: str
     group: str | None
-    calls: int = Field(description="Distinct collectives, at whichever stage they were seen.")
+    calls: int = Field(description="Distinct collectives issued within the window.")
     host: int | None
     kineto: int | None
     linked: int | None
     chakra: int | None
     lost: dict[str, int] = Field(description="How many each stage lost.")
     note: str
+    before_window: int = Field(
+        default=0, description="Kernels launched before the window: in `kineto`, not in `calls`."
+    )
     #: The library, if some of the calls are of one that runs on threads and has no kernels.
     threaded_library: SkipJsonSchema[str] = Field(
         default_factory=released.threaded_library, exclude=True

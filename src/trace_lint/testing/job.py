@@ -11,6 +11,7 @@ from typing import Any
 
 from trace_lint.model.summary import STAGES
 from trace_lint.testing import stages as pipeline
+from trace_lint.testing.backends import BACKENDS, Communicator
 from trace_lint.testing.graphs import write_graph
 from trace_lint.testing.recorder import Collective, Json, Recorder
 
@@ -39,7 +40,11 @@ def write_json(path: Path, document: Json) -> Path:
 
 
 class Job:
-    """A sound job. ``kineto[rank]`` and ``host[rank]`` are plain JSON documents to alter."""
+    """A sound job. ``kineto[rank]`` and ``host[rank]`` are plain JSON documents to alter.
+
+    ``backend`` is one of ``BACKENDS``. With ``detailed``, collectives have every key that torch
+    2.13 records, with their ranks, sequence numbers and shapes, and not only those of torch 2.3.
+    """
 
     def __init__(
         self,
@@ -54,13 +59,15 @@ class Job:
         first_step: int = 1,
         start_us: int = 1_000_000_000,
         first_pid: int = 4000,
+        detailed: bool = False,
     ) -> None:
         self.world_size, self.backend = world_size, backend
         self.groups = {"0": range(world_size), **(groups or {})}
         self.kineto: dict[int, Json] = {}
         self.host: dict[int, Json] = {}
         for rank in range(world_size) if ranks is None else ranks:
-            recorder = Recorder(rank, first_pid + 10 * rank, backend)
+            recorder = Recorder(rank, first_pid + 10 * rank, BACKENDS[backend].device)
+            communicator = Communicator(recorder, backend, self.groups, detailed)
             recorder.table(
                 [
                     self._group(name, "group_size", []) | {"group_count": len(self.groups)}
@@ -73,15 +80,16 @@ class Job:
                 if rank in (self.groups.get(c.group, ()) if c.ranks is None else c.ranks)
             ]
             for step in range(steps):
-                recorder.clock = start_us + step * 150 * (len(collectives) + operators + 2)
-                self._step(recorder, first_step + step, own, operators)
+                planned = start_us + step * 150 * (len(collectives) + operators + 2)
+                recorder.clock = max(recorder.clock, planned)
+                self._step(communicator, first_step + step, own, operators)
             recorder.thread = 0
             recorder.node(1, "[pytorch|profiler|execution_trace|process]", 1, 0)
             self._keep(recorder, start_us)
 
     def _group(self, name: str, size_key: str, everyone: list[int]) -> Json:
         members = self.groups[name]
-        config = "cpu:gloo" if self.backend == "gloo" else "cuda:nccl"
+        config = BACKENDS[self.backend].config
         ranks = everyone if name == "0" else list(members)
         return {
             "pg_name": name,
@@ -92,8 +100,10 @@ class Job:
         }
 
     def _step(
-        self, recorder: Recorder, number: int, calls: list[Collective], operators: int
+        self, communicator: Communicator, number: int, calls: list[Collective], operators: int
     ) -> None:
+        recorder = communicator.recorder
+        calls = [call for call in calls if call.steps is None or number in call.steps]
         with recorder.operator(f"ProfilerStep#{number}", "user_annotation"):
             recorder.copy()
             for backward, name in (
@@ -107,25 +117,26 @@ class Job:
                     for coalesced, batch in groupby(
                         (c for c in calls if c.backward == backward), lambda c: c.coalesced
                     ):
-                        for call in batch:
-                            recorder.collective(call, self.groups.get(call.group, self.groups["0"]))
+                        members = list(batch)
+                        for call in members:
+                            communicator.issue(call)
                         if coalesced:
-                            recorder.end_batch(call)
+                            communicator.end_batch(members)
             recorder.thread = 1
 
     def _keep(self, recorder: Recorder, start_us: int) -> None:
-        everyone = list(range(self.world_size))
+        everyone, backend = list(range(self.world_size)), BACKENDS[self.backend]
         self.kineto[recorder.rank] = {
             "schemaVersion": 1,
             "deviceProperties": []
-            if self.backend == "gloo"
+            if backend.device == "cpu"
             else [{"id": 0, "name": "generated GPU"}],
             "distributedInfo": {
-                "backend": self.backend,
+                "backend": backend.stated,
                 "rank": recorder.rank,
                 "world_size": self.world_size,
                 "pg_config": [self._group(name, "pg_size", everyone) for name in self.groups],
-                **({} if self.backend == "gloo" else {"nccl_version": "2.21.5"}),
+                **({"nccl_version": "2.21.5"} if backend.stated == "nccl" else {}),
             },
             "traceEvents": [
                 {

@@ -30,6 +30,12 @@ SPELLINGS = {
     "recv": ("recv_", "recv", "SendRecv"),
 }
 COMPUTE_STREAM, NCCL_STREAM = 7, 20
+#: For each device: the category of its runtime calls, and those that start a kernel and a copy.
+_RUNTIMES = {
+    "cuda": ("cuda_runtime", "cudaLaunchKernel", "cudaMemcpyAsync"),
+    "xpu": ("xpu_runtime", "urEnqueueKernelLaunch", "urEnqueueUSMMemcpy"),
+    "mtia": ("mtia_runtime", *["runFunction - job_prep_and_submit_for_execution"] * 2),
+}
 
 
 @dataclass(frozen=True)
@@ -47,13 +53,18 @@ class Collective:
     coalesced: bool = False
     kernel: str | None = None
     dtype: str = "Float"
+    #: How long its kernel, or its span on a worker thread, lasts.
+    wait_us: float | None = None
+    tag: int = 0
+    #: The numbers of the steps in which it is called; by default, all.
+    steps: Sequence[int] | None = None
 
 
 class Recorder:
     """Times are microseconds. ``clock`` is the host's."""
 
-    def __init__(self, rank: int, pid: int, backend: str) -> None:
-        self.rank, self.pid, self.backend = rank, pid, backend
+    def __init__(self, rank: int, pid: int, device: str) -> None:
+        self.rank, self.pid, self.device = rank, pid, device
         self.clock = 0.0
         self.events: list[Json] = []
         self.nodes: list[Json] = []
@@ -62,7 +73,6 @@ class Recorder:
         self._open: dict[int, list[int]] = {}
         self._external: list[int] = []
         self._free: Counter[int] = Counter()
-        self._seq: Counter[str] = Counter()
 
     def node(
         self,
@@ -162,7 +172,7 @@ class Recorder:
         self.clock += 2
 
     def tensor(self, elements: int) -> tuple[list[Any], str]:
-        device = "cpu" if self.backend == "gloo" else "cuda:0"
+        device = "cpu" if self.device == "cpu" else f"{self.device}:0"
         return [self._new_id(), self._new_id(), 0, elements, 4, device], "Tensor(float)"
 
     def launch(
@@ -174,22 +184,19 @@ class Recorder:
         owner: int = -1,
         args: Json | None = None,
     ) -> None:
-        if self.backend == "gloo":
+        if self.device == "cpu":
             return
         self._correlation += 1
         ids = {"External id": self._external[owner], "correlation": self._correlation}
+        runtime, starts_kernel, starts_copy = _RUNTIMES[self.device]
         self.slice(
-            "cuda_runtime",
-            "cudaLaunchKernel" if cat == "kernel" else "cudaMemcpyAsync",
-            self.clock,
-            5,
-            dict(ids),
+            runtime, starts_kernel if cat == "kernel" else starts_copy, self.clock, 5, dict(ids)
         )
         start = max(self.clock + 10, self._free[stream] + 2)
         self._free[stream] = int(start + dur)
-        self.slice(
-            cat, name, start, dur, {**ids, "device": 0, "stream": stream, **(args or {})}, stream
-        )
+        queue = {"sycl queue" if self.device == "xpu" else "stream": stream}
+        cat = "mtia_ccp_events" if self.device == "mtia" else cat
+        self.slice(cat, name, start, dur, {**ids, "device": 0, **queue, **(args or {})}, stream)
         for phase, event in zip("sf", self.events[-2:], strict=True):
             place = {key: event[key] for key in ("pid", "tid", "ts")}
             self.events.append(
@@ -207,62 +214,3 @@ class Recorder:
             self.launch(
                 "Memcpy HtoD (Pinned -> Device)", 8, COMPUTE_STREAM, "gpu_memcpy", args=bandwidth
             )
-
-    def collective(self, call: Collective, members: Sequence[int]) -> None:
-        operator, recorded, kernel = SPELLINGS[call.op]
-        tensor, size = self.tensor(call.elements), len(members)
-        own = members.index(self.rank) if self.rank in members else 0
-        peer = (
-            call.peer
-            if call.op in ("send", "recv", "broadcast", "reduce", "gather", "scatter")
-            else own
-        )
-        arrow = {"send": f" {own}->{peer}", "recv": f" {own}<-{peer}"}.get(call.op, "")
-        with self.operator(f"c10d::{operator}", inputs=[tensor]):
-            if self.backend == "gloo":
-                with self.operator(f"gloo:{call.op}", "user_annotation", [tensor]):
-                    return
-            self._seq[call.group] += 1
-            args = {
-                "Collective name": recorded,
-                "dtype": call.dtype,
-                "In msg nelems": call.elements,
-                "Out msg nelems": call.elements,
-                "Group size": size,
-                "Process Group Name": call.group,
-            }
-            attrs: Json = {
-                "collective_name": recorded,
-                "dtype": call.dtype,
-                "in_msg_nelems": call.elements,
-                "out_msg_nelems": call.elements,
-                "in_split_size": "[]",
-                "out_split_size": "[]",
-                "pg_name": call.group,
-                "pg_desc": "",
-                "pg_size": size,
-            }
-            inputs = [
-                tensor,
-                ([self._seq[call.group], bool(arrow)], "Tuple[Int,Bool]"),
-                ([call.group, ""], "Tuple[String,String]"),
-                (peer, "Int"),
-                (recorded, "String"),
-                (size, "Int"),
-            ]
-            with (
-                self.operator("record_param_comms", inputs=inputs, args=args, **attrs),
-                self.operator(f"nccl:{call.op}{arrow}", "user_annotation", [tensor]),
-            ):
-                if size > 1 and not call.coalesced:
-                    self.launch(
-                        call.kernel or _kernel(kernel), 40, NCCL_STREAM, owner=-2, args=args
-                    )
-
-    def end_batch(self, last: Collective) -> None:
-        with self.operator("nccl:coalesced", "user_annotation"):
-            self.launch(last.kernel or _kernel(SPELLINGS[last.op][2]), 40, NCCL_STREAM)
-
-
-def _kernel(spelling: str) -> str:
-    return f"ncclDevKernel_{spelling}(ncclDevKernelArgsStorage<4096ul>)"

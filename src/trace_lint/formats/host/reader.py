@@ -124,7 +124,10 @@ class _Builder:
         newest = reversed(self.names)
         self.wanted += [
             bool(
-                names.call_role(name) or names.is_comm_kernel(name) or "process_group:init" in name
+                names.call_role(name)
+                or names.is_comm_kernel(name)
+                or names.is_functional(name)
+                or "process_group:init" in name
             )
             for name in reversed([next(newest) for _ in range(len(self.names) - len(self.wanted))])
         ]
@@ -142,11 +145,15 @@ class _Builder:
                 continue
             if self.legacy:
                 values, types, attrs = whole["inputs"], whole["input_types"], {}
+                shapes = whole.get("input_shapes")
             else:
                 values, types = whole["inputs"]["values"], whole["inputs"]["types"]
+                shapes = whole["inputs"].get("shapes")
                 attrs = {attr.name: attr.value for attr in node.attrs}
             group = str(node.pg_name) if node.pg_name not in (None, "") else None
-            self.details[self.rows + at] = NodeDetail(values, types, attrs, node.ts, group)
+            self.details[self.rows + at] = NodeDetail(
+                values, types, attrs, node.ts, group, shapes or ()
+            )
 
 
 def read(source: Source, summary: Summary, fields: Sequence[str] = ()) -> HostTrace | None:

@@ -6,8 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from trace_lint.analysis.calls import CommRecord, batch_before, make_call, settle_backends
-from trace_lint.formats.identity import parse_groups, sample_record_ids
+from trace_lint.analysis import calls as analysis
+from trace_lint.analysis.calls import CommRecord, batch_before, make_call
+from trace_lint.analysis.operators import count, facts_of
+from trace_lint.formats.host.inputs import arguments, input_bytes
+from trace_lint.formats.identity import Described, parse_groups, sample_record_ids, unlisted_groups
 from trace_lint.formats.limits import MAX_WORLD_SIZE
 from trace_lint.model import graph, names
 from trace_lint.model.arrays import np
@@ -34,7 +37,8 @@ def summarize(trace: HostTrace) -> None:
         if summary.groups and isinstance(table[0], dict):
             summary.backend = str(table[0].get("backend_config", ""))
     found = _Collectives(trace)
-    summary.calls = Calls.of(found.calls)
+    summary.calls = analysis.settle_by_group(Calls.of(found.calls), summary.groups)
+    summary.unlisted_groups = unlisted_groups(summary, found.described)
     if trace.is_linked:
         summary.device_nodes = DeviceNodes.of(list(found.device_nodes()))
     else:
@@ -47,21 +51,11 @@ def _implied_rank(calls: list[Call]) -> int | None:
     return own.pop() if len(own) == 1 and min(own) <= MAX_WORLD_SIZE else None
 
 
-def _count(value: Any) -> int | None:
-    return value if type(value) is int and 0 <= value < 2**63 else None
-
-
-def input_bytes(detail: NodeDetail) -> int | None:
-    """Elements times element size, over the input tensors. None for a list of lists."""
-    total = 0
-    for value, kind in zip(detail.values, detail.types, strict=False):
-        if not isinstance(kind, str) or "Tensor" not in kind or not isinstance(value, list):
-            continue
-        for tensor in value if kind.startswith("GenericList[Tensor") else [value]:
-            if not isinstance(tensor, list) or len(tensor) < 5 or isinstance(tensor[3], list):
-                return None
-            total += (_count(tensor[3]) or 0) * (_count(tensor[4]) or 0)
-    return _count(total)
+def _group_inputs(detail: NodeDetail) -> tuple[Any, Any, Any]:
+    """The start, stride and size of a record's group: its last inputs, but for an async flag."""
+    values = detail.values[:-1] if isinstance(detail.values[-1], bool) else detail.values
+    start, stride, size = [None, None, *values][-3:]
+    return start, stride, size
 
 
 def _attr_group(detail: NodeDetail) -> str | None:
@@ -73,6 +67,7 @@ class _Collectives:
         self.trace = trace
         self.rf_ids = np.sort(trace.rf_id[~trace.has_cat & ~trace.orphaned])
         self.call_of: dict[int, Call] = {}
+        self.described: dict[str, Described] = {}
         nests = self._nests()
         steps = trace.step_of(np.array(list(nests), dtype=np.int64)).tolist()
         found = []
@@ -80,10 +75,11 @@ class _Collectives:
             if call := make_call([record for _, record in records]):
                 call.step = None if step < 0 else step
                 self._place(call, head)
+                self._add_operator_facts(call, head)
                 self.call_of.update((row, call) for row, _ in records)
                 found.append(call)
         found.sort(key=lambda call: call.record)
-        self.found = settle_backends(found, trace.summary.backend)
+        self.found = analysis.settle_backends(found, analysis.stated_backends(trace.summary))
         self._batch()
         self.calls = [call for call in self.found if call.op != names.BATCH]
 
@@ -127,14 +123,35 @@ class _Collectives:
             attrs = detail.attrs
             record.collective = str(attrs.get("collective_name") or collective or "") or None
             record.group = group or (listed_group if isinstance(listed_group, str) else None)
-            record.seq, record.peer = _count(seq), _count(rank)
-            record.in_elements = _count(attrs.get("in_msg_nelems"))
-            record.out_elements = _count(attrs.get("out_msg_nelems"))
+            record.seq, record.peer = count(seq), count(rank)
+            record.in_elements = count(attrs.get("in_msg_nelems"))
+            record.out_elements = count(attrs.get("out_msg_nelems"))
             record.dtype = str(attrs.get("dtype") or "") or None
-            record.group_size = _count(attrs.get("pg_size"))
-            if record.group_size is None and collective:
-                record.group_size = _count(detail.values[-1])
+            record.group_size = count(attrs.get("pg_size"))
+            start, stride, size = _group_inputs(detail) if collective else (None, None, None)
+            if record.group_size is None:
+                record.group_size = count(size)
+            if record.group:
+                members = Described(record.group_size, None, start, stride)
+                self.described.setdefault(record.group, members)
         return record
+
+    def _add_operator_facts(self, call: Call, head: int) -> None:
+        """Fill in what no record states from the call's operator, and a functional one above it."""
+        trace = self.trace
+        if call.parts[0].role != "c10d":
+            return
+        own = arguments(trace.details[head])
+        for field, value in facts_of(trace.name_of(head), own)._asdict().items():
+            if getattr(call, field) is None:
+                setattr(call, field, value)
+        parent = int(trace.parent[head])
+        if parent in trace.details and names.is_functional(trace.name_of(parent)):
+            own = arguments(trace.details[parent])
+        # Both kinds of operator end their text arguments with the group, after any reduction.
+        if texts := [argument.text for argument in own if argument.text]:
+            call.group = call.group or texts[-1]
+            call.reduction = texts[0] if len(texts) > 1 else None
 
     def _place(self, call: Call, head: int) -> None:
         trace = self.trace
@@ -148,6 +165,11 @@ class _Collectives:
         """The calls before a ``coalesced`` marker share a kernel."""
         tid_of = {call.record: int(self.trace.tid[row]) for row, call in self.call_of.items()}
         threads: dict[int, list[Call]] = defaultdict(list)
+        for call in self.found:
+            threads[tid_of[call.record]].append(call)
+        for thread in threads.values():
+            analysis.adopt_queued(thread)
+            thread.clear()
         for number, call in enumerate(self.found, start=1):
             thread = threads[tid_of[call.record]]
             if call.op != names.BATCH:
@@ -173,7 +195,7 @@ class _Collectives:
             yield DeviceNode(
                 id=int(trace.id[row]),
                 name=name,
-                op=names.operation(name) or "unknown",
+                op=names.kernel_operation(name),
                 rf_id=int(trace.rf_id[row]),
                 ts=detail.ts,
                 has_cat=bool(trace.has_cat[row]),

@@ -21,6 +21,13 @@ from trace_lint.model.faults import FaultLog, Place
 from trace_lint.text import shorten
 
 Int64 = Annotated[int, Field(ge=-(2**63), le=2**63 - 1)]
+
+
+class _AsText:
+    """Marks a field that the fast decoder leaves as JSON text, since few records need it read."""
+
+
+Unparsed = Annotated[Any, _AsText]
 _MISSING = re.compile(r"missing required field `([^`]*)`")
 _PATH = re.compile(r"at `\$(?:\[0\])?\.?([^`]*)`")
 
@@ -89,6 +96,8 @@ def _convert(annotation: Any, extra: Mapping[str, str] | None = None) -> Any:
 
 
 def _constrain(annotation: Any, metadata: list[Any]) -> Any:
+    if _AsText in metadata:
+        return msgspec.Raw
     bounds = {}
     for item in metadata:
         known = {k: getattr(item, k) for k in ("ge", "le", "pattern") if hasattr(item, k)}

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from trace_lint.analysis import calls as analysis
+from trace_lint.analysis import workers
+from trace_lint.analysis.operators import Argument, Facts, facts_of
 from trace_lint.formats.columns import Interner
+from trace_lint.formats.kineto.inputs import InputsText, parse_inputs
 from trace_lint.model import names
-from trace_lint.model.arrays import Ints, Mask, expand_ranges, np, take
+from trace_lint.model.arrays import Ints, Mask, expand_ranges, lookup, np, take
 from trace_lint.model.collectives import Calls, Part
+from trace_lint.model.devices import table
 from trace_lint.model.kineto import KinetoTrace, Label
 from trace_lint.model.table import ABSENT, Column, or_absent
 
@@ -73,7 +78,8 @@ def find_spans(trace: KinetoTrace) -> Spans:
     # What a nest is follows from its labels alone, so each different shape is worked out once.
     records = [[_record(trace.labels[label]) for label in labels] for labels in shapes]
     made = [analysis.make_call(own) for own in records]
-    settled = analysis.settle_backends([call for call in made if call], trace.summary.backend)
+    stated = analysis.stated_backends(trace.summary)
+    settled = analysis.settle_backends(list(filter(None, made)), stated, _libraries_seen(trace))
     position = {id(call): at for at, call in enumerate(settled)}
     kind = np.array([position.get(id(call), -1) for call in made], dtype=np.int64)[shape]
 
@@ -92,8 +98,70 @@ def find_spans(trace: KinetoTrace) -> Spans:
     stating = [analysis.stating_record(own) for own in records]
     offset = np.array([-1 if at is None else at for at in stating], dtype=np.int64)[shape[nests]]
     calls = _with_stated_facts(calls, trace, np.where(offset < 0, -1, rows[bounds[nests] + offset]))
-    start, end = trace.ts[heads], trace.end(heads)
-    return Spans(trace, calls, tracks[bounds[nests]], start, end, rows[parts], part_of)
+    calls = analysis.settle_by_group(calls, trace.summary.groups)
+    calls = _with_operator_facts(calls, trace, heads)
+    spans = Spans(
+        trace, calls, tracks[bounds[nests]], trace.ts[heads], trace.end(heads), rows[parts], part_of
+    )
+    if "send_recv" in calls.tally("op") or calls.mask("backend", table().runs_on_threads).any():
+        spans.calls = _followed_across_records(spans, labels=rows)
+    return spans
+
+
+def _libraries_seen(trace: KinetoTrace) -> list[str]:
+    """The libraries that have kernels in the trace."""
+    on_device = (label.name for label in trace.labels if label.role in ("kernel", "device"))
+    return [library.name for library in map(table().library_of_kernel, on_device) if library]
+
+
+def _followed_across_records(spans: Spans, labels: Ints) -> Calls:
+    """The calls, with what the batch that issued them, or the thread that ran them, shows."""
+    trace, calls = spans.trace, spans.calls.tolist()
+    for own in spans.by_track.values():
+        analysis.adopt_queued([calls[at] for at in own.tolist()])
+    is_threaded = trace.per_label(lambda e: table().runs_on_threads(names.backend_of(e.name)))
+    labels = labels[is_threaded[trace.label[labels]]]
+    labels = labels[np.argsort(trace.ts[labels], kind="stable")]
+    owners = take(spans.part_of, lookup(spans.part_rows, labels)).tolist()
+    arguments = functools.cache(parse_inputs)
+    elsewhere = []
+    for row, owner in zip(labels.tolist(), owners, strict=True):
+        label, text = trace.label_of(row), trace.operator_inputs.get(row)
+        tensor = next(iter(arguments(text) if text else []), Argument())
+        span = workers.WorkerSpan(
+            op=names.operation(label.name) or "unknown",
+            ts=int(trace.ts[row]),
+            dur=int(trace.dur[row]),
+            thread=label.tid if isinstance(label.tid, int) else None,
+            elements=tensor.elements,
+            dtype=tensor.dtype,
+        )
+        if owner < 0:
+            elsewhere.append(span)
+        else:
+            workers.note_span(calls[owner], span)
+    workers.match_spans([c for c in calls if table().runs_on_threads(c.backend)], elsewhere)
+    return Calls.of(calls)
+
+
+def _with_operator_facts(calls: Calls, trace: KinetoTrace, heads: Ints) -> Calls:
+    """Fill in what no record states from the inputs of each call's operator."""
+    if not trace.operator_inputs or not calls:
+        return calls
+    different: Interner[tuple[int, InputsText | None]] = Interner()
+    texts = map(trace.operator_inputs.get, heads.tolist())
+    keys = zip(trace.label[heads].tolist(), texts, strict=True)
+    kind = np.array([different[key] for key in keys])
+    facts = [
+        facts_of(trace.labels[label].name, parse_inputs(text)) if text else Facts()
+        for label, text in different
+    ]
+    filled: dict[str, Any] = {}
+    for field, values in zip(Facts._fields, zip(*facts, strict=True), strict=True):
+        if any(value is not None for value in values):
+            pairs = zip(calls.values(field), kind.tolist(), strict=True)
+            filled[field] = [values[at] if stated is None else stated for stated, at in pairs]
+    return calls.replace(**filled)
 
 
 def _is_part(label: Label) -> bool:
@@ -152,7 +220,9 @@ def _with_stated_facts(calls: Calls, trace: KinetoTrace, rows: Ints) -> Calls:
     def counts(values: list[Any]) -> Ints:
         return np.append(_counts(values), ABSENT)[position]
 
-    peers = counts([_peer(args) for args in stated])
+    # For a send or a receive, the record's rank is the peer's. A label's arrow is surer.
+    labelled, is_p2p = calls.numbers("peer", ABSENT), calls.mask("op", names.P2P.__contains__)
+    peers = np.where(is_p2p & (labelled == ABSENT), counts([a.own_rank for a in stated]), labelled)
     return calls.replace(
         group=column([group_of(args) for args in stated]),
         group_size=column([args.group_size for args in stated]),
@@ -160,7 +230,8 @@ def _with_stated_facts(calls: Calls, trace: KinetoTrace, rows: Ints) -> Calls:
         out_elements=column([args.out_elements for args in stated]),
         dtype=column([args.dtype if type(args.dtype) is str else None for args in stated]),
         seq=counts([args.seq for args in stated]),
-        peer=np.where(peers == ABSENT, calls.numbers("peer", ABSENT), peers),
+        peer=peers,
+        global_peer=counts([_global_peer(args) for args in stated]),
     )
 
 
@@ -169,7 +240,7 @@ def group_of(args: Any) -> str | None:
     return None if args is None or args.group is None else str(args.group) or None
 
 
-def _peer(args: Any) -> Any:
+def _global_peer(args: Any) -> Any:
     if args.collective == "send":
         return args.destination_rank
     return args.source_rank if args.collective == "recv" else None

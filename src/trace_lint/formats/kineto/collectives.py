@@ -9,7 +9,7 @@ from functools import cached_property
 from trace_lint.analysis.calls import batch_before
 from trace_lint.formats.kineto.calls import find_spans, group_of
 from trace_lint.formats.kineto.owners import Owners
-from trace_lint.model import names
+from trace_lint.model import devices, names
 from trace_lint.model.arrays import Ints, Mask, lookup, np, take
 from trace_lint.model.collectives import Call, Calls, Kernel, Kernels
 from trace_lint.model.kineto import KinetoTrace, Label
@@ -19,17 +19,22 @@ from trace_lint.model.table import ABSENT, Column, different_rows, or_absent
 _CLOCK_SLACK = 1_000_000
 #: No batch holds more calls than this. The bound keeps the search for batches linear.
 _LARGEST_BATCH = 4096
+#: The other operations that a kernel of each kind may run.
+_ALSO_RUNS = {
+    "all_reduce": ("barrier",),
+    "send_recv": ("send", "recv", "all_to_all", "gather", "scatter"),
+}
 _MEMSETS = ("gpu_memset", "Memset")
 #: The ``excuse`` of a call without a kernel. Where several apply, the last is given.
 _EXCUSES = (None, "copy", "window-end", "lost", "capture")
 
 
 def _is_comm_kernel(label: Label) -> bool:
-    return label.role == "kernel" and names.is_comm_kernel(label.name)
+    return label.role in ("kernel", "device") and names.is_comm_kernel(label.name)
 
 
 def _operation(label: Label) -> str:
-    return names.operation(label.collective or "") or names.operation(label.name) or "unknown"
+    return names.operation(label.collective or "") or names.kernel_operation(label.name)
 
 
 class Collectives:
@@ -41,11 +46,10 @@ class Collectives:
         #: For each span, the number of its batch, or 0.
         self._batch = np.zeros(len(self._spans.calls), dtype=np.int64)
 
-        device, launch = trace.launches
-        named = np.flatnonzero(trace.per_label(_is_comm_kernel)[trace.label[device]])
-        named = named[np.argsort(trace.ts[device[named]], kind="stable")]
+        named = trace.rows(_is_comm_kernel)
         #: For each kernel: its row, that of its launch or -1, and its span or -1.
-        self._rows, self._launches = device[named], launch[named]
+        self._rows = named[np.argsort(trace.ts[named], kind="stable")]
+        self._launches = trace.launch_of(self._rows) if len(named) else named
         self._span_of = self._spans_by_ids()
         self._attach_batches()
         self._attach_by_order()
@@ -67,13 +71,19 @@ class Collectives:
         """Whether each launch is recorded, and starts one kernel and not a graph."""
         return (launches >= 0) & ~np.isin(launches, self._graph_launches)
 
+    def _before_window(self, rows: Ints) -> Mask:
+        if (self._launches >= 0).all():
+            return np.zeros(len(rows), dtype=bool)
+        return np.isin(rows, self.trace.launched_before_window)
+
     def _current(self) -> Calls:
         return self._spans.calls.replace(batch=self._batch)
 
     def _waiting(self) -> Ints:
-        """The spans of the calls that expect a kernel and have none yet."""
+        """The spans of the calls that may have a kernel and have none yet."""
         calls = self._current()
-        waiting = calls.without_kernel(self._span_of) & calls.expects_kernel
+        on_device = calls.mask("backend", devices.table().runs_on_device)
+        waiting = on_device & ~calls.answered(self._span_of) & ~calls.moves_nothing
         return np.flatnonzero(waiting & ~self._spans.is_marker)
 
     def _spans_by_ids(self) -> Ints:
@@ -120,7 +130,7 @@ class Collectives:
     def _attach_by_order(self) -> None:
         """Kernels that no id ties to a call go to the waiting calls in the order of time."""
         trace, start = self.trace, self._spans.start
-        loose = np.flatnonzero(self._span_of < 0)
+        loose = np.flatnonzero((self._span_of < 0) & ~self._before_window(self._rows))
         if not len(loose):
             return
         spans = self._waiting()
@@ -130,21 +140,33 @@ class Collectives:
         ):
             waiting[op].append(span)
         for kernel, row in zip(loose.tolist(), self._rows[loose].tolist(), strict=True):
-            op = _operation(trace.label_of(row))
-            if op in ("send_recv", "unknown"):
-                ops = list(waiting)
-            else:
-                # A barrier runs as an all-reduce.
-                ops = [op, "barrier"] if op == "all_reduce" else [op]
-            queues = [waiting[each] for each in ops if waiting.get(each)]
-            earliest = min(queues, key=lambda queue: start[queue[0]], default=None)
-            if earliest and start[earliest[0]] <= trace.ts[row] + _CLOCK_SLACK:
-                self._span_of[kernel] = earliest.popleft()
+            label = trace.label_of(row)
+            library = devices.table().library_of_kernel(label.name)
+            if library and not library.backends:
+                continue  # It is not called through c10d, so none of these calls is its own.
+            op = _operation(label)
+            begun = {
+                each: queue
+                for each, queue in waiting.items()
+                if queue and start[queue[0]] <= trace.ts[row] + _CLOCK_SLACK
+            }
+            queues = [begun[each] for each in (op, *_ALSO_RUNS.get(op, ())) if each in begun]
+            # A generic kernel runs any operation, and so does an old NCCL's SendRecv.
+            if not queues and op in ("unknown", "send_recv"):
+                queues = list(begun.values())
+            if queues:
+                self._span_of[kernel] = min(queues, key=lambda queue: start[queue[0]]).popleft()
 
     def _owned_by(self, spans: Ints, rows: Ints, launches: Ints) -> Mask:
         """Whether each launch belongs to its span's own records, and not to operators in them."""
         owners = self._owners.find(self.trace.external_id[rows], launches)
+        # nccl2's labels have no prefix to know them by. Staging work lies in operators, not labels.
+        is_label = self.trace.per_label(lambda label: label.role == "annotation")
+        in_label = is_label[self.trace.label[owners]] & (
+            self.trace.ts[owners] >= self._spans.start[spans]
+        )
         mask: Mask = take(self._spans.part_of, lookup(self._spans.part_rows, owners)) == spans
+        mask |= in_label & (owners >= 0)
         return mask
 
     def _add_disguised(self) -> None:
@@ -199,6 +221,7 @@ class Collectives:
             dur=trace.dur[rows],
             call=or_absent(call_of[order]),
             group=[group_of(trace.comm_args.get(row)) for row in rows.tolist()],
+            before_window=(self._before_window(rows) & (call_of[order] < 0)).tolist(),
             owner_rf_id=take(trace.rf_id, owners, ABSENT),
             owner_copies=np.where(owners < 0, 1, self._owners.sharing(owners)),
         )

@@ -16,7 +16,8 @@ from trace_lint.formats import identity, others
 from trace_lint.formats.columns import INT32, Column, Interner
 from trace_lint.formats.json.stream import Batch, JsonStream, Member, load_member
 from trace_lint.formats.json.structs import Violations, check_header, derive
-from trace_lint.formats.kineto import schema
+from trace_lint.formats.kineto import inputs, schema
+from trace_lint.formats.kineto.inputs import InputsText
 from trace_lint.formats.kineto.summary import summarize
 from trace_lint.formats.source import Source
 from trace_lint.model import names
@@ -30,7 +31,9 @@ _EXACT_BELOW = 2**43
 _LARGEST = 4e15
 _FRACTIONAL_TS = re.compile(rb'"ts"\s*:\s*-?\d+[.eE]')
 _HEADER_KEYS = ("schemaVersion", "deviceProperties", "distributedInfo", "baseTimeNanoseconds")
-_COMM, _COPY = 1, 2
+#: What else is kept of an event: its collective's facts, its bandwidth, or its inputs.
+_COMM, _COPY, _INPUTS = 1, 2, 3
+_UNPARSED = dict.fromkeys(("group_ranks", "input_dims", "input_types", "concrete_inputs"))
 
 
 class _Digits(msgspec.Struct, gc=False):
@@ -65,6 +68,16 @@ def _exact_nanoseconds(digits: bytes) -> int:
     return max(-int(_LARGEST) * 1000, min(value, int(_LARGEST) * 1000))
 
 
+def _interest(label: Label) -> int:
+    if label.collective or label.name == names.RECORD_PARAM_COMMS:
+        return _COMM
+    if label.role in ("kernel", "device") and names.is_comm_kernel(label.name):
+        return _COMM
+    if label.role in ("copy", "device"):
+        return _COPY
+    return _INPUTS if label.role in ("op", "annotation") and names.call_role(label.name) else 0
+
+
 class _Builder:
     def __init__(self, fields: Sequence[str], slice_type: type) -> None:
         self.slice_type = slice_type
@@ -74,6 +87,9 @@ class _Builder:
         self.ts, self.dur, self.correlation = Column(), Column(), Column()
         self.external_id, self.rf_id, self.bandwidth = Column(), Column(), Column()
         self.comm_args: dict[int, Any] = {}
+        self.operator_inputs: dict[int, InputsText] = {}
+        self._texts: dict[InputsText, InputsText] = {}
+        self.described: dict[str, identity.Described] = {}
         known = {info.alias or name: name for name, info in schema.Args.model_fields.items()}
         self.attributes = {key: known.get(key, f"extra_{i}") for i, key in enumerate(fields)}
         self.fields: dict[str, dict[int, Any]] = {key: {} for key in fields}
@@ -113,25 +129,40 @@ class _Builder:
     def _classify(self, before: int) -> None:
         newest = reversed(self.labels)
         for key in reversed([next(newest) for _ in range(len(self.labels) - before)]):
-            label = Label(*key)
-            if label.collective or label.name == names.RECORD_PARAM_COMMS:
-                self.interest.append(_COMM)
-            elif label.role == "kernel":
-                self.interest.append(_COMM if names.is_comm_kernel(label.name) else 0)
-            else:
-                self.interest.append(_COPY if label.role in ("copy", "device") else 0)
+            self.interest.append(_interest(Label(*key)))
+
+    def _keep_comm_args(self, row: int, args: Any) -> None:
+        if args.group is not None and str(args.group) not in self.described:
+            ranks = args.group_ranks and inputs.decode(args.group_ranks)
+            members = identity.Described(
+                args.group_size, ranks, args.group_start, args.group_stride
+            )
+            self.described[str(args.group)] = members
+        # Text that is left unparsed would keep its whole chunk of the file in memory.
+        if args.group_ranks or args.input_dims or args.input_types or args.concrete_inputs:
+            args = msgspec.structs.replace(args, **_UNPARSED)
+        self.comm_args[row] = args
+
+    def _keep_inputs(self, row: int, args: Any) -> None:
+        parts = (args.input_dims, args.input_types, args.concrete_inputs)
+        dims, types, concrete = (bytes(part or b"[]") for part in parts)
+        text = dims, types, concrete
+        self.operator_inputs[row] = self._texts.setdefault(text, text)
 
     def _keep_rare(self, labels: list[int], args: list[Any]) -> None:
         interest = np.frombuffer(self.interest, dtype=np.uint8)[labels]
         for at in np.flatnonzero(interest == _COMM).tolist():
-            self.comm_args[self.rows + at] = args[at]
+            self._keep_comm_args(self.rows + at, args[at])
+        for at in np.flatnonzero(interest == _INPUTS).tolist():
+            if args[at].input_dims:
+                self._keep_inputs(self.rows + at, args[at])
         copies = np.flatnonzero(interest == _COPY).tolist()
         self.bandwidth.extend(
             [self.rows + at for at in copies if type(b := args[at].bandwidth) is float and b > 0]
         )
         for key, attribute in self.attributes.items():
             self.fields[key].update(
-                (row, value)
+                (row, inputs.decode(value) if attribute in _UNPARSED else value)
                 for row, each in enumerate(args, self.rows)
                 if (value := getattr(each, attribute)) is not None
             )
@@ -177,7 +208,9 @@ def read(source: Source, summary: Summary, fields: Sequence[str] = ()) -> Kineto
         comm_args=builder.comm_args,
         bandwidth_rows=builder.bandwidth.array(),
         fields=builder.fields,
+        operator_inputs=builder.operator_inputs,
     )
+    summary.unlisted_groups = identity.unlisted_groups(summary, builder.described)
     summarize(trace)
     return trace
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from trace_lint.formats.export import json_schema
-from trace_lint.formats.json.structs import Int64, Record
+from trace_lint.formats.json.structs import Int64, Record, Unparsed
 from trace_lint.formats.limits import MAX_WORLD_SIZE
 
 WorldSize = Annotated[int, Field(ge=0, le=MAX_WORLD_SIZE)]
@@ -32,6 +32,12 @@ class Args(Record):
     source_rank: Any = Field(None, alias="Src Rank")
     destination_rank: Any = Field(None, alias="Dst Rank")
     seq: Any = Field(None, alias="Seq")
+    group_ranks: Unparsed = Field(None, alias="Process Group Ranks")
+    group_start: Any = Field(None, alias="Global rank start")
+    group_stride: Any = Field(None, alias="Global rank stride")
+    input_dims: Unparsed = Field(None, alias="Input Dims")
+    input_types: Unparsed = Field(None, alias="Input type")
+    concrete_inputs: Unparsed = Field(None, alias="Concrete Inputs")
 
 
 class AnyArgs(Record):

@@ -8,7 +8,7 @@ from trace_lint.analysis.intervals import Intervals
 from trace_lint.formats.identity import sample_record_ids
 from trace_lint.formats.kineto.collectives import Collectives
 from trace_lint.formats.limits import MAX_WORLD_SIZE
-from trace_lint.model import names
+from trace_lint.model import devices, names
 from trace_lint.model.arrays import np
 from trace_lint.model.kineto import DEVICE_ROLES, HOST_ROLES, KinetoTrace, Label
 from trace_lint.model.summary import Step
@@ -25,6 +25,10 @@ _PID_DIGITS = 18
 _STARTS_NOTHING = re.compile(r"[a-z](?:Get|Is|Peek|Query|Synchronize|SetDevice)(?![a-z])")
 #: The category of the profiler's own work.
 _PROFILERS_OWN = "overhead"
+#: Categories without a role, which torch writes about the host or about the profiler itself.
+_OF_NO_DEVICE = ("", _PROFILERS_OWN, "cpu_instant_event", "fwdbwd", "ac2g", "external_correlation")
+#: A message names no more than a few.
+_CATEGORIES_KEPT = 5
 
 
 def summarize(trace: KinetoTrace) -> None:
@@ -50,8 +54,12 @@ def summarize(trace: KinetoTrace) -> None:
     summary.runtime_events, summary.slices = len(trace.with_role("runtime")), len(trace)
     summary.has_work = any(map(_is_work, trace.labels))
     summary.uses_gpu = bool(
-        summary.device_events or len(trace.kernel_launches) or summary.calls.runs_kernels.any()
+        summary.device_events
+        or len(trace.kernel_launches)
+        or summary.calls.mask("backend", devices.table().runs_on_device).any()
     )
+    summary.kernel_time = int(trace.dur[trace.with_role("kernel", "device")].clip(0).sum())
+    _categories(trace)
     _activity(trace)
 
 
@@ -60,6 +68,15 @@ def _is_work(label: Label) -> bool:
         return not _STARTS_NOTHING.search(label.name)
     is_marker = label.role in ("span", "gpu_annotation") or label.name.startswith("ProfilerStep")
     return not (is_marker or label.role == "sync" or label.cat == _PROFILERS_OWN)
+
+
+def _categories(trace: KinetoTrace) -> None:
+    table, summary = devices.table(), trace.summary
+    categories = sorted({label.cat for label in trace.labels})
+    families = filter(None, map(table.family_of_category, categories))
+    summary.families = list(dict.fromkeys(family.name for family in families))
+    unknown = [c for c in categories if c not in table.role_of and c not in _OF_NO_DEVICE]
+    summary.unknown_categories = unknown[:_CATEGORIES_KEPT]
 
 
 def _window(trace: KinetoTrace) -> None:
