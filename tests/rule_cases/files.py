@@ -101,6 +101,15 @@ def a_graph_cut_between_nodes(folder, nodes):
     path.write_bytes(b"".join(messages[: len(messages) - nodes]))
 
 
+@passes("truncated-graph")
+def a_last_node_with_an_earlier_ones_id(folder):
+    job = Job(1)
+    linked = job.linked(0)
+    job.write(folder, "chakra")
+    linked["nodes"].append(next(node for node in linked["nodes"] if node["name"] == "aten::mm"))
+    write_json(folder / "linked_0.json", linked)
+
+
 @finds("truncated-file")
 def still_being_written(file, monkeypatch):
     inspect = worker.inspect

@@ -22,8 +22,11 @@ def converted_order(trace: HostTrace) -> bytes:
     rows = np.flatnonzero(trace.under_thread)
     is_kernel = trace.has_cat[rows]
     order = np.lexsort((is_kernel, np.where(is_kernel, trace.parent[rows], rows)))
+    ids = trace.id[rows[order]]
+    # Of nodes that share an id, it writes one.
+    ids = ids[np.sort(np.unique(ids, return_index=True)[1])]
     # Neighbouring ids differ by little, so their differences take a byte or less each.
-    return zlib.compress(np.diff(trace.id[rows[order]], prepend=0).tobytes(), 1)
+    return zlib.compress(np.diff(ids, prepend=0).tobytes(), 1)
 
 
 @digest()

@@ -36,7 +36,7 @@ def read(path: str) -> set[Accepted]:
         with open(path, encoding="utf-8-sig") as file:
             # A trace that was named by mistake may be larger than the memory.
             opening = file.read(_OPENING_CHARACTERS)
-            document = orjson.loads(opening + file.read()) if _MARK.search(opening) else None
+            document = orjson.loads(opening + file.read()) if _MARK.search(opening) else {}
     except FileNotFoundError:
         raise TraceLintError(f"the baseline {path} does not exist; see --write-baseline") from None
     except (OSError, ValueError) as error:
