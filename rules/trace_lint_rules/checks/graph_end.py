@@ -17,16 +17,13 @@ _CONVERTED_SHARE = 0.9
 @digest()
 def converted_order(trace: HostTrace) -> bytes:
     """The ids that chakra_converter keeps, in its order: each operator, and then its kernels."""
-    if not trace.is_linked or trace.parents_are_stale:
+    if not trace.is_linked or trace.parents_are_stale or len(np.unique(trace.id)) < len(trace):
         return b""
     rows = np.flatnonzero(trace.under_thread)
     is_kernel = trace.has_cat[rows]
     order = np.lexsort((is_kernel, np.where(is_kernel, trace.parent[rows], rows)))
-    ids = trace.id[rows[order]]
-    # Of nodes that share an id, it writes one.
-    ids = ids[np.sort(np.unique(ids, return_index=True)[1])]
     # Neighbouring ids differ by little, so their differences take a byte or less each.
-    return zlib.compress(np.diff(ids, prepend=0).tobytes(), 1)
+    return zlib.compress(np.diff(trace.id[rows[order]], prepend=0).tobytes(), 1)
 
 
 @digest()
@@ -62,6 +59,8 @@ def truncated_graph(run: Run) -> Iterator[Problem | Skip]:
     for linked, graph in pairs:
         if linked.lost_records or graph.lost_records:
             yield Skip(DAMAGED)
+        elif not converted_order.of(linked):
+            yield Skip("the linked trace's ids do not show which nodes the graph should have")
         elif absent := _absent_at_the_end(linked, graph):
             yield Problem(
                 f"the graph ends after {plural(graph.records, 'node')}, without the last"
@@ -72,10 +71,9 @@ def truncated_graph(run: Run) -> Iterator[Problem | Skip]:
 
 
 def _absent_at_the_end(linked: Summary, graph: Summary) -> int:
-    packed, last = converted_order.of(linked), last_node.of(graph)
-    if not packed or last is None:
+    if (last := last_node.of(graph)) is None:
         return 0
-    order = np.frombuffer(zlib.decompress(packed), np.int64).cumsum()
+    order = np.frombuffer(zlib.decompress(converted_order.of(linked)), np.int64).cumsum()
     at = np.flatnonzero(order == last)
     reached = int(at[-1]) + 1 if len(at) else 0
     # Besides those nodes, a graph has one of metadata.

@@ -21,7 +21,7 @@ _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 #: Trials overlap, since objects nest. They may read the file this many times over, and a little
 #: more; after that, the search goes on from where a trial ended, which keeps it linear.
 _REREADINGS = 8
-_GRACE_BYTES = 4 << 20
+_GRACE_BYTES = 64 << 10
 
 
 class Recovery:
@@ -93,7 +93,7 @@ class Recovery:
     def _step(self, length: int) -> int:
         """How far to go on after reading this many bytes in vain."""
         self._reread += length
-        spent = self._reread > _REREADINGS * self._buffer.offset + _GRACE_BYTES
+        spent = self._reread > _REREADINGS * self._buffer.source.size + _GRACE_BYTES
         return max(1, length) if spent else 1
 
     def step_off(self, error: Unmendable) -> None:
