@@ -25,6 +25,7 @@ CUDA = DeviceFamily(
     device_syncs=("DeviceSynchronize",),
     stream_syncs=("StreamSynchronize",),
     event_syncs=("EventSynchronize",),
+    queries=(r"[a-z](?:Get|Is|Peek|Query|Synchronize|SetDevice)(?![a-z])",),
     event_records=("EventRecord",),
     hints={
         "record": hints.CUDA_ACTIVITY,

@@ -49,6 +49,7 @@ class DeviceRow(_Table):
     device_syncs: tuple[str, ...] = ()
     stream_syncs: tuple[str, ...] = ()
     event_syncs: tuple[str, ...] = ()
+    queries: tuple[str, ...] = ()
     hints: dict[str, str] = {}
 
 

@@ -61,6 +61,8 @@ class DeviceFamily(msgspec.Struct, frozen=True, kw_only=True):
     event_syncs: tuple[str, ...] = ()
     #: Calls that record an event, for others to wait on.
     event_records: tuple[str, ...] = ()
+    #: Calls that only ask, select or wait. The profiler makes such calls itself.
+    queries: tuple[str, ...] = ()
     #: Advice, by situation. The built-in rows show which situations the rules ask for.
     hints: dict[str, str] = {}
 
@@ -172,6 +174,7 @@ class DeviceTable:
         self.ends_capture = _Patterns(families, "capture_ends")
         self.is_device_sync = _Patterns(families, "device_syncs")
         self.is_stream_sync = _Patterns(families, "stream_syncs")
+        self.is_query = _Patterns(families, "queries")
         self.is_event_sync = _Patterns(families, "event_syncs")
         self.records_event = _Patterns(families, "event_records")
 

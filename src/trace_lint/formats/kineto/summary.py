@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-
 from trace_lint.analysis.intervals import Intervals
 from trace_lint.formats.identity import sample_record_ids
 from trace_lint.formats.kineto.collectives import Collectives
@@ -20,9 +18,6 @@ ACTIVITY_SLICES = 120
 _LONG_TAIL = 3
 #: A longer number is no process id, and would not fit 64 bits.
 _PID_DIGITS = 18
-#: The verbs with which device runtimes name calls that only ask, select or wait. The profiler
-#: makes such calls itself.
-_STARTS_NOTHING = re.compile(r"[a-z](?:Get|Is|Peek|Query|Synchronize|SetDevice)(?![a-z])")
 #: The category of the profiler's own work.
 _PROFILERS_OWN = "overhead"
 #: Categories without a role, which torch writes about the host or about the profiler itself.
@@ -65,7 +60,7 @@ def summarize(trace: KinetoTrace) -> None:
 
 def _is_work(label: Label) -> bool:
     if label.role == "runtime":
-        return not _STARTS_NOTHING.search(label.name)
+        return not devices.table().is_query(label.name)
     is_marker = label.role in ("span", "gpu_annotation") or label.name.startswith("ProfilerStep")
     return not (is_marker or label.role == "sync" or label.cat == _PROFILERS_OWN)
 
