@@ -8,6 +8,11 @@ MAX_HEADER_MEMBERS = 10_000
 MAX_EXPANSION = 250
 EXPANSION_GRACE_BYTES = 128 << 20
 MAX_WORLD_SIZE = 1 << 20
+#: A dump is read whole. One of 20,000 entries, each with 60 frames, is within both of these.
+MAX_DUMP_BYTES = 128 << 20
+MAX_DUMP_CONTAINERS = 2_000_000
+#: A pickle can refer to one list many times. This counts the items so reached, for each byte.
+MAX_DUMP_EXPANSION = 8
 
 
 class LimitExceeded(Exception):
@@ -22,3 +27,8 @@ def too_deep() -> LimitExceeded:
 
 def too_large() -> LimitExceeded:
     return LimitExceeded("record-size", f"one record exceeds {MAX_RECORD_BYTES >> 20} MiB")
+
+
+def too_many_containers() -> LimitExceeded:
+    message = f"the dump holds more than {MAX_DUMP_CONTAINERS:,} lists and dictionaries"
+    return LimitExceeded("dump-expansion", message)

@@ -1,0 +1,73 @@
+"""The phrases that the rules about hangs share."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from trace_lint import Problem, Wait
+from trace_lint.text import duration, listing, name_ranks
+from trace_lint_rules.checks.hangs.scene import Launch, Scene
+from trace_lint_rules.checks.hangs.waits import Stop, Waits, reach
+
+
+def name_launch(scene: Scene, launch: Launch) -> str:
+    """``all_reduce #12 of group 3 (tp)``, or ``recv from rank 2 in the default group``."""
+    group = scene.name_group(launch.group)
+    if launch.seq is not None:
+        return f"{launch.op} #{launch.seq} of {group}"
+    parts = []
+    for transfer in launch.arguments.transfers if launch.arguments else ():
+        peer = scene.global_rank(launch.group, transfer.peer)
+        parts.append(f"{'send to' if transfer.sends else 'recv from'} {name_ranks([peer])}")
+    return f"{listing(dict.fromkeys(parts)) or launch.op} in {group}"
+
+
+def called_at(launch: Launch) -> str:
+    return f", called at {launch.site}" if launch.site else ""
+
+
+def how_long(scene: Scene, ranks: Iterable[int]) -> str | None:
+    """How long these ranks waited or, where the files hold no such time, how long they would."""
+    launches = [launch for rank in ranks if (launch := scene.standings[rank].current)]
+    longest = max(launches, key=lambda launch: launch.waited or 0)
+    limit = duration(longest.timeout) if longest.timeout else None
+    if longest.waited:
+        until = "the abort" if longest.waited >= (longest.timeout or float("inf")) else "the dump"
+        return f"the wait lasted {duration(longest.waited)} until {until}"
+    return limit and f"the dumps do not say how long the wait lasted; its timeout is {limit}"
+
+
+def sentences(*parts: str | None) -> str:
+    first, *others = filter(None, parts)
+    return ". ".join([first, *(part[0].upper() + part[1:] for part in others)])
+
+
+def chain(waits: Waits, first: Iterable[Stop], ends: Iterable[int] = ()) -> list[Wait]:
+    """Who waits for whom, from these stops outwards. Alike waits at one distance are one row."""
+    scene = waits.scene
+    distances = reach(first, waits.behind)
+    of_rank = {rank: far for stop, far in distances.items() for rank in stop.ranks}
+    of_rank |= dict.fromkeys(ends, -1)
+    alike: dict[tuple[int, str, str], list[Stop]] = defaultdict(list)
+    for stop, far in distances.items():
+        alike[far, stop.launch.op, scene.descriptions.get(stop.launch.group, "")].append(stop)
+    rows = []
+    for (far, op, description), stops in alike.items():
+        lacked = {rank for stop in stops for rank in stop.lacks}
+        nearer = {rank for rank in lacked if of_rank.get(rank, far) < far}
+        what = name_launch(scene, stops[0].launch)
+        if len(stops) > 1:
+            groups = list(dict.fromkeys(stop.launch.group for stop in stops))
+            several = f"{len(groups):,} groups" + (f" ({description})" if description else "")
+            what = f"{op} in {several if len(groups) > 1 else scene.name_group(groups[0])}"
+        ranks = sorted(rank for stop in stops for rank in stop.ranks)
+        rows.append(Wait(ranks=ranks, awaited=sorted(nearer or lacked), call=what, hops=far + 1))
+    return rows
+
+
+def locate(problem: Problem, scene: Scene, rank: int, launch: Launch | None) -> Problem:
+    problem.at = scene.standings[rank].file
+    if launch:
+        problem.record, problem.line = launch.record, launch.line
+    return problem

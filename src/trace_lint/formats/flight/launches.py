@@ -1,0 +1,265 @@
+"""Turns a dump's entries into launches: one for each collective, message or batch."""
+
+from __future__ import annotations
+
+import re
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from trace_lint.formats.flight.stacks import user_line
+from trace_lint.model.flight import (
+    ROOTED,
+    Arguments,
+    Channel,
+    Launches,
+    Recording,
+    State,
+    Transfer,
+    count_elements,
+)
+from trace_lint.model.names import BATCH, P2P, operation
+
+_PEER = re.compile(r"(?:->|<-)(\d{1,9})")
+#: Stacks are kept for this many of the latest launches, of the first unfinished ones, and of the
+#: first with each signature. Reading all would double the time.
+_STACKS = 48
+#: Sends finish out of order, but no job leaves more than this many behind the last that finished.
+_MAX_OVERTAKEN = 16
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class Status(NamedTuple):
+    enqueued: int
+    completed: int
+
+
+class _Kind(NamedTuple):
+    """What entries with the same name, group and tensors have in common."""
+
+    group: int
+    arguments: Arguments
+    #: Whether it closes a batch, and whether it only ever lies inside one.
+    closes: bool = False
+    inner: bool = False
+
+
+class _Kinds:
+    def __init__(self, recording: Recording, names: dict[int, str]) -> None:
+        self.all: list[_Kind] = []
+        self.groups: dict[str, int] = {}
+        self._recording, self._names = recording, names
+        self._known: dict[object, int] = {}
+
+    def of_entries(self, entries: list[Any]) -> list[int]:
+        keys = [
+            _encode((e.profiling_name, e.pg_id, e.input_sizes, e.output_sizes, e.input_dtypes))
+            for e in entries
+        ]
+        for key, entry in dict(zip(keys, entries, strict=True)).items():
+            self._add(key, self._describe(entry))
+        return list(map(self._known.__getitem__, keys))
+
+    def of_batch(self, inner: list[int]) -> int:
+        if (key := tuple(inner)) not in self._known:
+            transfers = tuple(each for at in inner for each in self.all[at].arguments.transfers)
+            self._add(key, _Kind(self.all[inner[0]].group, Arguments(BATCH, transfers=transfers)))
+        return self._known[key]
+
+    def _add(self, key: object, kind: _Kind) -> None:
+        self._known[key] = len(self.all)
+        self.all.append(kind)
+
+    def _describe(self, entry: Any) -> _Kind:
+        group, name = self._names.get(entry.pg_id, str(entry.pg_id)), entry.profiling_name
+        if group not in self.groups:
+            self.groups[group] = len(self.groups)
+            self._recording.timeouts_ms[group] = entry.timeout_ms
+            if len(entry.process_group or ()) > 1:
+                self._recording.descriptions[group] = entry.process_group[1]
+        closes = name.endswith(BATCH) and not entry.input_sizes
+        return _Kind(self.groups[group], _arguments(entry), closes, inner=name.endswith("_oop"))
+
+
+def _arguments(entry: Any) -> Arguments:
+    name = entry.profiling_name.rpartition(":")[2]
+    op = operation(name.partition(" ")[0]) or name
+    if op == "barrier":
+        return Arguments(op)
+    inputs = tuple(map(count_elements, entry.input_sizes or ()))
+    outputs = tuple(map(count_elements, entry.output_sizes or ()))
+    if op in P2P:
+        peer = _PEER.search(name)
+        elements = max(inputs + outputs, default=0)
+        transfer = Transfer(op == "send", int(peer[1]) if peer else None, elements)
+        return Arguments(op, transfers=(transfer,))
+    # Only the root of a scatter has inputs.
+    dtypes = entry.output_dtypes if op == "scatter" else entry.input_dtypes
+    op = f"sparse_{op}" if "sparse" in name else op
+    return Arguments(op, inputs, outputs, tuple(sorted(set(dtypes or ()))))
+
+
+def fill(
+    recording: Recording, entries: list[Any], names: dict[int, str], status: dict[str, Status]
+) -> None:
+    kinds = _Kinds(recording, names)
+    kind_of = kinds.of_entries(entries)
+    recording.group_names = list(kinds.groups)
+    recording.enqueued = {name: max(each.enqueued, 0) for name, each in status.items()}
+    recording.is_whole = _is_whole(entries, recording)
+    recording.taken = max(_discoveries(entries), default=None)
+    if any(kind.closes or kind.inner or kind.arguments.transfers for kind in kinds.all):
+        recording.unnumbered = _unnumbered(entries, kind_of, kinds)
+        entries, kind_of = _fold_batches(entries, kind_of, kinds, status)
+    launches = _columns(entries, kind_of, kinds.all)
+    recording.packed_launches = np.array(launches, "<i8").tobytes()
+    recording.packed_arguments = _encode([kind.arguments for kind in kinds.all])
+    recording.channels = _channels(launches, kinds)
+    for row in _rows_worth_a_stack(launches):
+        frames = entries[row].frames
+        if isinstance(frames, list) and (site := user_line(frames)):
+            recording.sites[row] = site
+
+
+def _is_whole(entries: list[Any], recording: Recording) -> bool:
+    if not entries:
+        return not any(recording.enqueued.values())
+    return bool(entries[0].record_id == 0 and entries[-1].record_id == len(entries) - 1)
+
+
+def _discoveries(entries: list[Any]) -> Iterator[int]:
+    """What the recorder learns of an entry that is not yet retired, it learns by dumping."""
+    for entry in entries:
+        if not entry.retired and (
+            time := entry.time_discovered_completed_ns or entry.time_discovered_started_ns
+        ):
+            yield time
+
+
+def _number(entry: Any) -> int:
+    number: int = entry.seq_id if entry.collective_seq_id is None else entry.collective_seq_id
+    return number
+
+
+def _unnumbered(entries: list[Any], kind_of: list[int], kinds: _Kinds) -> list[str]:
+    latest: dict[int, int] = {}
+    found = set()
+    for entry, at in zip(entries, kind_of, strict=True):
+        kind, number = kinds.all[at], _number(entry)
+        # Where finished entries are left out, any number may jump.
+        if kind.arguments.transfers and (
+            entry.collective_seq_id is None or number == latest.get(kind.group, number) + 1
+        ):
+            found.add(kind.group)
+        latest[kind.group] = number
+    return [name for name, group in kinds.groups.items() if group in found]
+
+
+def _runs(entries: list[Any], kind_of: list[int], kinds: list[_Kind]) -> Iterator[range]:
+    """The entries of each launch. Those inside a batch share its numbers, and never retire."""
+    start = 0
+    for row, entry in enumerate(entries):
+        if not entry.retired and row + 1 < len(entries) and not kinds[kind_of[row]].closes:
+            after, its = entries[row + 1], kinds[kind_of[row + 1]]
+            same = (entry.pg_id, entry.p2p_seq_id) == (after.pg_id, after.p2p_seq_id)
+            alike = bool(its.arguments.transfers) == bool(kinds[kind_of[row]].arguments.transfers)
+            if same and _number(entry) == _number(after) and (its.closes or alike):
+                continue
+        yield range(start, row + 1)
+        start = row + 1
+
+
+def _fold_batches(
+    entries: list[Any], kind_of: list[int], kinds: _Kinds, status: dict[str, Status]
+) -> tuple[list[Any], list[int]]:
+    """Each launch's last entry, which has its state, and the kind of the whole."""
+    runs = list(_runs(entries, kind_of, kinds.all))
+    finished = _finished_batches(entries, kind_of, kinds, runs, status)
+    kept, kept_kinds = [], []
+    for run in runs:
+        last = kind_of[run[-1]]
+        if run[-1] in finished:
+            continue
+        if len(run) > 1 and kinds.all[kind_of[run[0]]].arguments.transfers:
+            last = kinds.of_batch(kind_of[run.start : run.stop])
+        kept.append(entries[run[-1]])
+        kept_kinds.append(last)
+    return kept, kept_kinds
+
+
+def _finished_batches(
+    entries: list[Any],
+    kind_of: list[int],
+    kinds: _Kinds,
+    runs: list[range],
+    status: dict[str, Status],
+) -> set[int]:
+    """A dump of active entries drops the end of a finished batch, and keeps its inside."""
+    if any(entry.retired for entry in entries):
+        return set()
+    completed = [status[name].completed if name in status else -1 for name in kinds.groups]
+    batched, behind, found = set(), {}, set()
+    for run in runs:
+        kind = kinds.all[kind_of[row := run[-1]]]
+        if len(run) > 1:
+            batched.add(kind.group)
+        if kind.inner:
+            found.add(row)
+        elif kind.arguments.transfers and entries[row].p2p_seq_id <= completed[kind.group]:
+            behind[row] = kind.group
+    batched |= {group for group, n in Counter(behind.values()).items() if n > _MAX_OVERTAKEN}
+    return found | {row for row, group in behind.items() if group in batched}
+
+
+def _columns(entries: list[Any], kind_of: list[int], kinds: list[_Kind]) -> Launches:
+    facts = [
+        (
+            kind.group,
+            bool(kind.arguments.transfers),
+            zlib.crc32(kind.arguments.signature.encode()),
+            kind.arguments.op not in (*ROOTED, *P2P, BATCH),
+        )
+        for kind in kinds
+    ]
+    arguments = np.array(kind_of, np.int64)
+    group, is_p2p, signature, synchronizes = np.array(facts, np.int64).reshape(-1, 4)[arguments].T
+    named = {"completed": int(State.COMPLETED), "started": int(State.STARTED)}
+    state = np.array([named.get(entry.state, 0) for entry in entries], np.int64)
+    retired = np.array([entry.retired for entry in entries], np.int64)
+    return Launches(
+        record=np.array([entry.record_id for entry in entries], np.int64),
+        group=group,
+        seq=np.where(is_p2p, -1, np.array(list(map(_number, entries)), np.int64)),
+        state=np.maximum(state, retired * int(State.RETIRED)),
+        created=np.array([entry.time_created_ns for entry in entries], np.int64),
+        arguments=arguments,
+        signature=signature,
+        synchronizes=synchronizes,
+    )
+
+
+def _channels(launches: Launches, kinds: _Kinds) -> list[Channel]:
+    issued = np.bincount(launches.arguments, minlength=len(kinds.all))
+    done = launches.arguments[launches.state >= State.RETIRED]
+    finished = np.bincount(done, minlength=len(kinds.all))
+    names, channels = list(kinds.groups), {}
+    for at, kind in enumerate(kinds.all):
+        for transfer in kind.arguments.transfers:
+            key = names[kind.group], transfer.sends, transfer.peer
+            if key not in channels:
+                channels[key] = Channel(*key)
+            channels[key].issued += int(issued[at])
+            channels[key].finished += int(finished[at])
+    return list(channels.values())
+
+
+def _rows_worth_a_stack(launches: Launches) -> set[int]:
+    rows = np.arange(len(launches.state))
+    firsts = np.unique(launches.signature, return_index=True)[1]
+    unfinished = rows[launches.state < State.RETIRED]
+    chosen = rows[-_STACKS:], unfinished[:_STACKS], np.sort(firsts)[-_STACKS:]
+    return set(np.concatenate(chosen).tolist())

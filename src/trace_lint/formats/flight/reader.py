@@ -1,0 +1,193 @@
+"""Reads a flight-recorder dump, pickled or as JSON."""
+
+from __future__ import annotations
+
+import pickle
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import chain
+from operator import length_hint
+from typing import Any
+
+import msgspec
+
+from trace_lint.formats import limits
+from trace_lint.formats.flight import launches, pickles, schema
+from trace_lint.formats.json.structs import derive
+from trace_lint.formats.source import Source
+from trace_lint.model.faults import FaultLog, Place
+from trace_lint.model.flight import DEFAULT_GROUP, FlightTrace, Recording
+from trace_lint.model.summary import Group, Summary
+from trace_lint.text import as_ranges, shorten
+
+_Entry, _Config, _Status = map(derive, (schema.Entry, schema.GroupConfig, schema.GroupStatus))
+_NUMBER = re.compile(r"-?\d{1,18}")
+_LISTS = ("input_dtypes", "output_dtypes", "process_group")
+_LISTS_OF_LISTS = ("input_sizes", "output_sizes")
+
+
+def read(source: Source, summary: Summary, fields: Sequence[str]) -> FlightTrace | None:
+    source.is_text = False
+    data = source.peek(limits.MAX_DUMP_BYTES + 1)
+    if len(data) > limits.MAX_DUMP_BYTES:
+        message = f"the dump exceeds {limits.MAX_DUMP_BYTES >> 20} MiB"
+        raise limits.LimitExceeded("dump-size", message)
+    load = _load_json if data.lstrip().startswith(b"{") else _load_pickle
+    if (document := load(data, source.faults)) is None:
+        return None
+    if not _has_members(document):
+        message = "a dump is a dictionary with `version`, `pg_config` and a list of `entries`"
+        source.faults.add("schema", "dump", message)
+        return None
+    raw = document.pop("entries", [])
+    _check_expansion(raw, document.get("pg_config", {}), len(data))
+    entries = _entries(raw, source.faults)
+    recording = Recording(version=shorten(document["version"]))
+    names = _read_groups(document.get("pg_config", {}), recording, source.faults)
+    names |= {entry.pg_id: entry.process_group[0] for entry in entries if entry.process_group}
+    status = _read_status(document.get("pg_status", {}), names, recording, source.faults)
+    launches.fill(recording, entries, names, status)
+    _summarise(summary, recording, entries, refused=len(raw) - len(entries))
+    return FlightTrace(summary, {"version": recording.version}, recording)
+
+
+def _load_json(data: bytes, faults: FaultLog) -> Any:
+    if data.count(b"[") + data.count(b"{") > limits.MAX_DUMP_CONTAINERS:
+        raise limits.too_many_containers()
+    try:
+        return msgspec.json.decode(data)
+    except RecursionError:
+        raise limits.too_deep() from None
+    except ValueError as error:
+        if data.count(b"{") > data.count(b"}"):
+            faults.add("truncated", "dump", "the dump ends early", Place(offset=len(data)))
+        else:
+            faults.add("syntax", "unrecognised", f"the dump is not valid JSON ({error})")
+    return None
+
+
+def _load_pickle(data: bytes, faults: FaultLog) -> Any:
+    try:
+        return pickles.load(data) or {}
+    except EOFError:
+        faults.add("truncated", "dump", "the dump ends early", Place(offset=len(data)))
+    except pickles.Refused as refused:
+        place = Place(offset=refused.offset)
+        if refused.runs_code:
+            message = f"the pickle asks for a class or function ({refused}), so it was not loaded"
+            faults.add("unreadable", "pickled-code", message, place)
+        else:
+            message = f"the file is not a pickle of plain data, as a dump is (opcode {refused})"
+            faults.add("unreadable", "pickle", message, place)
+    except pickle.UnpicklingError as error:
+        faults.add("unreadable", "pickle", f"the pickle is damaged ({shorten(str(error))})")
+    return None
+
+
+def _has_members(document: Any) -> bool:
+    kinds = {"entries": list, "pg_config": dict, "pg_status": dict}
+    return (
+        isinstance(document, dict)
+        and isinstance(document.get("version"), str)
+        and not kinds.keys().isdisjoint(document)
+        and all(isinstance(document.get(key, kind()), kind) for key, kind in kinds.items())
+    )
+
+
+def _check_expansion(entries: list[Any], config: dict[Any, Any], size: int) -> None:
+    """Count what reading will visit, a level at a time, so that the counting is bounded too."""
+    room = limits.MAX_DUMP_EXPANSION * size
+
+    def spend(values: Any) -> None:
+        nonlocal room
+        room -= sum(map(length_hint, values))
+        if room < 0:
+            times = limits.MAX_DUMP_EXPANSION
+            message = f"the pickle's references expand it more than {times} times"
+            raise limits.LimitExceeded("dump-expansion", message)
+
+    spend(config.values())
+    spend(each.get("ranks") for each in config.values() if type(each) is dict)
+    spend(entries)
+    records = [entry for entry in entries if type(entry) is dict]
+    for key in (*_LISTS, *_LISTS_OF_LISTS):
+        spend(values := [record.get(key) for record in records])
+        if key in _LISTS_OF_LISTS:
+            spend(chain.from_iterable([value for value in values if type(value) is list]))
+
+
+def _checked(value: Any, kind: Any, record: str, faults: FaultLog) -> Any:
+    try:
+        return msgspec.convert(value, kind)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        faults.add("schema", "dump", shorten(str(error), 200), Place(record))
+        return None
+
+
+def _entries(raw: list[Any], faults: FaultLog) -> list[Any]:
+    try:
+        return msgspec.convert(raw, list[_Entry])  # type: ignore[valid-type]
+    except (msgspec.ValidationError, UnicodeError):
+        checked = (_checked(each, _Entry, f"entry {at}", faults) for at, each in enumerate(raw))
+        return [entry for entry in checked if entry is not None]
+
+
+def _read_groups(config: dict[Any, Any], recording: Recording, faults: FaultLog) -> dict[int, str]:
+    """Note the groups' members. Returns the names of old dumps' groups, by ``pg_id``."""
+    names: dict[int, str] = {}
+    seen: Counter[str] = Counter()
+    for key, value in config.items():
+        is_old = isinstance(value, list)
+        group = _checked({"ranks": value} if is_old else value, _Config, "pg_config", faults)
+        if group is None or not isinstance(key, str | int):
+            continue
+        ranks = group.ranks
+        ranks = list(map(int, _NUMBER.findall(ranks))) if isinstance(ranks, str) else ranks
+        if not ranks or not 0 <= min(ranks) <= max(ranks) < limits.MAX_WORLD_SIZE:
+            continue
+        # gloo lists one group, without a name: the world.
+        name = str(key)[:256] or DEFAULT_GROUP
+        if is_old and _NUMBER.fullmatch(name):
+            # Ranks number their groups differently, so only its members identify one.
+            members = as_ranges(ranks, limit=len(ranks))
+            seen[members] += 1
+            if name != DEFAULT_GROUP:
+                name = f"[{members}]" + (f"#{seen[members]}" if seen[members] > 1 else "")
+            names[int(key)] = name
+        is_range = ranks == list(range(len(ranks)))
+        recording.groups[name] = Group(name, len(ranks), [] if is_range else ranks)
+        recording.descriptions[name] = group.desc
+    return names
+
+
+def _read_status(
+    status: dict[Any, Any], names: dict[int, str], recording: Recording, faults: FaultLog
+) -> dict[str, launches.Status]:
+    by_id = {}
+    for key, value in status.items():
+        counters = _checked(value, _Status, "pg_status", faults)
+        if counters is not None and isinstance(key, str | int):
+            texts = key, counters.last_enqueued_collective, counters.last_completed_collective
+            if all(_NUMBER.fullmatch(str(text)) for text in texts):
+                pg_id, enqueued, completed = map(int, texts)
+                by_id[pg_id] = launches.Status(enqueued, completed)
+    names = {0: DEFAULT_GROUP} | _names_by_order(sorted(by_id), recording, names) | names
+    return {names[pg_id]: counters for pg_id, counters in by_id.items() if pg_id in names}
+
+
+def _names_by_order(ids: list[int], recording: Recording, known: dict[int, str]) -> dict[int, str]:
+    """Only entries tie a ``pg_id`` to a name. But both count up as groups are made."""
+    if len(ids) != len(recording.groups) or not all(map(_NUMBER.fullmatch, recording.groups)):
+        return {}
+    guessed = dict(zip(ids, sorted(recording.groups, key=int), strict=True))
+    return guessed if known.items() <= guessed.items() else {}
+
+
+def _summarise(summary: Summary, recording: Recording, entries: list[Any], refused: int) -> None:
+    summary.records, summary.refused = len(entries) + refused, refused
+    summary.schema = recording.version
+    if world := recording.groups.get(DEFAULT_GROUP):
+        summary.world_size = world.size
+    if entries:
+        summary.backend = entries[-1].profiling_name.partition(":")[0]

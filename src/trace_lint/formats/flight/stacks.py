@@ -1,0 +1,31 @@
+"""Finds the user's own line in a stack."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any
+
+from trace_lint.text import shorten
+
+_MAX_FRAMES, _MAX_CHARACTERS = 200, 200
+_TORCH = re.compile(r"(^|[\\/])torch[\\/]|^<|[\\/]lib[\\/]python[\d.]+[\\/]\w+\.py$")
+_INSTALLED = re.compile(r"[\\/](site|dist)-packages[\\/]")
+
+
+def user_line(frames: Iterable[Any]) -> str | None:
+    """The innermost frame outside torch and, if that is a library's, the user's that called it."""
+    library = None
+    for frame in islice(frames, _MAX_FRAMES):
+        path = frame.get("filename") if isinstance(frame, dict) else None
+        if not isinstance(path, str) or not path.endswith(".py"):
+            continue
+        name, line, path = frame.get("name"), frame.get("line"), path[-_MAX_CHARACTERS:]
+        if _TORCH.search(path) or not isinstance(name, str) or not isinstance(line, int):
+            continue
+        place = f"{_INSTALLED.split(path)[-1]}:{line} in {shorten(name)}"
+        if not _INSTALLED.search(path):
+            return f"{place}, through {library}" if library else place
+        library = library or place
+    return library
