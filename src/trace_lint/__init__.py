@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from trace_lint.model.host import HostTrace
     from trace_lint.model.kineto import KinetoTrace, Label
     from trace_lint.model.ledger import Entry, Loss
-    from trace_lint.model.problem import Problem, Severity, Skip
+    from trace_lint.model.problem import Problem, Severity, Skip, Wait
     from trace_lint.model.run import Process, Run
     from trace_lint.model.summary import Summary
     from trace_lint.model.trace import Trace
@@ -38,7 +38,7 @@ __all__ = [
     "ChakraTrace", "CheckFailed", "DeviceFamily", "Edit", "Entry", "Failure", "Finding", "Forecast",
     "Format", "Head", "HostTrace", "Intervals", "KinetoTrace", "Label", "Lazy", "Library", "Loss",
     "Pack", "Plan", "Problem", "Process", "Report", "Run", "Severity", "SideFile", "Skip", "Source",
-    "Summary", "Trace", "TraceLintError", "__version__", "check", "digest", "forecaster",
+    "Summary", "Trace", "TraceLintError", "Wait", "__version__", "check", "digest", "forecaster",
     "loss_explainer", "on_trace_ready", "repair", "rule", "text_search",
 ]  # fmt: skip
 
@@ -56,7 +56,7 @@ _HOMES = {
     "model.host": ("HostTrace",),
     "model.kineto": ("KinetoTrace", "Label"),
     "model.ledger": ("Entry", "Loss"),
-    "model.problem": ("Problem", "Severity", "Skip"),
+    "model.problem": ("Problem", "Severity", "Skip", "Wait"),
     "model.run": ("Process", "Run"),
     "model.summary": ("Summary",),
     "model.trace": ("Trace",),

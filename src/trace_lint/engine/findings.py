@@ -15,7 +15,7 @@ from trace_lint.formats.format import Format, one_per_stage
 from trace_lint.model.problem import Problem, Severity
 from trace_lint.model.summary import Summary
 from trace_lint.model.trace import Trace
-from trace_lint.report.model import Crash, Finding, Location, Skipped
+from trace_lint.report.model import Crash, Finding, Location, Skipped, Wait
 from trace_lint.text import printable
 
 #: Enough to open; ``file_count`` and ``ranks`` give the whole spread.
@@ -182,6 +182,10 @@ class Collector:
             caused_by=ids[group.root] if group.cause else None,
             table=[[printable(cell) for cell in row] for row in first.table],
             culprits=sorted({int(rank) for problem in problems for rank in problem.culprits}),
+            waits=[
+                Wait(ranks=w.ranks, awaited=w.awaited, call=printable(w.call), hops=w.hops)
+                for w in sorted((w for p in problems for w in p.waits), key=lambda w: w.hops)
+            ],
             repairable=all(problem.repairable for problem in problems),
             is_forecast=rule.gate,
         )

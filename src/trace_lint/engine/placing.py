@@ -14,6 +14,7 @@ from trace_lint.model.summary import Summary
 
 def place(files: Sequence[Summary], runs: list[Run], formats: Mapping[str, Format]) -> None:
     """Add the files to the runs. Those that fit none make new runs."""
+    files = _without_strays(files, bool(runs), formats)
     sources = {file: _settle_rank(file, formats[file.kind]) for file in files}
     for alike in _sets([file for file in files if formats[file.kind].per_rank]):
         run = _home(alike, runs)
@@ -26,6 +27,30 @@ def place(files: Sequence[Summary], runs: list[Run], formats: Mapping[str, Forma
     for file in files:
         if not formats[file.kind].per_rank:
             _home([file], runs).shared.append(file)
+
+
+def _without_strays(
+    files: Sequence[Summary], has_runs: bool, formats: Mapping[str, Format]
+) -> list[Summary]:
+    """Pass over the files that count only in a company that they lack."""
+    folders: dict[str, set[str]] = defaultdict(set)
+    for file in files:
+        if not formats[file.kind].accompanies:
+            folders[file.kind].add(file.folder)
+    for file in files:
+        its = formats[file.kind]
+        if its.accompanies and not file.named and (has_runs or any(folders.values())):
+            beside = (_is_near(file.folder, folder) for folder in folders[its.accompanies])
+            if not any(beside):
+                file.pass_over(f"a {its.noun} beside other traces")
+                file.faults = []
+    return [file for file in files if file.is_trace]
+
+
+def _is_near(first: str, second: str) -> bool:
+    return filenames.nested(first, second) or (
+        filenames.distance(first, second) <= filenames.NEAR_STEPS
+    )
 
 
 def _settle_rank(file: Summary, its: Format) -> str:
@@ -100,6 +125,9 @@ def _fits(files: list[Summary], run: Run) -> bool:
     members, kind = _members(run), files[0].kind
     ranks = {file.rank for file in files if file.rank is not None}
     if any(other.kind == kind and other.rank in ranks for other in members):
+        return False
+    told = {rank for file in files for rank in file.ranks}
+    if any(other.kind == kind and not told.isdisjoint(other.ranks) for other in run.shared):
         return False
     sizes = {file.world_size for file in (*files, *members) if file.world_size}
     return len(sizes) <= 1 and all(rank < size for size in sizes for rank in ranks)

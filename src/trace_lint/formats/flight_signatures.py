@@ -23,7 +23,9 @@ _JSON_OPENING = re.compile(rb'\s*\{\s*"' + _MEMBERS + b'"')
 _JSON_MARK = re.compile(
     rb'"pg_config"\s*:\s*\{|"(?:profiling_name|collective_seq_id|comm_lib_version)"\s*:'
 )
-_LOG_NAME = re.compile(r"(?i)\.(log|out|err|[oe]\d+)(\.\d+)?(\.txt)?(\.gz)?$|std(err|out)|log.*\.txt$")
+_LOG_NAME = re.compile(
+    r"(?i)\.(log|out|err|[oe]\d+)(\.\d+)?(\.txt)?(\.gz)?$|std(err|out)|log.*\.txt$"
+)
 _LOG_MARKS = (b"ProcessGroupNCCL", b"Watchdog caught collective")
 
 

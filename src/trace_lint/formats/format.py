@@ -44,6 +44,9 @@ class Format(msgspec.Struct, frozen=True, kw_only=True):
     stage: Stage | None = None
     #: False if one file holds many ranks, as a job's log does; see ``Run.shared``.
     per_rank: bool = True
+    #: The name of a format. Unless the user names them, these files then count only beside that
+    #: format's, or where there is no other trace: an old log must not fail a sound capture.
+    accompanies: str | None = None
     #: A pattern whose first group is the rank in a file's name, where the usual guess won't do.
     rank_in_name: str | None = None
     #: Writes a repaired copy, given the ``Edit``, the ``Source``, the output file, and the notes

@@ -22,6 +22,17 @@ class Severity(str, Enum):
         return self.value
 
 
+class Wait(msgspec.Struct, kw_only=True):
+    """A link in the chain of who waits for whom."""
+
+    ranks: list[int]
+    #: The ranks that they wait for. Empty if every member is there.
+    awaited: list[int]
+    call: str
+    #: 1 for the waits nearest to the fault, 2 for those that wait for these, and so on.
+    hops: int
+
+
 class Problem(msgspec.Struct):
     """One defect in one place. Problems with the same rule and key become one finding."""
 
@@ -54,6 +65,8 @@ class Problem(msgspec.Struct):
     #: What it is about besides its file's rank, such as ``group 0``. A baseline hides the problem
     #: only if it accepts all of these, so like the key they must survive a new capture.
     about: list[str] = []
+    #: For a hang, who waits for whom, from the fault outwards.
+    waits: list[Wait] = []
     #: The ranks that it is about, if they are not that of ``at``, as for ranks without a file.
     ranks: list[int] | None = None
 

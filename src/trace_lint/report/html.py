@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from html import escape
 from importlib import resources
 
-from trace_lint.report import html_charts, wording
+from trace_lint.report import html_charts, html_waits, wording
 from trace_lint.report.model import Finding, ReportData, RunReport
 from trace_lint.text import plural
 
@@ -28,7 +28,10 @@ def _badge(word: str) -> str:
 def _finding(finding: Finding, consequences: list[Finding]) -> Iterator[str]:
     level = finding.severity.value
     yield f'<div class="finding {level}" id="finding-{finding.id}">'
-    yield f"<p>{_badge(level)} <b>{finding.rule}</b> {_prose(finding.message)}</p><dl>"
+    yield f"<p>{_badge(level)} <b>{finding.rule}</b> {_prose(finding.message)}</p>"
+    if finding.culprits:
+        yield f'<p class="culprits">At fault: {wording.at_fault(finding)}</p>'
+    yield "<dl>"
     for label, text in (
         ("at", wording.where(finding)),
         ("cause", finding.cause),
@@ -37,6 +40,7 @@ def _finding(finding: Finding, consequences: list[Finding]) -> Iterator[str]:
         if text:
             yield f"<dt>{label}</dt><dd>{_prose(text)}</dd>"
     yield "</dl>"
+    yield from html_waits.drawing(finding)
     for consequence in consequences:
         yield from _finding(consequence, [])
     yield "</div>"

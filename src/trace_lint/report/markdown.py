@@ -38,9 +38,12 @@ def _table(rows: list[list[str]], indent: str = "") -> list[str]:
 
 def _finding(finding: Finding, indent: str) -> Iterator[str]:
     yield f"{indent}- **{finding.severity}** `{finding.rule}`: {_prose(finding.message)}"
+    if finding.culprits:
+        yield f"{indent}  - **At fault: {wording.at_fault(finding)}**"
     for label, text in (
         ("At", wording.where(finding)),
         ("Cause", finding.cause),
+        ("Waits", "; ".join(wording.chain(finding))),
         ("Fix", finding.hint),
     ):
         if text:

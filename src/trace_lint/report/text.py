@@ -97,6 +97,8 @@ def _finding(finding: Finding, terminal: Terminal, verbose: bool, said: _Said) -
     yield from terminal.wrap(label, finding.message, finding.severity.value, len(indent))
     if finding.severity == Severity.NOTE and not verbose:
         return
+    if finding.culprits:
+        yield from terminal.wrap(f"{indent}blame  ", wording.at_fault(finding), "error")
     elsewhere = not finding.is_forecast and any(
         p.path not in said.paths for p in finding.locations[:1]
     )
@@ -109,6 +111,9 @@ def _finding(finding: Finding, terminal: Terminal, verbose: bool, said: _Said) -
     ):
         yield from terminal.wrap(f"{indent}cause  ", finding.cause)
         said.sentences.append(finding.cause)
+    links = wording.chain(finding, len(finding.waits)) if verbose else wording.chain(finding)
+    for at, link in enumerate(links):
+        yield from terminal.wrap(indent + ("       " if at else "waits  "), link)
     # A tool's trouble ends with its cause, so its own hint would only distract.
     if verbose or (finding.hint not in said.sentences and not (arrow and finding.is_forecast)):
         yield from terminal.wrap(f"{indent}fix    ", finding.hint, "ok")

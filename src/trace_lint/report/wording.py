@@ -20,6 +20,9 @@ from trace_lint.report.model import (
 )
 from trace_lint.text import listing, name_ranks, plural
 
+#: So many links of a chain of waits show how the fault spread, and leave room for the fix.
+_LINKS = 5
+
 
 def verdict(report: ReportData) -> str:
     if report.exit_status == 2:
@@ -113,11 +116,32 @@ def where(finding: Finding) -> str:
     return text + (f"; {finding.count:,} in all" if counted else "")
 
 
+def at_fault(finding: Finding) -> str:
+    return name_ranks(finding.culprits) if finding.culprits else ""
+
+
+def chain(finding: Finding, limit: int = _LINKS) -> list[str]:
+    """Who waits for whom, a sentence for each link, unless the message has said it all."""
+    if len(finding.waits) < 2:
+        return []
+    links = [
+        f"{name_ranks(wait.ranks)} {'wait' if len(wait.ranks) > 1 else 'waits'}"
+        + (f" for {name_ranks(wait.awaited)}" if wait.awaited else "")
+        + f" in {wait.call}"
+        for wait in finding.waits[:limit]
+    ]
+    if rest := {rank for wait in finding.waits[limit:] for rank in wait.ranks}:
+        links.append(f"and behind these, {plural(len(rest), 'more rank')}")
+    return links
+
+
 def one_paragraph(finding: Finding) -> str:
     """The whole finding, for formats that have a single text field."""
     parts = {
         "": finding.message,
+        "At fault: ": at_fault(finding),
         "Cause: ": finding.cause,
+        "Waits: ": "; ".join(chain(finding)),
         "At: ": where(finding),
         "Fix: ": finding.hint,
     }

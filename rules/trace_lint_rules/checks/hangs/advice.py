@@ -8,6 +8,8 @@ from trace_lint.model.names import schema_version
 from trace_lint_rules import hints
 from trace_lint_rules.formats import FLIGHT
 
+#: For a job whose library is not known.
+GET_DUMPS = "turn on PyTorch's flight recorder, and run `trace-lint` on its dumps"
 #: The dump version of torch 2.8, which gave the variables names without a library's.
 _RENAMED_IN_DUMP = (2, 9)
 #: The host ET schema that torch has written since well before that.

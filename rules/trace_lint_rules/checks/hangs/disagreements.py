@@ -66,7 +66,9 @@ def _called(mismatch: Mismatch, camp: list[int]) -> str:
 
 def _circumstances(verdict: Verdict, mismatch: Mismatch, blocked: list[int]) -> str | None:
     by_site: dict[str, list[int]] = {}
-    for rank, launch in sorted(mismatch.launches.items(), key=lambda i: i[0] not in mismatch.culprits):
+    for rank, launch in sorted(
+        mismatch.launches.items(), key=lambda i: i[0] not in mismatch.culprits
+    ):
         if launch.site:
             by_site.setdefault(launch.site, []).append(rank)
     said = [f"{name_ranks(ranks)} called it at {site}" for site, ranks in by_site.items()][:3]
@@ -74,7 +76,10 @@ def _circumstances(verdict: Verdict, mismatch: Mismatch, blocked: list[int]) -> 
         said.append("no side is the majority, so either may be the wrong one")
     if blocked:
         said += filter(None, [wording.how_long(verdict.scene, blocked)])
-    elif any(verdict.scene.standings[r].finished(mismatch.group) > mismatch.seq for r in mismatch.launches):
+    elif any(
+        verdict.scene.standings[r].finished(mismatch.group) > mismatch.seq
+        for r in mismatch.launches
+    ):
         said.append("the job went on, so its results may be wrong")
     return wording.sentences(*said) if said else None
 

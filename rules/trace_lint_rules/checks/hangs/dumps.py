@@ -152,7 +152,9 @@ def _progress(scene: Scene, dumps: dict[int, Dump], floors: dict[str, int]) -> s
 
 def _may_have_failed(group: str, counts: dict[int, int], dumps: dict[int, Dump]) -> bool:
     """A failure ends a rank at its first call, or all the waiting ranks at the same later one."""
-    if any(dumps[r].launches.state[dumps[r].collectives[group][-1]] < State.RETIRED for r in counts):
+    if any(
+        dumps[r].launches.state[dumps[r].collectives[group][-1]] < State.RETIRED for r in counts
+    ):
         return False
     distinct = set(counts.values())
     return distinct == {1} or (len(distinct) == 1 and len(counts) > 1)

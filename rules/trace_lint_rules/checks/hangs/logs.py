@@ -158,4 +158,6 @@ def add_to(scene: Scene, logged: Scene) -> None:
 
 def _is_among(told: Launch, standing: Standing) -> bool:
     launches = [standing.current, *standing.unfinished.values()]
-    return any(each and each.seq == told.seq and told.group in (each.group, _UNNAMED) for each in launches)
+    return any(
+        each and each.seq == told.seq and told.group in (each.group, _UNNAMED) for each in launches
+    )

@@ -117,7 +117,9 @@ def _last_seen(verdict: Verdict, fate: str, rank: int) -> str:
         what = "logged no timeout" if scene.from_logs else "left no dump"
         return f"rank {rank} {what}, and every other member is accounted for"
     if fate == "unstarted":
-        return f"the host of rank {rank} made the call, but its GPU was still busy with earlier work"
+        return (
+            f"the host of rank {rank} made the call, but its GPU was still busy with earlier work"
+        )
     if launch := verdict.waits.overtaken.get(rank):
         call = name_launch(scene, launch) + called_at(launch)
         return f"the GPU of rank {rank} never finished {call}, although its peers did"

@@ -80,7 +80,9 @@ def _sign_of_life(verdict: Verdict) -> str | None:
     if waited and max(waited) < _BRIEF_WAIT:
         return f"no rank had waited longer than {duration(max(waited))}"
     # A GPU can fail in a collective that its peers finish, but hardly most of a job's at once.
-    on_host = any(devices.table().runs_on_threads(scene.standings[r].file.backend) for r in overtaken)
+    on_host = any(
+        devices.table().runs_on_threads(scene.standings[r].file.backend) for r in overtaken
+    )
     if overtaken and (on_host or 2 * len(overtaken) >= len(scene.standings)):
         return "launches that are unfinished in some dumps are finished in others"
     return None
@@ -125,7 +127,9 @@ def _silence_is_telling(unknown: list[int], waits: Waits) -> bool:
     scene = waits.scene
     if not unknown or not scene.excused.isdisjoint(unknown):
         return False
-    heard = sum(not standing.partial or bool(standing.current) for standing in scene.standings.values())
+    heard = sum(
+        not standing.partial or bool(standing.current) for standing in scene.standings.values()
+    )
     everyone = {rank for members in scene.members.values() for rank in members}
     silent = len(everyone.union(scene.standings)) - heard
     return silent < heard or silent == 1
@@ -137,5 +141,7 @@ def _hung(waits: Waits) -> list[Stop]:
     if waits.overtaken and (scene.timed_out or waits.waiting_for.keys() & waits.overtaken.keys()):
         launch = min(waits.overtaken.items())[1]
         same = (launch.group, launch.seq)
-        return [Stop(launch, [r for r, its in waits.overtaken.items() if (its.group, its.seq) == same])]
+        return [
+            Stop(launch, [r for r, its in waits.overtaken.items() if (its.group, its.seq) == same])
+        ]
     return [stop for stop in waits.stops if not any(waits.ahead(stop))]

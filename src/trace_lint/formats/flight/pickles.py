@@ -73,7 +73,9 @@ def load(data: bytes) -> Any:
     codes = padded[starts]
     _check_shape(codes.tobytes())
     if _words(padded, starts[codes == pickle.LONG_BINPUT[0]] + 1).max(initial=0) > len(starts):
-        raise limits.LimitExceeded("dump-expansion", "the pickle asks for a memo larger than itself")
+        raise limits.LimitExceeded(
+            "dump-expansion", "the pickle asks for a memo larger than itself"
+        )
     try:
         return _Unpickler(io.BytesIO(_without_tuples(padded, starts, codes))).load()
     except (AttributeError, IndexError, TypeError, ValueError) as error:
