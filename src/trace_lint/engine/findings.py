@@ -96,6 +96,7 @@ class Collector:
         )
         group.problems.append(problem)
         group.ranks.update(file.rank for file in (at, *problem.related) if file)
+        group.ranks.update(problem.ranks or ())
 
     def skipped(self) -> list[Skipped]:
         explained = {name for name, _ in self.skips} | self.checked | self.crashes.keys()

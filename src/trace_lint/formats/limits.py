@@ -13,6 +13,7 @@ MAX_DUMP_BYTES = 128 << 20
 MAX_DUMP_CONTAINERS = 2_000_000
 #: A pickle can refer to one list many times. This counts the items so reached, for each byte.
 MAX_DUMP_EXPANSION = 8
+MAX_LOGGED_TIMEOUTS = 1 << 17
 
 
 class LimitExceeded(Exception):

@@ -53,6 +53,8 @@ def describe_run(run: RunReport) -> str:
     kinds = Counter(file.kind for file in run.files)
     if ranks:
         who = name_ranks(ranks)
+    elif kinds.keys().isdisjoint(released.TITLES):
+        who = "one job"
     elif max(kinds.values()) == 1:
         who = "one process"
     else:

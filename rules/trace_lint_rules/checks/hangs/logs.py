@@ -116,10 +116,7 @@ def _find_members(scene: Scene, logged: list[_Logged]) -> None:
     users: dict[str, set[int]] = defaultdict(set)
     sizes: Counter[str] = Counter()
     # Groups that the job describes alike are of one dimension of its mesh, and so of one shape.
-    kind = {
-        group: text if text not in ("", "undefined") else group
-        for group, text in scene.descriptions.items()
-    }
+    kind = {group: scene.describe(group) or group for group in scene.descriptions}
     for _, timeout, rank, group in logged:
         users[group].add(rank)
         if places[group].setdefault(timeout.local_rank, rank) != rank:

@@ -26,13 +26,13 @@ _STUCK_GPU = (
     " node, and rerun without that node. If it recurs elsewhere, suspect the kernels before the call"
 )
 _DEAD = (
-    "read that rank's own log for a crash or an out-of-memory kill, and check its node. If it ran"
-    " on, its files were not collected: add them, and check again"
+    "read that rank's own log for a crash or an out-of-memory kill; with none, it was stuck where"
+    " its own log ends. If its files were only not collected, add them and check again"
 )
 _NETWORK = "suspect the network: check the links between these ranks' nodes"
 
 
-def _verdict(run: Run) -> Iterator[Skip]:
+def _skip_if_running(run: Run) -> Iterator[Skip]:
     if running := verdict_on(run).running:
         yield Skip(f"the dumps are of a running job: {running}")
 
@@ -53,7 +53,7 @@ def absent_rank(run: Run) -> Iterator[Problem | Skip]:
     Look at the rank at fault, and not at those that wait. The finding says whether its host
     never made the call, its GPU never ran it, or it left no word at all.
     """
-    yield from _verdict(run)
+    yield from _skip_if_running(run)
     verdict = verdict_on(run)
     by_fate = defaultdict(list)
     for rank in verdict.absent:
@@ -115,7 +115,7 @@ def _last_seen(verdict: Verdict, fate: str, rank: int) -> str:
         return f"the watchdog of rank {rank} was itself stuck, as when a call to the GPU blocks"
     if fate == "silent":
         what = "logged no timeout" if scene.from_logs else "left no dump"
-        return f"rank {rank} {what}, and every other member is accounted for"
+        return f"rank {rank} {what}, unlike most ranks"
     if fate == "unstarted":
         return (
             f"the host of rank {rank} made the call, but its GPU was still busy with earlier work"
@@ -165,7 +165,7 @@ def deadlock(run: Run) -> Iterator[Problem | Skip]:
     the other receives. If most of the circle waits in one call, the rest are blamed; otherwise
     all of it is.
     """
-    yield from _verdict(run)
+    yield from _skip_if_running(run)
     verdict = verdict_on(run)
     for circle in verdict.circles:
         yield _deadlock(verdict, sorted(circle, key=lambda stop: (len(stop.ranks), stop.ranks)))
@@ -206,7 +206,7 @@ def hung_collective(run: Run) -> Iterator[Problem | Skip]:
     Collect any files that are missing. Then rerun with the library's own logging, test the links
     between the nodes, and check that all ranks pass the same root and splits.
     """
-    yield from _verdict(run)
+    yield from _skip_if_running(run)
     verdict = verdict_on(run)
     if verdict.hung:
         yield _hang(run, verdict, max(verdict.hung, key=lambda stop: len(stop.ranks)))
@@ -237,8 +237,9 @@ def _hang(run: Run, verdict: Verdict, stop: Stop) -> Problem:
         look = "look for a member that is not among these ranks; failing that, " + network
         problem.hint = _with_dumps(run, verdict, look)
     else:
-        known = "that the log shows" if scene.from_logs else "of it"
-        why, problem.key = f"every member {known} is there, so no rank can be blamed", "all"
+        why, problem.key = "every member is there, so no rank can be blamed", "all"
+        if scene.from_logs:
+            why += ", although a log would not show a silent member above the highest of these"
     problem.cause = wording.sentences(
         why,
         launch.site and f"it was called at {launch.site}",

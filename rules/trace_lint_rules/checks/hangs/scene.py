@@ -87,8 +87,12 @@ class Scene:
             return "the default group"
         if not group:
             return "a group that the log does not name"
+        return f"group {group}{self.describe(group)}"
+
+    def describe(self, group: str) -> str:
+        """What the job calls the group, in parentheses, if anything."""
         description = self.descriptions.get(group, "")
-        return f"group {group}" + ("" if description in _NO_DESCRIPTION else f" ({description})")
+        return "" if description in _NO_DESCRIPTION else f" ({description})"
 
     def global_rank(self, group: str, local: int | None) -> int | None:
         members = self.members.get(group, ())

@@ -118,7 +118,7 @@ def _find_cause(verdict: Verdict) -> None:
         verdict.absent = stuck
     elif _silence_is_telling(unknown, waits):
         verdict.absent = unknown
-    elif not (verdict.mismatches and waits.overtaken):
+    elif not (verdict.mismatches and waits.overtaken) and not any(waits.unequal_messages()):
         verdict.hung = _hung(waits)
 
 

@@ -136,6 +136,23 @@ class Waits:
             if peer not in self.stop_of or not self.counterpart(standing.rank, launch, transfer):
                 yield peer
 
+    def unequal_messages(self) -> Iterator[tuple[Stop, int, int, int]]:
+        """A sender's stop, the rank that is blocked in the receive, and the size on each side."""
+        for stop in self.stops:
+            launch = stop.launch
+            sends = [t for t in launch.arguments.transfers if t.sends] if launch.arguments else []
+            # Of several sends to one peer, nothing tells which it is receiving.
+            for send in sends if len({each.peer for each in sends}) == len(sends) else ():
+                peer = self.scene.global_rank(launch.group, send.peer)
+                other = self.counterpart(stop.ranks[0], launch, send)
+                if (
+                    other
+                    and peer is not None
+                    and peer in self.stop_of
+                    and other.elements != send.elements
+                ):
+                    yield stop, peer, send.elements, other.elements
+
     def is_unknown(self, rank: int) -> bool:
         """Whether nothing says what the rank was doing about the launches that lack it."""
         standing = self.scene.standings.get(rank)

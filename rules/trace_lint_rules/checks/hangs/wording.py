@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from trace_lint import Problem, Wait
 from trace_lint.text import duration, listing, name_ranks
 from trace_lint_rules.checks.hangs.scene import Launch, Scene
 from trace_lint_rules.checks.hangs.waits import Stop, Waits, reach
+
+#: Up to this many waits at one distance from the fault are told one by one.
+_SEPARATE = 4
 
 
 def name_launch(scene: Scene, launch: Launch) -> str:
@@ -49,25 +52,30 @@ def chain(waits: Waits, first: Iterable[Stop], ends: Iterable[int] = ()) -> list
     distances = reach(first, waits.behind)
     of_rank = {rank: far for stop, far in distances.items() for rank in stop.ranks}
     of_rank |= dict.fromkeys(ends, -1)
-    alike: dict[tuple[int, str, str], list[Stop]] = defaultdict(list)
+    crowded = {far for far, count in Counter(distances.values()).items() if count > _SEPARATE}
+    alike: dict[tuple[int, str, str, Stop | None], list[Stop]] = defaultdict(list)
     for stop, far in distances.items():
-        alike[far, stop.launch.op, scene.descriptions.get(stop.launch.group, "")].append(stop)
+        description = scene.descriptions.get(stop.launch.group, "")
+        alike[far, stop.launch.op, description, None if far in crowded else stop].append(stop)
     rows = []
-    for (far, op, description), stops in alike.items():
+    for (far, op, _, _), stops in alike.items():
         lacked = {rank for stop in stops for rank in stop.lacks}
         nearer = {rank for rank in lacked if of_rank.get(rank, far) < far}
         what = name_launch(scene, stops[0].launch)
         if len(stops) > 1:
             groups = list(dict.fromkeys(stop.launch.group for stop in stops))
-            several = f"{len(groups):,} groups" + (f" ({description})" if description else "")
+            several = f"{len(groups):,} groups" + scene.describe(groups[0])
             what = f"{op} in {several if len(groups) > 1 else scene.name_group(groups[0])}"
         ranks = sorted(rank for stop in stops for rank in stop.ranks)
         rows.append(Wait(ranks=ranks, awaited=sorted(nearer or lacked), call=what, hops=far + 1))
-    return rows
+    return sorted(rows, key=lambda row: (row.hops, -len(row.ranks), row.ranks))
 
 
 def locate(problem: Problem, scene: Scene, rank: int, launch: Launch | None) -> Problem:
+    """Point at a rank's launch, and say which ranks the problem is about."""
     problem.at = scene.standings[rank].file
+    involved = (each for wait in problem.waits for each in (*wait.ranks, *wait.awaited))
+    problem.ranks = sorted({rank, *problem.culprits, *involved})
     if launch:
         problem.record, problem.line = launch.record, launch.line
     return problem

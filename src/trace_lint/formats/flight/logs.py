@@ -16,8 +16,8 @@ from trace_lint.model.summary import Summary
 _MARKS = (b"ProcessGroupNCCL", b"Watchdog caught", b" from ")
 #: A progress bar can make a line of any length. What matters is at its end.
 _MAX_LINE_BYTES = 64 << 10
-#: More timeouts than a job has ranks and groups, and more frames than lie within torch.
-_MAX_TIMEOUTS, _MAX_FRAMES = 1 << 17, 64
+#: More frames than lie within torch.
+_MAX_FRAMES = 64
 
 _TASK = re.compile(r"\s*(\d{1,6}): ")
 _GLOBAL_RANK = re.compile(r"(?=\[rank\d{1,6}\]:)")
@@ -125,8 +125,8 @@ class _Log:
         seq = int(match["seq"])
         key = (rank, task), local, seq
         if key not in self.timeouts:
-            if len(self.timeouts) >= _MAX_TIMEOUTS:
-                message = f"the log holds more than {_MAX_TIMEOUTS:,} different timeouts"
+            if len(self.timeouts) >= limits.MAX_LOGGED_TIMEOUTS:
+                message = f"the log holds more than {limits.MAX_LOGGED_TIMEOUTS:,} timeouts"
                 raise limits.LimitExceeded("log-size", message)
             self.timeouts[key] = Timeout(line=line, rank=rank, task=task, local_rank=local, seq=seq)
         if rank is not None:

@@ -1,4 +1,4 @@
-"""What ``collective-mismatch`` and ``missing-rank`` say of dumps and logs."""
+"""What ``collective-mismatch`` says of dumps and logs."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ from trace_lint.text import listing, name_ranks
 from trace_lint_rules.checks.hangs import wording
 from trace_lint_rules.checks.hangs.mismatches import Mismatch
 from trace_lint_rules.checks.hangs.verdict import Verdict, verdict_on
-from trace_lint_rules.formats import FLIGHT
 
 _DETAIL = "`TORCH_DISTRIBUTED_DEBUG=DETAIL` stops the job at the first mismatch"
 _DIVERGENT_CODE = (
@@ -21,17 +20,32 @@ _ARGUMENTS = (
     f" casting it before the call. {_DETAIL}"
 )
 _SPLITS = "exchange the split sizes first, and size each output by what its sender reports"
-_NO_DUMP = (
-    "a rank that has died writes no dump: read that rank's log for a crash or an out-of-memory"
-    " kill. If it is on another node, copy its dump here"
-)
 
 
-def mismatch_problems(run: Run) -> Iterator[Problem]:
+def mismatch_problems(run: Run) -> Iterator[Problem | Skip]:
     verdict = verdict_on(run)
     if len(verdict.scene.standings) < 2:
         raise Skip("fewer than two ranks")
-    return (_mismatch(verdict, each) for each in verdict.mismatches)
+    if verdict.scene.unnumbered & verdict.scene.descriptions.keys():
+        yield Skip("in some groups, the files do not number collectives alike on all ranks")
+    yield from (_mismatch(verdict, each) for each in verdict.mismatches)
+    yield from () if verdict.running else _unequal_messages(verdict)
+
+
+def _unequal_messages(verdict: Verdict) -> Iterator[Problem]:
+    scene = verdict.scene
+    for stop, receiver, sent, expected in verdict.waits.unequal_messages():
+        sender, launch = stop.ranks[0], stop.launch
+        problem = Problem(
+            f"rank {sender} sends {sent:,} elements in {scene.name_group(launch.group)} to rank"
+            f" {receiver}, which expects {expected:,}",
+            key="message",
+            cause=launch.site and f"rank {sender} called it at {launch.site}",
+            hint="give the receiving tensor the size of the one that is sent",
+            culprits=sorted([sender, receiver]),
+            waits=wording.chain(verdict.waits, [stop, verdict.waits.stop_of[receiver]]),
+        )
+        yield wording.locate(problem, scene, sender, launch)
 
 
 def _mismatch(verdict: Verdict, mismatch: Mismatch) -> Problem:
@@ -82,17 +96,3 @@ def _circumstances(verdict: Verdict, mismatch: Mismatch, blocked: list[int]) -> 
     ):
         said.append("the job went on, so its results may be wrong")
     return wording.sentences(*said) if said else None
-
-
-def missing_dumps(run: Run, expected: frozenset[int]) -> Iterator[Problem]:
-    files = [file for file in run.files if FLIGHT.name in (file.kind, file.likely_kind)]
-    present = {file.rank for file in files}
-    if files and None not in present and (absent := expected - present):
-        yield Problem(
-            f"no dump for {name_ranks(absent)}, of {len(expected):,} in all",
-            files[0],
-            key="flight",
-            count=len(absent),
-            hint=_NO_DUMP,
-            caused_by=("duplicate-rank",),
-        )
