@@ -1,4 +1,4 @@
-"""Grows the benchmark's inputs from real traces of the corpus."""
+"""Grows the benchmark's inputs from real traces of the corpus, and builds its dumps."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from trace_lint.formats.chakra.proto import frame, frames, messages, unframe
 from trace_lint.formats.source import open_source
 from trace_lint.model import chakra
 from trace_lint.model.faults import FaultLog
+from trace_lint.testing import FlightJob
 
 MB = 10**6
 SEEDS = {
@@ -61,6 +62,20 @@ class Inputs:
                 own = text.replace(b'"rank": 0', b'"rank": %d' % rank, 1)
                 self._file(f"ranks-{count}", f"rank-{rank}.json").write_bytes(own)
         return self.work / f"ranks-{count}"
+
+    def dumps(self, ranks: int) -> Path:
+        """A sound job's full buffers, with calls in the world and in groups of eight."""
+        folder = self.work / f"dumps-{ranks}"
+        if not (folder / f"nccl_trace_rank_{ranks - 1}").exists():
+            nodes = {str(1 + first // 8): range(first, first + 8) for first in range(0, ranks, 8)}
+            job = FlightJob(ranks, groups=nodes)
+            for rank in range(ranks):
+                for call in range(2000):
+                    group = str(1 + rank // 8) if call % 4 else "0"
+                    job.call(group=group, ranks=[rank], size=1024 << call % 7, line=call % 20)
+                job.write(folder, ranks=[rank])
+                job.entries[rank].clear()
+        return folder
 
     def host(self, megabytes: int) -> Path:
         path = self._file(f"host-{megabytes}", "rank-0.json")

@@ -1,4 +1,4 @@
-"""What trace-lint is measured against: ``python peers.py orjson|protobuf|hta PATH``."""
+"""What trace-lint is measured against: ``python peers.py orjson|protobuf|pickle|hta PATH``."""
 
 import importlib
 import sys
@@ -35,6 +35,16 @@ def parse_with_protobuf(path: str) -> None:
         parse, position = parse_node, position + 1 + length
 
 
+def unpickle(folder: str) -> None:
+    """Load each of the benchmark's own dumps, and drop it."""
+    import os
+    import pickle
+
+    for entry in os.scandir(folder):
+        with open(entry, "rb") as file:
+            pickle.loads(file.read())
+
+
 def load_with_hta(path: str) -> None:
     importlib.import_module("hta.trace_analysis").TraceAnalysis(
         trace_files={0: path}, trace_dir="/"
@@ -42,5 +52,10 @@ def load_with_hta(path: str) -> None:
 
 
 if __name__ == "__main__":
-    peers = {"orjson": parse_with_orjson, "protobuf": parse_with_protobuf, "hta": load_with_hta}
+    peers = {
+        "orjson": parse_with_orjson,
+        "protobuf": parse_with_protobuf,
+        "pickle": unpickle,
+        "hta": load_with_hta,
+    }
     peers[sys.argv[1]](sys.argv[2])

@@ -1,6 +1,6 @@
 """Measures trace-lint beside its peers, as whole processes, and prints a Markdown table.
 
-    python benchmarks/run.py WORK_DIR [--hta-python PYTHON] [--only NAME ...]
+    python benchmarks/run.py WORK_DIR [--hta-python PYTHON] [--torchfrtrace PATH] [--only NAME ...]
 
 The inputs, about 9 GB, are made in WORK_DIR and kept. Needs a POSIX system.
 """
@@ -77,8 +77,11 @@ def halves(folder: Path) -> Command:
 
 
 class Suite:
-    def __init__(self, inputs: Inputs, repeats: int, hta_python: str | None) -> None:
-        self.inputs, self.repeats, self.hta_python = inputs, repeats, hta_python
+    def __init__(
+        self, inputs: Inputs, repeats: int, hta_python: str | None, torchfrtrace: str | None
+    ) -> None:
+        self.inputs, self.repeats = inputs, repeats
+        self.hta_python, self.torchfrtrace = hta_python, torchfrtrace
 
     def measure(self, *commands: Command, times: int = 1) -> list[Cost]:
         """Medians, with the commands taking turns so that a slow spell hits them alike."""
@@ -132,6 +135,18 @@ class Suite:
         yield Row("1,024 ranks, peak MB of the largest process", "", many.megabytes, 500)
         yield Row("1,024 ranks, lines of output", "", many.lines, 40)
 
+    def flight(self) -> Iterator[Row]:
+        folder = self.inputs.dumps(512)
+        row, ours = self.against("512 dumps of 2,000 entries", folder, "pickle", 2.5)
+        yield row
+        yield Row("the same, peak MB", "", ours.megabytes, 400)
+        if self.torchfrtrace:
+            theirs = once([self.torchfrtrace, folder, "--prefix", "nccl_trace_rank_"])
+            said = f"{ours.cpu:.1f} s against {theirs.cpu:.0f} s and {theirs.megabytes:,.0f} MB"
+            yield Row(
+                "the same, times faster than torchfrtrace", said, theirs.cpu / ours.cpu, 1, True
+            )
+
     def jobs(self) -> Iterator[Row]:
         for size in (300, 100):
             folder = self.inputs.kineto(size, ranks=8).parent
@@ -160,7 +175,18 @@ class Suite:
         )
 
 
-NAMES = ("kineto", "hta", "gigabytes", "host", "chakra", "ranks", "jobs", "cache", "startup")
+NAMES = (
+    "kineto",
+    "hta",
+    "gigabytes",
+    "host",
+    "chakra",
+    "ranks",
+    "flight",
+    "jobs",
+    "cache",
+    "startup",
+)
 
 
 def main() -> int:
@@ -168,11 +194,15 @@ def main() -> int:
     parser.add_argument("work", type=Path)
     parser.add_argument("--shared", type=Path, default=ROOT.parent / "shared")
     parser.add_argument("--hta-python", help="a Python with HolisticTraceAnalysis 0.5.0")
+    parser.add_argument("--torchfrtrace", help="the path of that program, from torch 2.13")
     parser.add_argument("--only", nargs="+", choices=NAMES, default=NAMES)
     parser.add_argument("--repeats", type=int, default=7)
     options = parser.parse_args()
     suite = Suite(
-        Inputs(options.shared, options.work.resolve()), options.repeats, options.hta_python
+        Inputs(options.shared, options.work.resolve()),
+        options.repeats,
+        options.hta_python,
+        options.torchfrtrace,
     )
     print("| Work | Measured | Result | Target | Holds |\n|---|---|--:|--:|---|")
     missed = False

@@ -1,7 +1,7 @@
 """Fuzzes a reader, and everything behind it, with atheris.
 
     pip install atheris
-    python scripts/fuzz.py json|protobuf CORPUS_DIR -max_total_time=600
+    python scripts/fuzz.py json|protobuf|flight|log CORPUS_DIR -max_total_time=600
 
 Any exception, and any rule or forecast that crashes, stops it and saves the input.
 """
@@ -20,12 +20,26 @@ with atheris.instrument_imports(include=["trace_lint", "trace_lint_rules"]):
     from trace_lint.engine.pipeline import run_check
     from trace_lint.engine.session import Session
     from trace_lint.engine.settings import Settings
-    from trace_lint.testing import Collective, Job, comm, comp, write_graph
+    from trace_lint.testing import Collective, FlightJob, Job, comm, comp, write_graph
+
+NAMES = {
+    "json": "rank-0.json",
+    "protobuf": "chakra.0.et",
+    "flight": "nccl_trace_rank_0",
+    "log": "train.log",
+}
+HUNG = FlightJob(3).call().exchange(0, ("send", 1), ("recv", 1)).call(ranks=[0, 1], state="started")
 
 
 def write_seeds(kind: str, folder: Path) -> None:
     job = Job(steps=1, collectives=[Collective("broadcast")], ranks=[0])
-    if kind == "json":
+    if kind == "flight":
+        HUNG.write(folder, "dump", ranks=[0])
+        HUNG.write(folder, "dump.json", ranks=[0])
+    elif kind == "log":
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "log").write_text(HUNG.log())
+    elif kind == "json":
         job.write(folder, kineto="kineto", host="host", linked="linked")
         job.write(folder, kineto="kineto.gz")
         node = {
@@ -47,11 +61,13 @@ def main() -> None:
     write_seeds(kind, corpus)
     session = Session(Settings(select=["ALL"], cache=False, jobs=1), Path.cwd())
     with tempfile.TemporaryDirectory() as scratch:
-        path = Path(scratch, "rank-0.json" if kind == "json" else "chakra.0.et")
+        path = Path(scratch, NAMES[kind])
+        if kind == "flight":
+            HUNG.write(Path(scratch))
 
         def check_one(data: bytes) -> None:
             path.write_bytes(data)
-            report = run_check([str(path)], session).report
+            report = run_check([str(each) for each in Path(scratch).iterdir()], session).report
             report.render("json").encode()
             if report.crashes:
                 raise AssertionError(report.crashes)

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from helpers import FIXTURES, FLAT, cut, hostile_run
-from trace_lint.testing import Job, lint
+from trace_lint.testing import FlightJob, Job, lint
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
@@ -67,3 +67,16 @@ def test_one_odd_rank_in_1024_is_in_view(show, tmp_path):
     assert page.locator(".strip:visible", has_text="rank 33 ").locator("rect.stop").count() >= 1
     page.click("summary:text-is('ranks 896-1023')")
     assert page.locator(".strip:visible", has_text="rank 1023").count() == 1
+
+
+@pytest.mark.parametrize("world_size", [4, 1024])
+def test_a_hang_is_drawn_on_one_screen(show, tmp_path, world_size):
+    job = FlightJob(world_size, groups={"1": [2, 3]}).call(group="1", ranks=[3], state="started")
+    job.call(ranks=set(range(world_size)) - {2, 3}, state="started").write(tmp_path / "dumps")
+    page = show(tmp_path / "dumps")
+    assert page.evaluate("document.documentElement.scrollHeight") <= 900
+    assert page.inner_text(".culprits") == "At fault: rank 2"
+    assert page.locator(".ranks rect").count() == world_size
+    assert page.text_content(".ranks rect.fault") == "rank 2"
+    assert page.locator(".ranks rect.fault").bounding_box()["width"] >= 12
+    assert "in all_reduce #1 of group 1" in page.inner_text(".waits")

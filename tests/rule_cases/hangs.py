@@ -110,6 +110,14 @@ def a_sender_never_sends(folder):
     job.write(folder)
 
 
+@finds("absent-rank")
+@passes("deadlock")
+def a_stuck_host_had_posted_a_receive(folder):
+    job = begun(groups={"1": [0, 1]}).call(group="1").call(group="1", ranks=[1], state="scheduled")
+    job.exchange(0, ("recv", 2), state="scheduled").exchange(2, ("recv", 0), state="scheduled")
+    job.write(folder)
+
+
 @finds("absent-rank", ranks=[0, 1, 3])
 @finds("missing-rank", ranks=[0, 1, 3])
 @passes("absent-rank", ranks=[0, 1])

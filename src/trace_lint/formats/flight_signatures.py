@@ -19,6 +19,8 @@ _PICKLE_OPENING = re.compile(
     rb"\x80[\x02-\x05](?:\x95.{8})?\}(?:q.|\x94)?\(?(?:X.\0\0\0|\x8c.)" + _MEMBERS, re.DOTALL
 )
 _PICKLE_MARK = re.compile(rb"\x09(?:\0\0\0)?pg_config|\x0e(?:\0\0\0)?profiling_name")
+#: A dump that is cut any later shows its mark.
+_STUB_BYTES = 48
 _JSON_OPENING = re.compile(rb'\s*\{\s*"' + _MEMBERS + b'"')
 _JSON_MARK = re.compile(
     rb'"pg_config"\s*:\s*\{|"(?:profiling_name|collective_seq_id|comm_lib_version)"\s*:'
@@ -39,7 +41,8 @@ def resembles_dump(head: Head) -> bool:
     """Whether it is named as a dump is. Checkpoints are called ``rank_0`` too, so more is asked."""
     if _TORCH_DUMP_NAME.search(head.name):
         return True
-    return bool(re.search(DUMP_NAME, head.name) and _PICKLE_OPENING.match(head.opening))
+    is_stub = len(head.opening) < _STUB_BYTES and _PICKLE_OPENING.match(head.opening)
+    return bool(is_stub and re.search(DUMP_NAME, head.name))
 
 
 def resembles_log(head: Head) -> bool:

@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 from trace_lint import Run, Summary, digest
 from trace_lint.model.arrays import Ints, np
 from trace_lint.model.flight import DEFAULT_GROUP, FlightTrace, Launches, Recording, State
-from trace_lint_rules.checks.hangs.scene import Launch, Scene, Standing
+from trace_lint_rules.checks.hangs.scene import MILLISECOND, Launch, Scene, Standing
 from trace_lint_rules.formats import FLIGHT
 
-_NANOSECONDS_IN_MS = 10**6
+#: More calls than this that all ended without a member are steps, not the buckets of one.
+_MAX_QUEUED = 32
 
 
 @digest()
@@ -39,7 +40,7 @@ class Dump:
             site=its.sites.get(row),
             record=f"record {rows.record[row]}",
             waited=max(its.taken - created, 0) if its.taken and created else None,
-            timeout=its.timeouts_ms.get(group, 0) * _NANOSECONDS_IN_MS or None,
+            timeout=its.timeouts_ms.get(group, 0) * MILLISECOND or None,
         )
 
 
@@ -137,27 +138,31 @@ def _find_unfinished(standing: Standing, dump: Dump, floors: dict[str, int]) -> 
 
 def _progress(scene: Scene, dumps: dict[int, Dump], floors: dict[str, int]) -> str | None:
     """No one moment can show a collective finished that a member has yet to issue."""
-    retired: dict[str, dict[int, int]] = defaultdict(dict)
+    retired: dict[str, dict[int, Ints]] = defaultdict(dict)
     for rank, dump in dumps.items():
         for group in dump.collectives:
             if dump.launches.synchronizes[_beyond(dump, group, floors, State.COMPLETED)].any():
                 return _went_on(scene, rank, group)
-            if count := len(_beyond(dump, group, floors, State.RETIRED)):
-                retired[group][rank] = count
-    for group, counts in retired.items():
-        if not _may_have_failed(group, counts, dumps):
-            return _went_on(scene, max(counts, key=counts.__getitem__), group)
+            if len(rows := _beyond(dump, group, floors, State.RETIRED)):
+                retired[group][rank] = rows
+    for group, ahead in retired.items():
+        if not _may_have_failed(group, ahead, dumps):
+            return _went_on(scene, max(ahead, key=lambda rank: len(ahead[rank])), group)
     return _message_progress(scene)
 
 
-def _may_have_failed(group: str, counts: dict[int, int], dumps: dict[int, Dump]) -> bool:
-    """A failure ends a rank at its first call, or all the waiting ranks at the same later one."""
-    if any(
-        dumps[r].launches.state[dumps[r].collectives[group][-1]] < State.RETIRED for r in counts
-    ):
+def _may_have_failed(group: str, ahead: dict[int, Ints], dumps: dict[int, Dump]) -> bool:
+    """A failure ends a rank at its first call, unless it had queued several, as DDP does."""
+    last_states = (dumps[r].launches.state[dumps[r].collectives[group][-1]] for r in ahead)
+    counts = {len(rows) for rows in ahead.values()}
+    if min(last_states) < State.RETIRED or len(counts) > 1:
         return False
-    distinct = set(counts.values())
-    return distinct == {1} or (len(distinct) == 1 and len(counts) > 1)
+    rank, rows = next(iter(ahead.items()))
+    if len(rows) == 1:
+        return True
+    calls = (dumps[rank].launch(row) for row in rows.tolist())
+    is_one_batch = len(rows) <= _MAX_QUEUED and len({(its.op, its.site) for its in calls}) == 1
+    return is_one_batch and len(ahead) > 1
 
 
 def _went_on(scene: Scene, rank: int, group: str) -> str:

@@ -9,10 +9,9 @@ from typing import NamedTuple
 from trace_lint import Run, Summary, digest
 from trace_lint.model.flight import DEFAULT_GROUP, Signal, Timeout, WatchdogLog, Watchdogs
 from trace_lint.model.names import BATCH, P2P
-from trace_lint_rules.checks.hangs.scene import Launch, Scene, Standing
+from trace_lint_rules.checks.hangs.scene import MILLISECOND, Launch, Scene, Standing
 from trace_lint_rules.formats import WATCHDOG_LOG
 
-_NANOSECONDS_IN_MS = 10**6
 #: A larger ratio of output to input is no group's size.
 _MAX_GROUP_SIZE = 1 << 17
 _UNNAMED = ""
@@ -78,8 +77,8 @@ def _launch(timeout: Timeout, group: str) -> Launch:
         arguments=timeout.arguments,
         site=timeout.site,
         line=timeout.line,
-        waited=timeout.waited_ms * _NANOSECONDS_IN_MS or None,
-        timeout=timeout.timeout_ms * _NANOSECONDS_IN_MS or None,
+        waited=timeout.waited_ms * MILLISECOND or None,
+        timeout=timeout.timeout_ms * MILLISECOND or None,
     )
 
 

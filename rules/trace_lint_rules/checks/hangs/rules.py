@@ -85,7 +85,9 @@ def _absence(run: Run, verdict: Verdict, fate: str, ranks: list[int]) -> Problem
     # A collective says more than a message does about where the rank should have been.
     stop = max(stops, key=lambda stop: (stop.launch.seq is not None, len(stop.ranks)))
     lacked = [rank for rank in ranks if rank in stop.lacks]
-    message = f"{name_ranks(lacked)} {FATES[fate]} {name_launch(scene, stop.launch)}"
+    call = name_launch(scene, stop.launch)
+    call = f"its side of the {call}" if stop.launch.seq is None else call
+    message = f"{name_ranks(lacked)} {FATES[fate]} {call}"
     message += f", where {name_ranks(stop.ranks)} waited"
     if others := sorted(set(ranks) - set(lacked)):
         message += f"; likewise {name_ranks(others)} elsewhere"
@@ -95,7 +97,7 @@ def _absence(run: Run, verdict: Verdict, fate: str, ranks: list[int]) -> Problem
         count=len(ranks),
         cause=wording.sentences(
             _last_seen(verdict, fate, lacked[0]),
-            stop.launch.site and f"the others called it at {stop.launch.site}",
+            stop.launch.site and f"the waiting call is at {stop.launch.site}",
             wording.how_long(scene, stop.ranks),
         ),
         hint=_remedy(run, verdict, fate),
@@ -123,6 +125,9 @@ def _last_seen(verdict: Verdict, fate: str, rank: int) -> str:
     if launch := verdict.waits.overtaken.get(rank):
         call = name_launch(scene, launch) + called_at(launch)
         return f"the GPU of rank {rank} never finished {call}, although its peers did"
+    if posted := scene.standings[rank].current:
+        call = name_launch(scene, posted) + called_at(posted)
+        return f"rank {rank} had posted a {call}, and issued no collective after it"
     if last := scene.standings[rank].last:
         call = name_launch(scene, last) + called_at(last)
         return f"rank {rank} has nothing pending, and last finished {call}"

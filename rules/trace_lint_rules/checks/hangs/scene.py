@@ -9,6 +9,8 @@ from trace_lint import Summary
 from trace_lint.model.flight import DEFAULT_GROUP, ROOTED, Arguments, Channel
 from trace_lint.model.names import BATCH, P2P
 
+#: In nanoseconds.
+MILLISECOND = 10**6
 #: What torch calls a group that the job has not described.
 _NO_DESCRIPTION = ("", "undefined", "default_pg")
 

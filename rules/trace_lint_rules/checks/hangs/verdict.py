@@ -109,9 +109,11 @@ def _find_cause(verdict: Verdict) -> None:
         for rank in sorted(set(ends) - set(unknown))
         if not (many_overtaken and rank in waits.overtaken)
     ]
+    circles = [c for c in waits.circles() if not any(map(follows_mismatch, c))]
+    verdict.absent += [rank for circle in circles for rank in _stopped_hosts(circle, waits)]
     if verdict.absent:
         return
-    verdict.circles = [c for c in waits.circles() if not any(map(follows_mismatch, c))]
+    verdict.circles = circles
     if verdict.circles or any(map(follows_mismatch, waits.stops)):
         return
     if stuck := [rank for rank in unknown if rank in scene.stuck_watchdogs]:
@@ -120,6 +122,25 @@ def _find_cause(verdict: Verdict) -> None:
         verdict.absent = unknown
     elif not (verdict.mismatches and waits.overtaken) and not any(waits.unequal_messages()):
         verdict.hung = _hung(waits)
+
+
+def _stopped_hosts(circle: list[Stop], waits: Waits) -> list[int]:
+    """A pipeline posts its messages ahead of time, so a stuck host can seem to wait in one.
+
+    It stands out if it alone has failed to issue a collective that its peers wait in.
+    """
+
+    def has_stopped(rank: int) -> bool:
+        standing = waits.scene.standings[rank]
+        awaited = (stop.launch for stop in waits.waiting_for.get(rank, ()))
+        return not standing.unfinished and any(
+            its.seq is not None and standing.reached.get(its.group, its.seq) < its.seq
+            for its in awaited
+        )
+
+    messages = [stop for stop in circle if stop.launch.seq is None]
+    stopped = [stop.ranks[0] for stop in messages if has_stopped(stop.ranks[0])]
+    return stopped if 2 * len(stopped) <= len(messages) > 1 else []
 
 
 def _silence_is_telling(unknown: list[int], waits: Waits) -> bool:

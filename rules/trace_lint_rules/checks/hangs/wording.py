@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from trace_lint import Problem, Wait
 from trace_lint.text import duration, listing, name_ranks
@@ -46,10 +46,11 @@ def sentences(*parts: str | None) -> str:
     return ". ".join([first, *(part[0].upper() + part[1:] for part in others)])
 
 
-def chain(waits: Waits, first: Iterable[Stop], ends: Iterable[int] = ()) -> list[Wait]:
+def chain(waits: Waits, first: Iterable[Stop], ends: Collection[int] = ()) -> list[Wait]:
     """Who waits for whom, from these stops outwards. Alike waits at one distance are one row."""
     scene = waits.scene
-    distances = reach(first, waits.behind)
+    distances = reach(first, lambda stop: () if stop.ranks[0] in ends else waits.behind(stop))
+    distances = {stop: far for stop, far in distances.items() if stop.ranks[0] not in ends}
     of_rank = {rank: far for stop, far in distances.items() for rank in stop.ranks}
     of_rank |= dict.fromkeys(ends, -1)
     crowded = {far for far, count in Counter(distances.values()).items() if count > _SEPARATE}
