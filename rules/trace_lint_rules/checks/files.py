@@ -25,6 +25,10 @@ _UNREADABLE_HINTS = {
         "a download or a script put something else in its place: fetch it again (`curl --fail`"
         " keeps an error page out) or, if it is not meant to be a trace, list it in `exclude`"
     ),
+    "pickled-code": (
+        "torch's dumps hold only plain data: find what wrote this file, and do not open it with "
+        "`pickle.load` or `torchfrtrace`, which would run that code"
+    ),
     "lfs": "run `git lfs pull`; in GitHub Actions, give actions/checkout `lfs: true`",
     "access": "check it with `ls -lL`, and make it a regular file that you may read",
     "not-chakra": "make it again with `chakra_converter PyTorch --input LINKED --output FILE`",
@@ -272,7 +276,7 @@ def misleading_file_name(file: Summary) -> Iterator[Problem]:
     ),
 )
 def limit_exceeded(file: Summary) -> Iterator[Problem]:
-    """A file passes a limit of nesting, record size or gzip expansion, and was not read further.
+    """A file passes a limit of nesting, size or expansion, and was not read further.
 
     ## Why it matters
     The limits lie far above real traces, so the file is damaged or not a trace. Reading on
