@@ -11,7 +11,7 @@ from trace_lint_rules.checks.hangs.rules import FATES
 computed_keys("absent-rank", "fate", FATES)
 DUMP = "nccl_trace_rank_{}"
 SIGNAL = (
-    "[rank{0}]:[E1009 09:03:21.3 ProcessGroupNCCL.cpp:1987] [PG ID 0 PG GUID 0(default_pg) Rank {0}]"
+    "[rank{0}]:[E1009 09:03:21 ProcessGroupNCCL.cpp:1987] [PG ID 0 PG GUID 0(default_pg) Rank {0}]"
     " Received a dump signal due to a collective timeout from  rank 0 and we will try our best to"
     " dump the debug info. Last enqueued NCCL work: 1, last completed NCCL work: 1.\n"
 )

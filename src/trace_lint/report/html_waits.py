@@ -13,7 +13,7 @@ from trace_lint.text import name_ranks, plural
 _SHADES = ("fault", "near", "far", "further")
 _LEGEND = {
     "fault": "at fault",
-    "near": "waits in the first call",
+    "near": "waits at the fault",
     "far": "waits for those",
     "further": "further back",
     "apart": "not known to wait",

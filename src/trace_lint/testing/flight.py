@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import pickle
 from collections import Counter
@@ -12,6 +13,12 @@ from typing import Any
 _EPOCH_NS, _CALL_NS, _TIMEOUT_MS = 1_760_000_000 * 10**9, 10**6, 600_000
 _TORCH = "/venv/lib/python3.12/site-packages/torch/distributed"
 Entry = dict[str, Any]
+
+
+@functools.cache
+def _frame(name: str, filename: str, line: int) -> dict[str, Any]:
+    """Entries share their frames, as in torch's dumps."""
+    return {"name": name, "filename": filename, "line": line}
 
 
 class FlightJob:
@@ -88,10 +95,10 @@ class FlightJob:
         shown = state if self.backend != "gloo" else "scheduled"
         entry = {
             "frames": [
-                {"name": "collective", "filename": f"{_TORCH}/distributed_c10d.py", "line": 2400},
-                {"name": "wrapper", "filename": f"{_TORCH}/c10d_logger.py", "line": 83},
-                {"name": "step", "filename": "/app/train.py", "line": line},
-                {"name": "<module>", "filename": "/app/train.py", "line": 99},
+                _frame("collective", f"{_TORCH}/distributed_c10d.py", 2400),
+                _frame("wrapper", f"{_TORCH}/c10d_logger.py", 83),
+                _frame("step", "/app/train.py", line),
+                _frame("<module>", "/app/train.py", 99),
             ],
             "record_id": record,
             "pg_id": self._ids[rank][group],

@@ -116,7 +116,7 @@ def _beyond(dump: Dump, group: str, floors: dict[str, int], state: State) -> Int
     rows, launches = dump.collectives[group], dump.launches
     if group not in floors:
         return rows[:0]
-    return rows[(launches.seq[rows] > floors[group]) & (launches.state[rows] == state)]
+    return rows.compress((launches.seq[rows] > floors[group]) & (launches.state[rows] == state))
 
 
 def _find_unfinished(standing: Standing, dump: Dump, floors: dict[str, int]) -> None:

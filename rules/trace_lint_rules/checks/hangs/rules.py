@@ -23,7 +23,8 @@ _STUCK_HOST = (
 )
 _STUCK_GPU = (
     "the GPU is stuck or has failed: look for an error in that rank's log and in `dmesg` on its"
-    " node, and rerun without that node. If it recurs elsewhere, suspect the kernels before the call"
+    " node, and rerun without that node. If it recurs elsewhere, suspect the kernels before the"
+    " call"
 )
 _DEAD = (
     "read that rank's own log for a crash or an out-of-memory kill; with none, it was stuck where"
@@ -263,11 +264,11 @@ def _unexplained(run: Run, verdict: Verdict) -> Problem:
             file,
             line=line,
             key="watchdog",
-            cause="a call to the GPU blocked, or a thread held the GIL; the log names no collective",
+            cause="a GPU call blocked, or a thread held the GIL; the log names no collective",
             hint=_with_dumps(run, verdict, "while it hangs, run `py-spy dump --native --pid PID`"),
         )
     return Problem(
-        f"{plural(len(scene.standings), 'rank')} heard of a timeout on a rank that is not in the log",
+        f"{plural(len(scene.standings), 'rank')} heard of a timeout on a rank that the log lacks",
         next(iter(scene.standings.values())).file,
         key="elsewhere",
         hint=_with_dumps(run, verdict, "add the other nodes' logs, and check again"),

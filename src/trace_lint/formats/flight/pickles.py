@@ -42,7 +42,7 @@ _WIDTHS = bytes(
 _IS_CLOSER = bytes(code in _CLOSERS for code in range(256))
 _IS_TUPLE = bytes(code in _TUPLES for code in range(256))
 #: Opcodes are found in windows that fit the processor's cache, 2 ** _DOUBLINGS at a stride.
-_WINDOW_BYTES, _DOUBLINGS = 1 << 16, 4
+_WINDOW_BYTES, _DOUBLINGS = 1 << 13, 4
 _LENGTH_BYTES = 4
 #: Enough for any 64-bit integer. Longer ones can be made to collide as keys.
 _INTEGER_BYTES = 9
@@ -52,8 +52,8 @@ class Refused(Exception):
     """The pickle holds something other than plain data."""
 
     def __init__(self, opcode: int, offset: int) -> None:
-        known = pickletools.code2op.get(chr(opcode))
-        super().__init__(known.name if known else f"0x{opcode:02x}")
+        names = {ord(known.code): known.name for known in pickletools.opcodes}
+        super().__init__(names.get(opcode, f"0x{opcode:02x}"))
         self.offset = offset
         self.runs_code = opcode in _CODE
 
@@ -62,8 +62,7 @@ class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> NoReturn:
         raise pickle.UnpicklingError("it names a class or a function")
 
-    def persistent_load(self, items: Any) -> list[Any]:
-        return list(items)
+    persistent_load = list
 
 
 def load(data: bytes) -> Any:
@@ -77,7 +76,9 @@ def load(data: bytes) -> Any:
             "dump-expansion", "the pickle asks for a memo larger than itself"
         )
     try:
-        return _Unpickler(io.BytesIO(_without_tuples(padded, starts, codes))).load()
+        # Without a buffer to peek into, the unpickler would call read() for every opcode.
+        stream = io.BufferedReader(io.BytesIO(_without_tuples(padded, starts, codes)))
+        return _Unpickler(stream).load()
     except (AttributeError, IndexError, TypeError, ValueError) as error:
         raise pickle.UnpicklingError(str(error)) from error
 
@@ -114,7 +115,7 @@ def _walk_window(data: bytes, padded: Any, begin: int) -> tuple[Ints, int]:
     following[:size][(widths == _REFUSED) | (padded[begin : begin + size] == pickle.STOP[0])] = size
     leap = following
     for _ in range(_DOUBLINGS):
-        leap = leap.take(leap)
+        leap = leap.take(leap, mode="clip")
     landings, at, leaps = [], 0, leap.data
     while at < size:
         landings.append(at)

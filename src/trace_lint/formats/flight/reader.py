@@ -6,7 +6,7 @@ import pickle
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, repeat
 from operator import length_hint
 from typing import Any
 
@@ -21,7 +21,9 @@ from trace_lint.model.flight import DEFAULT_GROUP, FlightTrace, Recording
 from trace_lint.model.summary import Group, Summary
 from trace_lint.text import as_ranges, shorten
 
-_Entry, _Config, _Status = map(derive, (schema.Entry, schema.GroupConfig, schema.GroupStatus))
+_Entry = derive(schema.Entry)
+_Config = derive(schema.GroupConfig)
+_Status = derive(schema.GroupStatus)
 _NUMBER = re.compile(r"-?\d{1,18}")
 _LISTS = ("input_dtypes", "output_dtypes", "process_group")
 _LISTS_OF_LISTS = ("input_sizes", "output_sizes")
@@ -112,7 +114,7 @@ def _check_expansion(entries: list[Any], config: dict[Any, Any], size: int) -> N
     spend(entries)
     records = [entry for entry in entries if type(entry) is dict]
     for key in (*_LISTS, *_LISTS_OF_LISTS):
-        spend(values := [record.get(key) for record in records])
+        spend(values := list(map(dict.get, records, repeat(key))))
         if key in _LISTS_OF_LISTS:
             spend(chain.from_iterable([value for value in values if type(value) is list]))
 

@@ -65,7 +65,7 @@ class Document(Record):
     version: str
     pg_config: dict[str, GroupConfig | list[Count]] = Field({}, description="By group name.")
     pg_status: dict[str, GroupStatus] = Field({}, description="By pg_id.")
-    entries: list[EntryWithFrames] = []
+    entries: list[EntryWithFrames] = Field([], description="Oldest first.")
 
 
 def document_schema() -> dict[str, Any]:
