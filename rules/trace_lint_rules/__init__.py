@@ -24,6 +24,7 @@ from trace_lint_rules.checks import (
     validators,
 )
 from trace_lint_rules.checks import tools as readiness
+from trace_lint_rules.checks.hangs import rules as hangs
 from trace_lint_rules.repairs import files as file_repairs
 from trace_lint_rules.repairs import host as host_repairs
 from trace_lint_rules.repairs import kineto as kineto_repairs

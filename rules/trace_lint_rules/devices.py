@@ -71,6 +71,11 @@ PRIVATE_USE = DeviceFamily(
     categories={"runtime": ("privateuse1_runtime", "privateuse1_driver")},
 )
 
+#: The watchdog goes by the old name of the buffer's size in every release.
+_NCCL_DUMPS = (
+    "rerun with `TORCH_NCCL_TRACE_BUFFER_SIZE=2000 TORCH_NCCL_DUMP_ON_TIMEOUT=1"
+    " {}=DUMPS/rank_`, and run `trace-lint DUMPS/`"
+)
 NCCL = Library(
     name="nccl",
     title="NCCL",
@@ -84,9 +89,25 @@ NCCL = Library(
             "launch call (use a current torch, and take CUDA toolkits off `LD_LIBRARY_PATH`), or "
             "NCCL moved the data without a kernel"
         ),
+        "network": "Rerun with `NCCL_DEBUG=INFO`, and run nccl-tests on the same nodes",
+        "dumps": _NCCL_DUMPS.format("TORCH_NCCL_DEBUG_INFO_TEMP_FILE") + " (torch 2.3 or later)",
+        "dumps-before-2.8": _NCCL_DUMPS.format("TORCH_NCCL_DEBUG_INFO_TEMP_FILE"),
+        "dumps-from-2.8": _NCCL_DUMPS.format("TORCH_FR_DUMP_TEMP_FILE"),
     },
 )
-GLOO = Library(name="gloo", backends=("gloo",), runs_on_threads=True)
+GLOO = Library(
+    name="gloo",
+    backends=("gloo",),
+    runs_on_threads=True,
+    hints={
+        "network": "Check that `GLOO_SOCKET_IFNAME` names an interface that reaches every node",
+        "dumps": (
+            "rerun with `TORCH_FR_BUFFER_SIZE=2000` and, when a collective fails, have every rank"
+            " write `torch._C._distributed_c10d._dump_fr_trace()` to `DUMPS/rank_N`; then run"
+            " `trace-lint DUMPS/`"
+        ),
+    },
+)
 #: oneCCL can launch from threads of its own, so a call need not show its kernel.
 XCCL = Library(
     name="xccl",

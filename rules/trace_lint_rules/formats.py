@@ -1,7 +1,8 @@
-"""The formats of PyTorch's profiler and of the Chakra tools."""
+"""The formats of PyTorch's profiler and flight recorder, and of the Chakra tools."""
 
 from trace_lint import ChakraTrace, Format, HostTrace, KinetoTrace, Lazy
-from trace_lint.formats import others, signatures
+from trace_lint.formats import flight_signatures, others, signatures
+from trace_lint.model.flight import FlightTrace, WatchdogLog
 
 #: The description, and so the problem key, of a file that torch wrote without Kineto.
 LEGACY_LIST = others.LEGACY_LIST
@@ -66,4 +67,27 @@ CHAKRA_DUMP = Format(
     resembles=signatures.resembles_chakra_dump,
     read=Lazy("trace_lint.formats.chakra.reader:read_dump"),
     schema=CHAKRA.schema,
+)
+FLIGHT = Format(
+    name="flight",
+    title="flight recorder",
+    noun="flight-recorder dump",
+    trace=FlightTrace,
+    recognize=flight_signatures.is_dump,
+    resembles=flight_signatures.resembles_dump,
+    file_names=flight_signatures.DUMP_NAME,
+    rank_in_name=flight_signatures.RANK_IN_NAME,
+    read=Lazy("trace_lint.formats.flight.reader:read"),
+    schema=Lazy("trace_lint.formats.flight.schema:document_schema"),
+)
+WATCHDOG_LOG = Format(
+    name="watchdog-log",
+    title="watchdog log",
+    noun="watchdog log",
+    trace=WatchdogLog,
+    per_rank=False,
+    accompanies=FLIGHT.name,
+    recognize=None,  # Any other format has the first claim to a file that is named like a log.
+    resembles=flight_signatures.resembles_log,
+    read=Lazy("trace_lint.formats.flight.logs:read"),
 )

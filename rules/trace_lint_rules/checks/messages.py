@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from trace_lint import Problem, Run, Severity, Skip, Summary, rule
 from trace_lint.text import name_ranks, plural
-from trace_lint_rules import hints
 from trace_lint_rules.checks.balance import Surplus, balance_of
 from trace_lint_rules.checks.blame import Blame
+from trace_lint_rules.checks.hangs import advice
 from trace_lint_rules.checks.matching import is_graph, record_in
 from trace_lint_rules.checks.sequences import GRAPH_FAULTS, comparable_files
 
@@ -16,7 +16,7 @@ from trace_lint_rules.checks.sequences import GRAPH_FAULTS, comparable_files
 @rule(
     group="ranks",
     severity=Severity.ERROR,
-    hint=f"check the peer, size and order on both sides. If the job hung, {hints.FLIGHT_RECORDER}",
+    hint=f"check the peer, size and order on both sides. If the job hung, {advice.GET_DUMPS}",
 )
 def unmatched_send_recv(run: Run) -> Iterator[Problem | Skip]:
     """A send has no receive on its peer, or a receive no send, although both ranks have a file.

@@ -9,6 +9,7 @@ from trace_lint import Problem, Process, Run, Severity, Skip, Summary, rule
 from trace_lint.model.summary import Stage
 from trace_lint.text import as_ranges, duration, name_ranks
 from trace_lint_rules import hints
+from trace_lint_rules.checks.hangs.joining import missing_dumps
 from trace_lint_rules.checks.inputs import NOUNS, ranked_traces
 from trace_lint_rules.checks.numbering import shifted_steps
 
@@ -42,6 +43,7 @@ def missing_rank(run: Run) -> Iterator[Problem]:
     Collect the files from every node, or set `expected-ranks`.
     """
     expected = _expected_ranks(run)
+    yield from missing_dumps(run, expected)
     for absent, stages in _stages_by_absent_ranks(run, expected).items():
         files = run.stage(stages[0])
         sampled = len(expected - absent) <= _SAMPLED_SHARE * len(expected)

@@ -9,6 +9,7 @@ from trace_lint.model import devices
 from trace_lint.model.names import PAIRWISE
 from trace_lint.text import listing, name_ranks
 from trace_lint_rules.checks.blame import Blame
+from trace_lint_rules.checks.hangs import joining
 from trace_lint_rules.checks.matching import (
     EVEN,
     is_conclusive,
@@ -47,6 +48,7 @@ def comparable_files(run: Run) -> list[Summary]:
         " rank or its data, and rerun with `TORCH_DISTRIBUTED_DEBUG=DETAIL` to stop at the first"
         " mismatch"
     ),
+    uses=joining.USES,
 )
 def collective_mismatch(run: Run) -> Iterator[Problem | Skip]:
     """Members of one process group differ in the count, order, type or size of their collectives.
@@ -62,6 +64,10 @@ def collective_mismatch(run: Run) -> Iterator[Problem | Skip]:
     Start from the first difference, on the ranks that the finding names first.
     `TORCH_DISTRIBUTED_DEBUG=DETAIL` makes torch compare each collective across ranks as it runs.
     """
+    return joining.mismatches(run, _in_traces(run))
+
+
+def _in_traces(run: Run) -> Iterator[Problem | Skip]:
     for stage, files in enumerate(_readings(run)):
         comparison = _Comparison(run, files)
         if stage == 0:

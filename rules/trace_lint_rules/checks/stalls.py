@@ -11,7 +11,7 @@ from trace_lint.model.arrays import np
 from trace_lint.model.collectives import Call, Kernel
 from trace_lint.model.names import PAIRWISE
 from trace_lint.text import duration, listing, name_ranks, plural
-from trace_lint_rules import hints
+from trace_lint_rules.checks.hangs import advice, joining
 from trace_lint_rules.checks.matching import is_conclusive, is_graph, members_by_group, witnesses
 from trace_lint_rules.checks.occurrences import occurrences
 
@@ -124,7 +124,13 @@ class _Peers:
         return found
 
 
-@rule(group="kineto", severity=Severity.WARNING, hint=hints.FLIGHT_RECORDER, standalone=True)
+@rule(
+    group="kineto",
+    severity=Severity.WARNING,
+    hint=advice.GET_DUMPS,
+    standalone=True,
+    uses=joining.USES,
+)
 def stalled_collective(run: Run, *, seconds: float = STALL_SECONDS) -> Iterator[Problem]:
     """A collective waits for minutes, near NCCL's timeout.
 
@@ -149,7 +155,7 @@ def stalled_collective(run: Run, *, seconds: float = STALL_SECONDS) -> Iterator[
     for wait in stalls:
         others = peers.account(wait) if peers else None
         culprits = sorted({*others.late, *others.absent} - waiting) if others else []
-        yield _stall(wait, others, culprits)
+        yield joining.explained(run, _stall(wait, others, culprits))
 
 
 def _shows_waits(file: Summary) -> bool:
@@ -199,7 +205,7 @@ def _was_interrupted(file: Summary) -> bool:
     )
 
 
-@rule(group="ranks", severity=Severity.ERROR, hint=hints.FLIGHT_RECORDER)
+@rule(group="ranks", severity=Severity.ERROR, hint=advice.GET_DUMPS, uses=joining.USES)
 def aborted_run(run: Run, *, seconds: float = STALL_SECONDS) -> Iterator[Problem]:
     """The files show a job that died: some are cut, beside a stall or sequences that end early.
 
@@ -228,7 +234,7 @@ def aborted_run(run: Run, *, seconds: float = STALL_SECONDS) -> Iterator[Problem
         culprits = sorted(rank for rank in stopped if rank is not None)
         lead = f"{name_ranks(culprits)} stopped first, and the" if culprits else "the"
         message = f"{lead} job died: {'; '.join(signs)}"
-        yield Problem(message, first, related=others, culprits=culprits)
+        yield joining.explained(run, Problem(message, first, related=others, culprits=culprits))
 
 
 def _signs_of_death(stalls: list[Wait], early: list[Summary], cut: list[Summary]) -> Iterator[str]:

@@ -73,6 +73,8 @@ class Summary(msgspec.Struct, eq=False):
     implied_rank: int | None = None
     #: The rank that run assembly settled on.
     rank: int | None = None
+    #: For a file that holds many ranks, those that it is known to tell of.
+    ranks: list[int] = []
     world_size: int | None = None
     backend: str = ""
     groups: list[Group] = []

@@ -27,6 +27,15 @@ class Location(_Model):
     offset: int | None = Field(default=None, description="In bytes of the inflated text.")
 
 
+class Wait(_Model):
+    """A link in the chain of who waits for whom."""
+
+    ranks: list[int]
+    awaited: list[int] = Field(description="Empty if every member is there.")
+    call: str
+    hops: int = Field(description="1 for the waits nearest to the fault.")
+
+
 class Finding(_Model):
     id: int
     rule: str
@@ -48,6 +57,7 @@ class Finding(_Model):
     culprits: list[int] = Field(
         default=[], description="The ranks at fault, not those who waited. Empty if unknown."
     )
+    waits: list[Wait] = Field(default=[], description="For a hang, from the fault outwards.")
     #: Whether it is about what a tool will do, and not about the capture.
     is_forecast: SkipJsonSchema[bool] = Field(default_factory=released.is_forecast, exclude=True)
 

@@ -8,7 +8,7 @@ from trace_lint.model.names import schema_version
 from trace_lint_rules.formats import FLIGHT
 
 #: For a job whose library is not known.
-_ANY_LIBRARY = "turn on PyTorch's flight recorder, and run `trace-lint` on its dumps"
+GET_DUMPS = "turn on PyTorch's flight recorder, and run `trace-lint` on its dumps"
 #: The dump version of torch 2.8, which gave the variables names without a library's.
 _RENAMED_IN_DUMP = (2, 9)
 #: The host ET schema that torch has written since well before that.
@@ -30,7 +30,7 @@ def library_hint(run: Run, *situations: str) -> str | None:
 
 
 def get_dumps(run: Run) -> str:
-    return library_hint(run, f"dumps{_release(run)}", "dumps") or _ANY_LIBRARY
+    return library_hint(run, f"dumps{_release(run)}", "dumps") or GET_DUMPS
 
 
 def _release(run: Run) -> str:

@@ -28,6 +28,7 @@ class _AsText:
 
 
 Unparsed = Annotated[Any, _AsText]
+_BOUNDS = ("ge", "le", "pattern", "max_length")
 _MISSING = re.compile(r"missing required field `([^`]*)`")
 _PATH = re.compile(r"at `\$(?:\[0\])?\.?([^`]*)`")
 
@@ -100,7 +101,7 @@ def _constrain(annotation: Any, metadata: list[Any]) -> Any:
         return msgspec.Raw
     bounds = {}
     for item in metadata:
-        known = {k: getattr(item, k) for k in ("ge", "le", "pattern") if hasattr(item, k)}
+        known = {k: getattr(item, k) for k in _BOUNDS if hasattr(item, k)}
         if not known and not getattr(item, "descriptive", False):
             raise TypeError(f"no msgspec equivalent for {item!r}")
         bounds.update(known)
