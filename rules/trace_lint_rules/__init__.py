@@ -44,6 +44,7 @@ pack = Pack.from_modules(
     "builtin",
     devices,
     formats,
+    hangs,
     *(astra_sim_groups, hta_rank_search),
     *(
         files,
