@@ -9,6 +9,8 @@ from trace_lint import Summary
 JSON_KINDS = ("kineto", "host", "linked")
 #: The defect under which a copy records that little of the file was left.
 REMNANT = "remnant"
+#: The repair after which a graph's groups have other names than in the earlier files.
+GROUPS_RENUMBERED = "group-numbers"
 #: A host ET's lineage when its header has all of ``pid``, ``time`` and ``start_ts``.
 _WHOLE_LINEAGE = re.compile(r"\d+ (?!None ).* (?!None$)\S+")
 

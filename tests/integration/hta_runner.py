@@ -1,7 +1,8 @@
-"""Runs the real HTA on a folder, and classes each step as ok, empty, crash or blocked."""
+"""Runs the real HTA on a folder, and gives the outcome and the figures of each step."""
 
 import copy
 import logging
+import tempfile
 import warnings
 from unittest import mock
 
@@ -33,6 +34,11 @@ def overlap(hta):
     return hta.get_comm_comp_overlap(visualize=False)
 
 
+def sequences(hta, ranks):
+    with tempfile.TemporaryDirectory() as out:
+        return len(hta.get_frequent_cuda_kernel_sequences("::", out, 1, ranks[0], 5, False))
+
+
 #: Each gives whether there is an answer for every rank.
 ANALYSES = {
     "temporal_breakdown": lambda hta, ranks: covers(
@@ -62,14 +68,50 @@ ANALYSES = {
     "gpu_user_annotation_breakdown": lambda hta, ranks: covers(
         hta.get_gpu_user_annotation_breakdown(visualize=False), "sum (us)", ranks
     ),
+    "frequent_cuda_kernel_sequences": sequences,
 }
 
 
-def load(folder):
+def by_rank(frame, *columns):
+    return {int(rank): [own[c].sum() for c in columns] for rank, own in frame.groupby("rank")}
+
+
+def kernel_times(hta, ranks):
+    kernels = hta.get_gpu_kernel_breakdown(False, duration_ratio=1, num_kernels=100)[1]
+    for kind in ("COMPUTATION", "COMMUNICATION"):
+        kernels[kind] = kernels["sum (us)"].where(kernels["kernel_type"] == kind, 0)
+    return by_rank(kernels, "COMPUTATION", "COMMUNICATION")
+
+
+#: Each gives a list of figures for each rank.
+FIGURES = {
+    "temporal_breakdown": lambda hta, ranks: by_rank(
+        hta.get_temporal_breakdown(False), "idle_time(us)", "compute_time(us)", "non_compute_time(us)"
+    ),
+    "gpu_kernel_breakdown": kernel_times,
+    "idle_time_breakdown": lambda hta, ranks: by_rank(idle(hta, ranks), "idle_time"),
+    "comm_comp_overlap": lambda hta, ranks: by_rank(overlap(hta), "comp_comm_overlap_pctg"),
+    "cuda_kernel_launch_stats": lambda hta, ranks: {
+        rank: [len(rows)]
+        for rank, rows in hta.get_cuda_kernel_launch_stats(ranks, visualize=False).items()
+    },
+    "queue_length_summary": lambda hta, ranks: by_rank(
+        hta.get_queue_length_summary(ranks)["queue_length"], "count"
+    ),
+}
+
+
+def quietly(analysis, *arguments):
+    with warnings.catch_warnings(), mock.patch.object(BaseFigure, "show"):
+        warnings.simplefilter("ignore")
+        return analysis(*arguments)
+
+
+def load(folder, **options):
     logging.getLogger("hta").disabled = True
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return TraceAnalysis(trace_dir=str(folder))
+        return TraceAnalysis(trace_dir=str(folder), **options)
 
 
 def outcomes(folder):
@@ -79,11 +121,10 @@ def outcomes(folder):
         return {"load": "crash"} | dict.fromkeys(ANALYSES, "blocked")
     found = {"load": "ok" if all(map(len, hta.t.get_all_traces().values())) else "empty"}
     for name, analysis in ANALYSES.items():
-        with warnings.catch_warnings(), mock.patch.object(BaseFigure, "show"):
-            warnings.simplefilter("ignore")
-            try:
-                # Several analyses alter the loaded tables.
-                found[name] = "ok" if analysis(copy.deepcopy(hta), hta.t.get_ranks()) else "empty"
-            except Exception:
-                found[name] = "crash"
+        try:
+            # Several analyses alter the loaded tables.
+            answer = quietly(analysis, copy.deepcopy(hta), hta.t.get_ranks())
+            found[name] = "ok" if answer else "empty"
+        except Exception:
+            found[name] = "crash"
     return found

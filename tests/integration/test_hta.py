@@ -10,8 +10,10 @@ import pytest
 
 from helpers import FIXTURES, FLAT, cut, respell, set_args, update
 from integration import hta_runner
+from tool_cases import hta as cases
 from trace_lint.testing import Collective, Job, fired, lint
 
+SEQUENCES = "frequent_cuda_kernel_sequences"
 SEEDS = range(int(os.environ.get("HTA_SEEDS", "40")))
 
 
@@ -21,7 +23,12 @@ def assert_forecasts_hold(folder):
         for each in lint(folder).runs[0].forecasts
         if (each.tool, each.version) == ("hta", "0.5.0")
     }
-    assert said == hta_runner.outcomes(folder)
+    real = hta_runner.outcomes(folder)
+    # Whether there are sequences depends on the operator that is asked for.
+    for outcomes in (said, real):
+        outcomes[SEQUENCES] = outcomes[SEQUENCES].replace("empty", "ok")
+    assert said == real
+    return said
 
 
 def some(dice, records):
@@ -148,3 +155,54 @@ def test_renamed_kernels_give_the_true_overlap(tmp_path, cli):
     assert before.isna().all()
     assert after.to_dict() == control.to_dict()
     assert control.min() > 0
+
+
+ROUNDING = {
+    "ROUNDED_BELOW_ZERO": "temporal_breakdown",
+    "ROUNDED_AWAY": "gpu_kernel_breakdown",
+    "PATH_ROUNDED_AWAY": "critical_path_analysis",
+    "UNSORTABLE_EVENTS": SEQUENCES,
+}
+REPAIRED = {
+    "ALL_IN_SUBFOLDERS": "load",
+    "DEVICE_WITHOUT_STREAMS": "temporal_breakdown",
+    "SHARED_CORRELATION": "critical_path_analysis",
+    "GPU_EVENT_FIRST": "critical_path_analysis",
+    "AMBIGUOUS_KERNEL": SEQUENCES,
+}
+NEAR_MISSES = [
+    "not ROUNDED_BELOW_ZERO, other time outweighs it",
+    "not UNSORTABLE_EVENTS, none lasts 0",
+]
+
+
+@pytest.mark.parametrize("case", [*NEAR_MISSES, "NEGATIVE_GPU_TIME", "EMPTY_PATH", "NAMED_THREAD"])
+def test_single_causes(case, tmp_path):
+    cases.CASES[case](tmp_path)
+    assert_forecasts_hold(tmp_path)
+
+
+@pytest.mark.parametrize("case", ROUNDING)
+def test_the_variable_ends_what_rounding_does(case, tmp_path, monkeypatch):
+    cases.CASES[case](tmp_path)
+    assert assert_forecasts_hold(tmp_path)[ROUNDING[case]] != "ok"
+    monkeypatch.setenv("HTA_DISABLE_NS_ROUNDING", "1")
+    assert assert_forecasts_hold(tmp_path)[ROUNDING[case]] == "ok"
+
+
+@pytest.mark.parametrize("case", REPAIRED)
+def test_a_repair_for_hta_ends_the_crash(case, tmp_path, cli):
+    cases.CASES[case](tmp_path / "in")
+    assert assert_forecasts_hold(tmp_path / "in")[REPAIRED[case]] == "crash"
+    assert cli("repair", tmp_path / "in", "--for", "hta", "--out", tmp_path / "out")[0] == 0
+    assert assert_forecasts_hold(tmp_path / "out")[REPAIRED[case]] == "ok"
+
+
+def test_the_arguments_that_hints_name(tmp_path):
+    for case in ("ONLY_LAST_STEP", "UNEVEN_CANDIDATES", "EMPTY_PATH"):
+        cases.CASES[case](tmp_path / case)
+    whole = hta_runner.load(tmp_path / "ONLY_LAST_STEP", include_last_profiler_step=True)
+    assert hta_runner.quietly(hta_runner.ANALYSES["temporal_breakdown"], whole, [0, 1])
+    uneven = hta_runner.load(tmp_path / "UNEVEN_CANDIDATES")
+    assert uneven.get_potential_stragglers(num_candidates=1)
+    assert hta_runner.load(tmp_path / "EMPTY_PATH").critical_path_analysis(0, "ProfilerStep", 1)[1]

@@ -1,9 +1,15 @@
 import gzip
 import json
+import subprocess
+import tempfile
+from pathlib import Path
 
-from tool_cases import recording, rewrite
+from helpers import COMMAND
+from tool_cases import drop_launches, recording, rewrite
+from tool_cases.chakra import move_kernel
 from trace_lint.model import chakra
-from trace_lint.testing import Node, comm, comp, write_graph
+from trace_lint.model.summary import STAGES
+from trace_lint.testing import Collective, Node, comm, comp, write_graph
 
 
 def graphs(*ranks, groups=None, then=None, name="chakra.{}.et"):
@@ -43,6 +49,34 @@ def reduce(node, after=(), **attrs):
     return comm(node, "all_reduce", after, **attrs)
 
 
+def converted(*changes, stages=("host", "kineto", "chakra"), **options):
+    """A job through Chakra, with its graphs repaired for ASTRA-sim."""
+
+    def build(folder):
+        with tempfile.TemporaryDirectory() as source:
+            recording(*changes, stages=stages, **options)(Path(source))
+            command = ["repair", source, "--for", "astra-sim", "--out", str(folder), "--isolated"]
+            subprocess.run([*COMMAND, *command], check=True, capture_output=True)
+
+    return build
+
+
+def under_another_operator(job):
+    linked = job.linked
+
+    def misplaced(rank):
+        document = linked(rank)
+        move_kernel(document["nodes"])
+        return document
+
+    job.linked = misplaced
+
+
+def two_kernels(job):
+    for rank, trace in job.kineto.items():
+        trace["traceEvents"] += [e | {"ts": e["ts"] + 41} for e in job.events("ncclDev", rank=rank)]
+
+
 IN_GROUP_1 = reduce(1, pg_name="1")
 ON_CPU = comp(1, is_cpu_op=True)
 INVALID = Node(1, chakra.INVALID)
@@ -65,6 +99,15 @@ CASES = {
     "MEMORY_NODE": both(comp(1), Node(2, chakra.MEM_LOAD)),
     "MEMORY_NODE, a store": both(Node(1, chakra.MEM_STORE)),
     "GROUP_ZERO_LISTED": both(IN_GROUP_1, groups={"0": [0, 1], "1": [0, 1]}),
+    "GROUP_FILE_WITH_NAMES": both(reduce(1, pg_name="pp_0"), groups={"pp_0": [0, 1]}),
+    "not GROUP_FILE_WITH_NAMES, the graphs use none of them": both(comp(1), groups={"x1": [0, 1]}),
+    "LACKS_COLLECTIVES": converted(drop_launches(name="Broadcast", cat="kernel")),
+    "not LACKS_COLLECTIVES, a sound job": converted(),
+    "LACKS_HOST_COLLECTIVES": converted(backend="gloo"),
+    "RETYPED_COLLECTIVE": converted(collectives=[Collective("gather")]),
+    "not RETYPED_COLLECTIVE, a barrier": converted(collectives=[Collective("barrier")]),
+    "DOUBLED_COLLECTIVES": converted(two_kernels),
+    "MISATTACHED_COLLECTIVES": converted(under_another_operator, stages=STAGES),
     "COMM_ON_CPU": second(reduce(2, is_cpu_op=True)),
     "MISTYPED_ATTRIBUTE": second(reduce(2, pg_name=1)),
     "not MISTYPED_ATTRIBUTE, one that is never read": both(reduce(1, rf_id="x")),

@@ -11,6 +11,7 @@ from tool_cases import (
     edit,
     edit_args,
     edit_attr,
+    edit_launches,
     highest_id,
     no_work_before_last_step,
     recording,
@@ -125,6 +126,8 @@ LINKING = {
     "NOT_RECORDED_TOGETHER": pair(shift_record_ids(9000), collectives=[]),
     "NO_RECORD_IDS": pair(edit_args({"Record function id": None}), collectives=[]),
     "UNTIMED_ORPHANS": pair(drop_nodes("ProfilerStep"), collectives=[]),
+    "UNFOLLOWED_LAUNCHES": pair(edit_launches({"name": "cudaGraphLaunch"}, name="sgemm")),
+    "NO_KERNEL_TO_LINK": pair(drop(cat="cuda_runtime"), collectives=[]),
     "SEVERAL_KERNELS": pair(edit_args({"External id": None})),
 }
 CONVERTING = {
@@ -133,7 +136,8 @@ CONVERTING = {
     "BAD_HOST_ATTRIBUTE": linked(untouched, edit_attr("tid", None, node="aten::mm")),
     "UNSUPPORTED_SCHEMA": pair(schema("1.0.4-chakra.0.0.4")),
     "UNPARSED_SCHEMA": linked(untouched, schema("1.1.1-chakra.1.0.0")),
-    "UNTYPED_KERNEL": calling("reduce"),
+    "UNTYPED_KERNEL": calling("all_reduce", kernel="ncclDevKernel_Generic"),
+    "UNTYPED_OPERATION": calling("reduce"),
     "NESTED_TENSOR_LIST": calling("reduce_scatter", nest_inputs),
     "CYCLE": linked(lambda nodes: nodes[4].update(inter_thread_dep=nodes[6]["id"])),
     "not CYCLE, a dependency on an earlier node": linked(

@@ -3,7 +3,7 @@
 import json
 from functools import partial
 
-from helpers import FLAT
+from helpers import FLAT, set_args, update
 from tool_cases import (
     add,
     drop,
@@ -14,12 +14,14 @@ from tool_cases import (
     edit_launches,
     highest_id,
     no_work_before_last_step,
+    pick,
     recording,
     repeat_first_launch,
     respelled,
     rewrite,
     written,
 )
+from trace_lint.model.summary import REPAIRS_KEY
 from trace_lint.testing import Collective, Job
 from trace_lint.testing.job import DDP
 
@@ -109,6 +111,51 @@ def first_launch_named(name):
     return edit_launches({"name": name}, name="sgemm", only=1)
 
 
+def within_a_microsecond(**which):
+    def change(job):
+        for event in pick(job, **which):
+            event.update(ts=event["ts"] + 0.25, dur=0.5)
+
+    return change
+
+
+def short_operators(*durations):
+    """Operators that start together, a quarter past a microsecond."""
+    start = Job().events("ProfilerStep")[0]["ts"] + 1.25
+    return [add({"name": "aten::t", "cat": "cpu_op", "ts": start, "dur": d}) for d in durations]
+
+
+def on_xpu(job):
+    update(job.events(cat="cuda_runtime"), cat="xpu_runtime", name="urEnqueueKernelLaunch")
+    set_args(job.events(), {"stream": None})
+
+
+def as_copies(job):
+    update(job.events(KERNEL), name="Memcpy PtoP (Device -> Device)", cat="gpu_memcpy")
+
+
+def gpu_event_first(job):
+    events = job.kineto[0]["traceEvents"]
+    events.insert(0, events.pop(events.index(job.events("sgemm")[0])))
+    add({"name": "cudaMalloc", "cat": "cuda_runtime", "args": {"correlation": 9}})(job)
+
+
+def idle_first_step(job):
+    step = job.events("ProfilerStep")[0]
+    early = step | {"name": "ProfilerStep#0", "ts": step["ts"] - 100, "dur": 50, "args": {}}
+    job.kineto[0]["traceEvents"].insert(1, early)
+
+
+def cut_and_repaired(job):
+    job.kineto[1][REPAIRS_KEY] = ["truncated-file: closed it after 100 whole records"]
+
+
+def one_rank_below(folder):
+    (folder / "node-1").mkdir()
+    (folder / "rank-1.json").rename(folder / "node-1" / "rank-1.json")
+
+
+FOLDER_FOR_EACH = {"kineto": "rank-{}/trace.json"}
 TEN_EVENTS = {"operators": 6, "collectives": [*DDP, Collective("all_gather")]}
 NO_EVENTS = written("rank-1.json", b'{"distributedInfo": {"rank": 1}, "traceEvents": []}')
 OTHER_JSON = written("z-config.json", b"{}")
@@ -134,6 +181,11 @@ LOADING = {
     "ANOTHER_RANK_FOUND": kineto(rank_in_text),
     "NOTHING_TO_OPEN": kineto(paths={"kineto": "rank-{}.json.tmp"}),
     "NOTHING_LOADED": kineto(paths={"kineto": "rank-{}.json.tmp"}),
+    "ALL_IN_SUBFOLDERS": kineto(paths=FOLDER_FOR_EACH),
+    "NONE_LOADED_FROM_SUBFOLDERS": kineto(paths=FOLDER_FOR_EACH),
+    "not ALL_IN_SUBFOLDERS, one folder has them all": kineto(paths={"kineto": "a/b/{}.json"}),
+    "SOME_IN_SUBFOLDERS": kineto(then=one_rank_below),
+    "LOADED_IN_PART": kineto(without_rank),
     "BARE_ARRAY": one_rank(then=rewrite("rank-0.json", as_bare_array)),
     "BAD_FIELD": kineto(edit({"ts": "soon"}, name="aten::mm", only=1)),
     "BAD_FIELD, in most events": one_rank(
@@ -143,6 +195,7 @@ LOADING = {
     "NO_EVENTS": kineto(then=NO_EVENTS),
     "NO_SLICES": kineto(drop(rank=1)),
     "RANK_LEFT_OUT": kineto(drop(rank=1)),
+    "MERGED": one_rank(edit({"pid": 77}, name="aten::mm")),
     "UNNUMBERED_STEP": kineto(edit({"name": "ProfilerStep"}, name="ProfilerStep")),
     "UNNUMBERED_STEP, after many numbered": kineto(add({"name": "ProfilerStep_x"}), steps=3),
     "INDEX_OVERFLOW": on_pandas3(kineto(highest_id(127), steps=5)),
@@ -154,7 +207,9 @@ LOADING = {
 }
 WITHOUT_GPU = {
     "COUNTER_MODE": kineto(*on_gpu(drop), add(COUNTER)),
-    "NO_GPU_EVENTS": kineto(*on_gpu(drop)),
+    "NO_GPU_EVENTS": kineto(*on_gpu(drop), drop(cat="cuda_runtime")),
+    "NO_DEVICE_RECORDS": kineto(*on_gpu(drop)),
+    "DEVICE_WITHOUT_STREAMS": kineto(on_xpu),
     "CPU_ONLY": recording(stages=("kineto",), backend="gloo"),
     "NO_EVENTS_LEFT": kineto(drop(name="ProfilerStep", rank=1)),
     "NO_STREAM": kineto(edit_args({"stream": None})),
@@ -189,8 +244,34 @@ DISTORTED = {
     "not ROUNDING, under 10%": kineto(off_the_microsecond(13.5)),
     "RECORDS_STOP": kineto(records_stop, steps=4),
     "RECORDS_STOP, after the last collective": kineto(
+        records_stop, steps=1, operators=40, collectives=DDP[:1]
+    ),
+    "not RECORDS_STOP, in the step that HTA drops": kineto(
         records_stop, operators=20, collectives=DDP[:1]
     ),
+    "not RECORDS_STOP, the file was cut": kineto(records_stop, cut_and_repaired, steps=4),
+    "KERNELS_LOST": kineto(drop(name="sgemm", only=1)),
+    "not KERNELS_LOST, under 1%": one_rank(drop(name="sgemm", only=1), operators=100),
+    "INFLATED_KERNELS": kineto(edit({"dur": 5000}, name="sgemm", only=1), operators=48),
+    "not INFLATED_KERNELS, neighbours overlap": kineto(
+        edit({"dur": 90}, name="sgemm"), operators=24
+    ),
+    "SOME_WITHOUT_STREAM": kineto(edit_args({"stream": None}, name="sgemm")),
+    "SOME_TRIMMED": kineto(drop_launches(name="sgemm")),
+    "SOME_WITHOUT_LAUNCH": kineto(drop_launches(name="sgemm"), steps=1),
+    "ROUNDING, never more than all": kineto(*on_gpu(within_a_microsecond)),
+    "ROUNDED_BELOW_ZERO": kineto(within_a_microsecond(cat="gpu_memcpy"), collectives=[]),
+    "not ROUNDED_BELOW_ZERO, other time outweighs it": kineto(
+        within_a_microsecond(cat="gpu_memcpy")
+    ),
+    "NEGATIVE_GPU_TIME": kineto(edit({"dur": -3}, cat="gpu_memcpy"), collectives=[]),
+    "ROUNDED_AWAY": kineto(*on_gpu(within_a_microsecond)),
+    "PATH_ROUNDED_AWAY": kineto(
+        within_a_microsecond(cat="cpu_op"), within_a_microsecond(cat="cuda_runtime")
+    ),
+    "UNSORTABLE_EVENTS": kineto(*short_operators(0.5, 1)),
+    "not UNSORTABLE_EVENTS, none lasts 0": kineto(*short_operators(0.5, 2)),
+    "CALL_STACKS_OFF": kineto(*short_operators(0.5)),
 }
 ANALYSES = {
     "NOTHING_CLASSIFIED": kineto(*on_gpu(edit, {"name": "SyncBatchNorm"}), collectives=[]),
@@ -207,6 +288,7 @@ ANALYSES = {
     "COMMUNICATION_ON_GLOO": kineto(
         add({"name": "gloo:all_reduce", "cat": "user_annotation"}), collectives=[]
     ),
+    "COMMUNICATION_BY_COPIES": kineto(as_copies, collectives=[Collective("all_gather")]),
     "GROUP_OF_ONE": kineto(world_size=1),
     "UNCORRELATED_LAUNCHES": kineto(edit_args({"correlation": None}), steps=1),
     "NO_TIED_LAUNCH": kineto(drop(cat="cuda_runtime"), steps=1),
@@ -228,18 +310,29 @@ ANALYSES = {
     "UNPAIRED_ATEN_LAUNCH": kineto(drop(name="sgemm", only=1)),
     "not UNPAIRED_ATEN_LAUNCH, on rank 1": kineto(drop(name="sgemm", rank=1, only=1)),
     "SHARED_CORRELATION": kineto(repeat_first_launch),
+    "SHARED_CORRELATION, untrimmed": kineto(
+        add({"name": "hipArray3DCreate", "cat": "cuda_runtime", "args": {"correlation": 100_001}}),
+        steps=1,
+    ),
+    "GPU_EVENT_FIRST": kineto(gpu_event_first),
+    "EMPTY_PATH": one_rank(idle_first_step),
+    "NAMED_THREAD": kineto(edit({"tid": "main"}, name="forward")),
+    "AMBIGUOUS_KERNEL": kineto(repeat_first_launch),
     "RANK_WITHOUT_STEPS": kineto(drop(name="ProfilerStep", rank=0), steps=1),
     "FOREIGN_LAUNCH_CATEGORY": kineto(edit({"cat": "Runtime"}, cat="cuda_runtime")),
 }
 ACROSS_RANKS = {
     "NO_STEPS": kineto(drop(name="ProfilerStep")),
     "STRAGGLERS_WITHOUT_STEPS": kineto(drop(name="ProfilerStep")),
-    "NO_CANDIDATES, too short": kineto(comm_kernels({"dur": 1})),
-    "not NO_CANDIDATES, over 1% of a step": kineto(comm_kernels({"dur": 2})),
-    "NO_CANDIDATES, step 0": kineto(first_step=0),
+    "SHORT_CANDIDATES": kineto(comm_kernels({"dur": 1})),
+    "not SHORT_CANDIDATES, over 1% of a step": kineto(comm_kernels({"dur": 2})),
+    "NO_KERNEL_TO_COMPARE": kineto(collectives=[]),
+    "ONLY_STEP_ZERO": kineto(first_step=0),
     "NO_CANDIDATES, stream 0": kineto(edit_args({"stream": 0}, name=KERNEL)),
     "CANDIDATES_NOT_RECOGNIZED": recording(stages=("kineto",)),
-    "NO_SHARED_CANDIDATE": one_rank(),
+    "ONE_RANK": one_rank(),
+    "LONG_ON_ONE_RANK": kineto(comm_kernels({"dur": 1}, rank=0)),
+    "NO_SHARED_CANDIDATE": kineto(edit_args({"stream": 21}, name=KERNEL, rank=1)),
     "UNEVEN_CANDIDATES": kineto(without_communication_in_step_1, steps=3),
 }
 CASES = LOADING | WITHOUT_GPU | DISTORTED | ANALYSES | ACROSS_RANKS

@@ -1,6 +1,7 @@
 from functools import partial
 
 from tool_cases import drop_field, drop_nodes, edit_attr, recording, rewrite, schema
+from trace_lint.model.summary import REPAIRS_KEY
 from trace_lint.testing import Collective
 
 host = partial(recording, stages=("host",))
@@ -41,7 +42,9 @@ CASES = {
     "not UNEXPECTED_FILE_NAMES, one is empty": host(
         then=rewrite("host/rank-1.json", lambda _: b"")
     ),
-    "NO_COLLECTIVE_NAME": host(named(None)),
+    "NO_COLLECTIVE_NAME": host(named(None), schema("1.0.3-chakra.0.0.4")),
+    "ATTRIBUTE_REMOVED": host(named(None)),
+    "CUT_SHORT": host(lambda job: job.host[1].update({REPAIRS_KEY: ["truncated-file: closed it"]})),
     "UNLISTED_GROUP": calling("all_reduce", group="7", ranks=[0, 1]),
     "not UNLISTED_GROUP, init": calling("all_reduce", named("init"), group="7", ranks=[0, 1]),
     "PEER_IN_HASHED_GROUP": calling("broadcast", group="a1f"),

@@ -5,13 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from trace_lint import KinetoTrace, Problem, Severity, rule
-from trace_lint.model import names
 from trace_lint.model.arrays import Ints, np
 from trace_lint.text import duration, plural, shorten
-
-#: A stream runs its kernels in turn, and programmatic dependent launch lets only neighbours
-#: overlap. So a kernel during which this many later ones start has a wrong end.
-_MOST_SPANNED = 20
+from trace_lint_rules.inflation import inflated_kernels
 
 
 @rule(
@@ -78,18 +74,8 @@ def _before_their_launch(trace: KinetoTrace, tolerance_ns: float) -> Iterator[Pr
 
 
 def _inflated(trace: KinetoTrace) -> Iterator[Problem]:
-    # A merged trace may put several ranks' streams on one track.
-    if trace.is_merged:
-        return
-    kernels = trace.sane(trace.with_role("kernel"))
-    spanned = _later_kernels_spanned(trace, kernels)
-    if not (spanned >= _MOST_SPANNED).any():
-        return
-    # The branches of a graph run side by side, under the stream that launched it.
-    device, launch = trace.launches
-    in_graphs = device[np.isin(launch, trace.runtime_calls(names.is_graph_launch))]
-    spanned[np.isin(kernels, in_graphs)] = 0
-    if count := int((spanned >= _MOST_SPANNED).sum()):
+    kernels, spanned = inflated_kernels(trace)
+    if count := len(kernels):
         worst = kernels[spanned.argmax()]
         yield Problem(
             f"{plural(count, 'kernel spans', 'kernels span')} many later ones on the same stream:"
@@ -100,19 +86,3 @@ def _inflated(trace: KinetoTrace) -> Iterator[Problem]:
             count=count,
             cause="a stream runs its kernels in turn, so the recorded end is wrong",
         )
-
-
-def _later_kernels_spanned(trace: KinetoTrace, kernels: Ints) -> Ints:
-    """For each kernel, how many later ones on its stream start before it ends."""
-    numbers: dict[object, int] = {}
-    by_label = trace.per_label(
-        lambda e: numbers.setdefault((e.pid, e.tid, e.stream), len(numbers)), np.int32
-    )
-    streams = by_label[trace.label[kernels]]
-    order = np.lexsort((trace.ts[kernels], streams))
-    spanned = np.zeros(len(kernels), dtype=np.int64)
-    for own in np.split(order, np.flatnonzero(np.diff(streams[order])) + 1):
-        starts = trace.ts[kernels[own]]
-        started = np.searchsorted(starts, trace.end(kernels[own]))
-        spanned[own] = started - np.searchsorted(starts, starts, side="right")
-    return spanned

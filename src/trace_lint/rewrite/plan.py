@@ -37,7 +37,8 @@ class Edit(msgspec.Struct, eq=False):
     #: JSON: header members to set. Those in ``leading`` open the file, the others close it.
     leading: dict[str, Any] = {}
     trailing: dict[str, Any] = {}
-    #: JSON: functions from a record's text to its new text, and records to add at the end.
+    #: JSON: functions from a record's text to its new text, which is empty to drop it; and
+    #: records to add at the end.
     records: list[Callable[[bytes], bytes]] = []
     appended: list[dict[str, Any]] = []
     #: Chakra: functions that alter a protobuf node in place, and say whether they did.

@@ -43,7 +43,7 @@ def _json(array: str, edit: Edit, source: Source, out: Any, notes: list[str]) ->
             texts = [bytes(record) for record in item.records]
             for change in edit.records:
                 texts = list(map(change, texts))
-            add_records(b",\n".join(texts))
+            add_records(b",\n".join(filter(None, texts)))
         else:
             add_records(item.text[1:-1])
     add_records(b",\n".join(map(spaced, edit.appended)))

@@ -28,6 +28,12 @@ def group_number(name: str | None) -> int | None:
     return int(digits[1]) if digits else None
 
 
+def is_group_number(name: str) -> bool:
+    """Whether a name can stand as it is, both in the group file and in a node."""
+    number = group_number(name)
+    return number is not None and number > EVERY_RANK and str(number) == name
+
+
 def workload_suffix(rank: int | None) -> str:
     """How the name of a rank's graph must end."""
     return f".{rank}.et"

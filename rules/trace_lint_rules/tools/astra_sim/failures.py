@@ -9,6 +9,7 @@ from trace_lint_rules import hints
 from trace_lint_rules.tools.astra_sim import facts
 
 _REPAIR = hints.repair_for("astra-sim")
+_RENUMBER = f"{_REPAIR} numbers the groups, in the graphs and in a new group file"
 _NO_FILE = "workload file does not exist"
 _NOT_IN_INDEX = "Node $absent in $kind graph, but not found in index, file might be corrupted"
 
@@ -95,8 +96,15 @@ GROUP_ZERO_LISTED = Failure(
     key="group-zero",
     outcome="crash",
     reason="the group file lists group 0",
-    hint="remove it: group 0 always means every rank",
+    hint=f"to ASTRA-sim, 0 always means every rank; {_RENUMBER}",
     error="Assertion `id > 0' failed",
+)
+GROUP_FILE_WITH_NAMES = Failure(
+    key="group-names",
+    outcome="crash",
+    reason="the group file has the group name $group, which is not a number",
+    hint=_RENUMBER,
+    error="stoi",
 )
 
 # Issuing a COMM node throws. As a rule the exception is logged and the rank stalls; the walk turns
@@ -127,7 +135,7 @@ RECEIVE_BY_ANOTHER_RANK = replace(
 GROUP_NOT_A_NUMBER = replace(
     COMM_ON_CPU,
     reason="$node has the group name $group, which is not a number",
-    hint="number the groups in the .et and in the group file",
+    hint=_RENUMBER,
     error="stoi",
 )
 MISSING_ATTRIBUTE = replace(
@@ -137,7 +145,7 @@ MISSING_ATTRIBUTE = replace(
     error="Attribute $name not found in node $id",
 )
 MISSING_PEER = replace(
-    MISSING_ATTRIBUTE, hint=f"give it `$name`; for converted traces, {_REPAIR} does"
+    MISSING_ATTRIBUTE, hint=f"give it `$name`; with the host ETs beside the graphs, {_REPAIR} does"
 )
 UNMODELLED_COLLECTIVE = replace(
     COMM_ON_CPU,
@@ -260,6 +268,43 @@ REPEATED_IDS = Failure(
     hint="give each node its own id",
     caused_by=("duplicate-node-id",),
 )
+
+# It finishes, on a graph that is not the job's.
+LACKS_COLLECTIVES = Failure(
+    key="lost",
+    outcome="wrong",
+    reason="$file lacks $count that the job made, so it simulates less traffic",
+    hint="`trace-lint collectives PATH --each --lost` lists them",
+    caused_by=("dropped-collective",),
+)
+LACKS_HOST_COLLECTIVES = Failure(
+    key="gloo",
+    outcome="wrong",
+    reason="$file has no COMM node for $count that ran without a kernel, as on gloo",
+    hint="record the job on NCCL",
+)
+RETYPED_COLLECTIVE = Failure(
+    key="type",
+    outcome="wrong",
+    reason="in $file, $before has become $after, so it simulates other traffic",
+    hint="correct `comm_type` in the .et, or leave the node out",
+    caused_by=("changed-collective",),
+)
+DOUBLED_COLLECTIVES = Failure(
+    key="doubled",
+    outcome="wrong",
+    reason="$file has several COMM nodes for $count, so it simulates more traffic",
+    hint="keep one COMM node for each call",
+    caused_by=("duplicated-collective",),
+)
+MISATTACHED_COLLECTIVES = Failure(
+    key="owner",
+    outcome="wrong",
+    reason="in $file, $count took the size and group of another operator",
+    hint="link and convert again, from files that were recorded together",
+    caused_by=("changed-collective",),
+)
+
 NO_OVERLAP_STATISTICS = Failure(
     outcome="ok", reason="every rank finishes, but CPU nodes cost it its overlap statistics"
 )

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from trace_lint import Forecast, Run, Summary, forecaster
-from trace_lint.text import name_ranks, plural
+from trace_lint.text import name_ranks, plural, shorten
 from trace_lint_rules.tools.astra_sim import facts, failures
 from trace_lint_rules.tools.astra_sim.digest import Workload, workload
 from trace_lint_rules.tools.astra_sim.facts import STEP
+from trace_lint_rules.tools.astra_sim.upstream import inherited_damage
 from trace_lint_rules.tools.astra_sim.walk import Walk
 
 
@@ -29,11 +30,15 @@ def astra_sim(run: Run, version: str) -> Iterator[Forecast]:
         return
     loads = {rank: (file, workload.of(file)) for rank, file in graphs.items()}
     listed = run.comm_groups.groups if run.comm_groups else []
-    groups = {int(group.name): group.ranks for group in listed}
+    numbers = {group.name: facts.group_number(group.name) for group in listed}
+    groups = {number: g.ranks for g in listed if (number := numbers[g.name]) is not None}
 
     at_start = list(_other_prefixes(graphs))
     at_start += [found for file, load in loads.values() for found in _loading(file, load)]
     at_start += _absent_graphs(run, graphs)
+    if names := [name for name, number in numbers.items() if number is None]:
+        named = failures.GROUP_FILE_WITH_NAMES
+        at_start.append(named.forecast(STEP, run.comm_groups, group=shorten(names[0])))
     if facts.EVERY_RANK in groups:
         at_start.append(failures.GROUP_ZERO_LISTED.forecast(STEP, run.comm_groups))
     if at_start:
@@ -49,6 +54,9 @@ def astra_sim(run: Run, version: str) -> Iterator[Forecast]:
     if walk.unreceived:
         sends = plural(walk.unreceived, "send")
         yield failures.SEND_WITHOUT_RECEIVE.forecast(STEP, graphs[0], sends=sends)
+    for process in run.distinct:
+        if process.chakra and len(process.files) > 1:
+            yield from inherited_damage(process)
     if any(load.odd_statistics for _, load in loads.values()):
         yield failures.NO_OVERLAP_STATISTICS.forecast(STEP)
     yield Forecast(STEP)

@@ -1,14 +1,16 @@
-"""ASTRA-sim's communicator-group file: the ranks of each group, by the group's number."""
+"""ASTRA-sim's communicator-group file: the ranks of each group, by the group's name."""
 
 from __future__ import annotations
+
+import os
+import re
 
 import msgspec
 
 from trace_lint import Head, Run, SideFile, Summary
 from trace_lint.model.summary import Group
 
-#: ASTRA-sim keeps group numbers and ranks in 32-bit integers.
-_MAX_DIGITS = 9
+#: ASTRA-sim keeps ranks in 32-bit integers.
 _RANK_LIMIT = 2**31
 
 
@@ -19,7 +21,9 @@ def _read(head: Head, file: Summary) -> bool:
         groups = msgspec.json.decode(head.text, type=dict[str, list[int]])
     except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
         return False
-    if not groups or not all(name.isdecimal() and len(name) <= _MAX_DIGITS for name in groups):
+    # Any lists of numbers have this shape, so the names must suggest groups too: 1, pp_0, a hash.
+    numbered = all(re.search(r"\d", name) for name in groups)
+    if not groups or not (numbered or "group" in os.path.basename(head.name)):
         return False
     file.description = "an ASTRA-sim communicator-group file"
     file.groups = [
@@ -32,7 +36,15 @@ def _read(head: Head, file: Summary) -> bool:
 def _attach(run: Run, named: Summary | None) -> None:
     graphs = run.stage("chakra")
     beside = run.folders[graphs[0].folder] if graphs else []
-    run.comm_groups = named or next((f for f in beside if f.kind == COMM_GROUPS.name), None)
+    found = (file for file in beside if file.kind == COMM_GROUPS.name and _suits(file, graphs))
+    run.comm_groups = named or next(found, None)
+
+
+def _suits(file: Summary, graphs: list[Summary]) -> bool:
+    """A file of names that are not numbers is the graphs' only if they use one of them."""
+    names = {group.name for group in file.groups}
+    used = (name in names for graph in graphs for name in graph.comm_nodes.tally("group"))
+    return all(map(str.isdecimal, names)) or any(used)
 
 
 COMM_GROUPS = SideFile(

@@ -11,13 +11,11 @@ from trace_lint import ChakraTrace, Edit, Entry, Plan, Process, Run, repair
 from trace_lint.model import chakra
 from trace_lint.model.collectives import CommNode
 from trace_lint.model.names import P2P
-from trace_lint.rewrite.records import spaced
 from trace_lint.text import plural
 from trace_lint_rules.repairs.layout import rename, uncompress
 from trace_lint_rules.tools.astra_sim import facts
+from trace_lint_rules.tools.astra_sim.numbering import number_groups
 from trace_lint_rules.tools.chakra.facts import deleted_root
-
-GROUP_FILE = "comm_groups.json"
 
 
 def _drop_dependency(root: int) -> Callable[[Any], bool]:
@@ -102,23 +100,6 @@ def _mend_graph(plan: Plan, run: Run, process: Process, edit: Edit) -> None:
         )
 
 
-def _write_groups(plan: Plan, run: Run, edits: list[Edit]) -> None:
-    used = {node.group for edit in edits for node in edit.file.comm_nodes if node.group} - {"0"}
-    known = {
-        name: list(run.groups[name].members)
-        for name in sorted(used)
-        if name.isdecimal() and name in run.groups
-    }
-    name = os.path.join(os.path.dirname(edits[0].name), GROUP_FILE)
-    if known and name not in plan.new_files:
-        what = "wrote the communicator groups; pass it to ASTRA-sim's `--comm-group-configuration`"
-        plan.new_files[name] = spaced(known) + b"\n", what
-    if absent := used - known.keys():
-        edits[0].obstacles.append(
-            f"no host ET or Kineto trace lists group {min(absent)} under a number"
-        )
-
-
 def _name_graphs(plan: Plan, ranks: dict[Edit, int]) -> None:
     """ASTRA-sim takes one prefix for all ranks, so a run's graphs are named together."""
     if not ranks:
@@ -148,5 +129,5 @@ def prepare_for_astra_sim(plan: Plan) -> None:
         for process, edit in graphs:
             if process.rank is None and not edit.gzipped:
                 rename(plan, edit, edit.name.removesuffix(".gz"))
-        if graphs and not run.comm_groups:
-            _write_groups(plan, run, [edit for _, edit in graphs])
+        if graphs:
+            number_groups(plan, run, {process.rank or 0: edit for process, edit in graphs})

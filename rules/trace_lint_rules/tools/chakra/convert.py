@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from trace_lint.text import shorten
 from trace_lint_rules.tools.chakra import facts, failures, losses, mechanisms
 from trace_lint_rules.tools.chakra.digest import convert_graph
 from trace_lint_rules.tools.chakra.facts import CONVERT, Version
+from trace_lint_rules.tools.chakra.kinds import kinds_of_entry
 from trace_lint_rules.tools.chakra.link import describe, predict_nodes
 from trace_lint_rules.tools.loading import member_name, parse_failure, violates
 
@@ -30,34 +31,37 @@ _NAME_WIDTH = 50
 #: Operations that say too little to be contradicted by a kernel's name.
 _VAGUE_OPS = ("send_recv", "unknown")
 
-#: Each collective, with its kernel nodes in the linked trace.
-_Nodes = Iterable[tuple[Entry, list[DeviceNode]]]
+#: Each kind of collective, how many there are of it, and its kernel nodes in the linked trace.
+_Nodes = Iterable[tuple[Entry, int, list[DeviceNode]]]
 
 
 def convert_unlinked(process: Process, host: Summary, version: Version) -> Iterator[Forecast]:
     """Converting the linked trace that the linker will make."""
-    nodes = ((entry, predict_nodes(entry, process, version)) for entry in process.ledger)
+    kinds = kinds_of_entry(process)
+    nodes = ((entry, count, predict_nodes(entry, process, version)) for entry, count in kinds)
     return _convert(process, host, nodes, version)
 
 
 def convert_linked(process: Process, linked: Summary, version: Version) -> Iterator[Forecast]:
     if failure := parse_failure(CONVERT, linked, inflates=False):
         yield failure
-    nodes = ((entry, entry.device_nodes) for entry in process.ledger)
+    kinds = list(kinds_of_entry(process))
+    nodes = ((entry, count, entry.device_nodes) for entry, count in kinds)
     yield from _convert(process, linked, nodes, version)
     if defect := convert_graph.of(linked):
         yield _GRAPH_FAILURES[defect.kind].forecast(CONVERT, linked, id=defect.node)
-    without_node = process.ledger.where(process.ledger.counts("linked") == 0)
-    if bare := [entry for entry in without_node if entry.lost_at or _is_on_gloo(entry)]:
-        cause = replace(_why_no_kernel_node(bare[0]), at=linked)
-        collectives = describe([entry.op for entry in bare], process)
+    if bare := [(entry, count) for entry, count in kinds if _lacks_node(entry)]:
+        cause = replace(_why_no_kernel_node(bare[0][0]), at=linked)
+        ops = sum((Counter({entry.op: count}) for entry, count in bare), Counter[str]())
+        collectives = describe(ops, process)
         yield failures.NO_KERNEL_NODES.after(cause, CONVERT, collectives=collectives)
     if linked.orphans:
         yield failures.DELETED_ORPHANS.forecast(CONVERT, linked)
 
 
-def _is_on_gloo(entry: Entry) -> bool:
-    return entry.call is not None and devices.table().runs_on_threads(entry.call.backend)
+def _lacks_node(entry: Entry) -> bool:
+    on_gloo = entry.call is not None and devices.table().runs_on_threads(entry.call.backend)
+    return not entry.device_nodes and (entry.lost_at is not None or on_gloo)
 
 
 def _why_no_kernel_node(entry: Entry) -> Forecast:
@@ -78,14 +82,14 @@ class _Damage(NamedTuple):
     def key(self) -> str:
         return self.cause.key if self.cause else self.failure.key
 
-    def forecast(self, file: Summary, ops: list[str], process: Process) -> Forecast:
+    def forecast(self, file: Summary, ops: Counter[str], process: Process) -> Forecast:
         collectives = describe(ops, process)
         if self.cause:
             return self.failure.after(
                 replace(self.cause, at=file), CONVERT, collectives=collectives
             )
         return self.failure.forecast(
-            CONVERT, file, collectives=collectives, before=ops[0], after=self.op
+            CONVERT, file, collectives=collectives, before=next(iter(ops)), after=self.op
         )
 
 
@@ -94,14 +98,14 @@ def _convert(
 ) -> Iterator[Forecast]:
     if failure := _file_failure(file, version):
         yield failure
-    damaged: dict[str, list[str]] = defaultdict(list)
+    damaged: dict[str, Counter[str]] = defaultdict(Counter)
     first: dict[str, _Damage] = {}
-    for entry, own in nodes:
+    for entry, count, own in nodes:
         for node in own[:_NODES_TO_TRY]:
             if failure := _node_failure(file, entry, node):
                 yield failure
         if own and (damage := _damage(entry, own)):
-            damaged[damage.key].append(entry.op)
+            damaged[damage.key][entry.op] += count
             first.setdefault(damage.key, damage)
     for key, ops in damaged.items():
         yield first[key].forecast(file, ops, process)
@@ -128,7 +132,12 @@ def _node_failure(file: Summary, entry: Entry, node: DeviceNode) -> Forecast | N
         return None
     if facts.comm_type(node.name, node.context) is None:
         kernel = shorten(node.name, _NAME_WIDTH)
-        return failures.UNTYPED_KERNEL.forecast(CONVERT, file, op=entry.op, kernel=kernel)
+        failure = (
+            failures.UNTYPED_KERNEL
+            if entry.op in facts.USUAL_KERNELS
+            else failures.UNTYPED_OPERATION
+        )
+        return failure.forecast(CONVERT, file, op=entry.op, kernel=kernel)
     if node.input_bytes is None:
         return failures.NESTED_TENSOR_LIST.forecast(CONVERT, file, op=entry.op)
     return None

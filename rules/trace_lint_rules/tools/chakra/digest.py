@@ -11,6 +11,7 @@ from trace_lint import HostTrace, KinetoTrace, Label, digest
 from trace_lint.model import graph
 from trace_lint.model.arrays import Ints, lookup, np
 from trace_lint.model.names import is_thread_root
+from trace_lint.text import shorten
 from trace_lint_rules.tools.chakra import facts
 from trace_lint_rules.tools.hta.table import stream_of
 
@@ -22,6 +23,10 @@ class Launches(msgspec.Struct):
     #: Whether a launch that its HTA knows has a GPU event, with and without the last step.
     paired: bool
     paired_before_last_step: bool
+    #: The kernels that have a launch, those whose launch it does not follow, and one such launch.
+    kernels: int
+    unfollowed: int
+    example: str
 
 
 class LinkInput(msgspec.Struct):
@@ -54,10 +59,16 @@ def link_input(trace: KinetoTrace) -> LinkInput:
 def _launches(trace: KinetoTrace, version: facts.Version) -> Launches:
     ids = trace.correlation[trace.rows(lambda e: version.is_launch(e.name, e.cat))]
     repeated = ids[graph.repeated(ids)]
-    known = trace.rows(lambda e: e.name in version.hta_launches)
+    known = trace.rows(lambda e: e.name in (version.hta_launches or ()))
     on_gpu = trace.correlation[trace.rows(lambda e: stream_of(e) >= 0)]
     paired = known[(trace.correlation[known] >= 0) & np.isin(trace.correlation[known], on_gpu)]
+    device, launch = trace.launches
+    launch = launch[(launch >= 0) & np.isin(device, trace.with_role("kernel"))]
+    unfollowed = launch[~np.isin(trace.correlation[launch], ids)]
     return Launches(
+        kernels=len(launch),
+        unfollowed=len(unfollowed),
+        example=shorten(trace.label_of(unfollowed[0]).name) if len(unfollowed) else "",
         repeated_correlation=int(repeated[0]) if len(repeated) else None,
         paired=len(paired) > 0,
         paired_before_last_step=_any_survives_trimming(trace, paired),

@@ -21,6 +21,17 @@ KERNEL_WITH_GROUP = "ncclDevKernel"
 #: The converter's cycle search recurses once for each dependency that it has not yet seen.
 RECURSION_LIMIT = 990
 SEND_RECV = "ncclDevKernel_SendRecv"
+#: What NCCL calls the kernel of each operation that the converter can type.
+USUAL_KERNELS = {
+    "all_reduce": "ncclDevKernel_AllReduce",
+    "barrier": "ncclDevKernel_AllReduce",
+    "all_gather": "ncclDevKernel_AllGather",
+    "reduce_scatter": "ncclDevKernel_ReduceScatter",
+    "broadcast": "ncclDevKernel_Broadcast",
+    **dict.fromkeys(("all_to_all", "send", "recv", "send_recv", "gather", "scatter"), SEND_RECV),
+}
+#: The linker follows both. HTA knows only the first, and asserts that it starts one GPU event.
+LAUNCH_OF_ONE, LAUNCH_OF_MANY = "cudaLaunchKernel", "cudaLaunchCooperativeKernel"
 _TYPES = ("all_reduce", "all_to_all", "all_gather", "reduce_scatter", "broadcast")
 
 
@@ -28,8 +39,9 @@ class Version(msgspec.Struct, frozen=True):
     name: str
     #: The calls that the linker follows to a kernel.
     launches: tuple[str, ...]
-    #: The launches known to the HTA that it installs, whose critical path the linker runs.
-    hta_launches: tuple[str, ...]
+    #: The launches known to the HTA that it installs, whose critical path the linker runs. None
+    #: if that analysis always gives up first, with an error that the linker only logs.
+    hta_launches: tuple[str, ...] | None
     convert_schemas: tuple[str, ...]
     #: Passes the converter's version check, and then has no parser.
     unparsed_schema: str
@@ -38,8 +50,7 @@ class Version(msgspec.Struct, frozen=True):
         return name in self.launches and category in LAUNCH_CATEGORIES
 
 
-#: The version that is shown, and by which the ledger explains a loss.
-DEFAULT = Version(
+_FROM_GIT = Version(
     name="21585d8",
     launches=(
         "cuLaunchKernel", "cuLaunchKernelEx", "cudaLaunchKernel", "cudaLaunchKernelExC",
@@ -54,7 +65,10 @@ DEFAULT = Version(
     convert_schemas=tuple(f"{v}-chakra.0.0.4" for v in ("1.0.2", "1.0.3", "1.1.0", "1.1.1")),
     unparsed_schema="1.1.1-chakra.1.0.0",
 )  # fmt: skip
-VERSIONS = {version.name: version for version in (DEFAULT,)}
+#: `mlc-chakra` on PyPI: the same logic, beside HTA 0.5.0 and pandas 3. It is the version that is
+#: shown, and by which the ledger explains a loss.
+DEFAULT = msgspec.structs.replace(_FROM_GIT, name="1.0.0", hta_launches=None)
+VERSIONS = {version.name: version for version in (DEFAULT, _FROM_GIT)}
 
 
 def is_comm_name(name: str) -> bool:

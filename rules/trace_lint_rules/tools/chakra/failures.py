@@ -12,6 +12,7 @@ from trace_lint import Failure
 from trace_lint_rules import hints
 from trace_lint_rules.tools.hta import failures as hta
 
+_FROM_PYPI = "use `mlc-chakra` from PyPI, which links such a trace"
 _NO_LAUNCH_ERROR = "TypeError: 'NoneType' object is not subscriptable"
 
 # The linker crashes.
@@ -21,6 +22,7 @@ NO_ROOT = Failure(
     reason="$file has no process root",
     hint=f"restore it with {hints.REPAIR}",
     error="KeyError: 1",
+    repairable=True,
     caused_by=("orphaned-subtree",),
 )
 BAD_KINETO_FIELD = Failure(
@@ -63,6 +65,7 @@ NO_STEPS = Failure(
     reason="the linker needs a ProfilerStep marker",
     hint=f"add one with {hints.REPAIR}",
     error="TypeError: cannot unpack non-iterable NoneType object",
+    repairable=True,
     caused_by=("missing-profiler-steps",),
 )
 NO_OPERATORS = Failure(
@@ -76,11 +79,13 @@ NO_RUNTIME = Failure(
     key="no-runtime",
     outcome="crash",
     reason="the linker needs cuda_runtime events",
-    hint=f"run on a GPU, and {hints.CUDA_ACTIVITY}",
+    hint=f"{_FROM_PYPI}; it finds kernels only where `ProfilerActivity.CUDA` recorded them",
     error="KeyError: 'cuda_runtime'",
     caused_by=("no-gpu-activity", "kernel-without-launch"),
 )
-CPU_ONLY = replace(NO_RUNTIME, reason=f"{NO_RUNTIME.reason}, so it cannot link a CPU-only job")
+CPU_ONLY = replace(
+    NO_RUNTIME, reason=f"{NO_RUNTIME.reason}, and no call to a device was recognised"
+)
 NO_KNOWN_LAUNCH = Failure(
     key="no-launch",
     outcome="crash",
@@ -88,18 +93,16 @@ NO_KNOWN_LAUNCH = Failure(
         "no GPU event has a launch that the linker's HTA knows; HIP, graph and cuLaunchKernelEx"
         " launches do not count"
     ),
-    hint=(
-        f"install HTA 0.6.1 beside Chakra, which knows all but graphs; for those, {hints.NO_GRAPHS}"
-    ),
+    hint=_FROM_PYPI,
     error=_NO_LAUNCH_ERROR,
     caused_by=("no-gpu-activity",),
 )
-NO_GPU_EVENTS = replace(NO_KNOWN_LAUNCH, hint=hints.CUDA_ACTIVITY)
+NO_GPU_EVENTS = replace(NO_KNOWN_LAUNCH, hint=hints.READ_KINETO_LOG)
 ONLY_LAST_STEP = Failure(
     key="last-step",
     outcome="crash",
     reason="every kernel is in the last step, which the linker's HTA drops",
-    hint="record one step, or two that both do work",
+    hint=f"record one step, or two that both do work; or {_FROM_PYPI}",
     error=_NO_LAUNCH_ERROR,
 )
 LINKING_FAILS = Failure(outcome="blocked", reason="linking fails: $cause")
@@ -128,6 +131,7 @@ UNTIMED_ORPHANS = Failure(
     outcome="wrong",
     reason="$orphans will get no time and no kernel",
     hint=f"run {hints.REPAIR} first",
+    repairable=True,
     caused_by=("orphaned-subtree",),
 )
 SEVERAL_KERNELS = Failure(
@@ -139,6 +143,19 @@ SEVERAL_KERNELS = Failure(
         " node for it"
     ),
     caused_by=("duplicated-collective",),
+)
+UNFOLLOWED_LAUNCHES = Failure(
+    key="launches",
+    outcome="wrong",
+    reason="$share of the kernels will be left out, since the linker does not follow $launch",
+    hint=f"{hints.repair_for('chakra')} renames those launches",
+)
+NO_KERNEL_TO_LINK = Failure(
+    key="no-kernels",
+    outcome="wrong",
+    reason="no kernel is tied to a launch call, so the graph will have none",
+    hint=f"{hints.KINETO_AS_WRITTEN}; if it is, {hints.READ_KINETO_LOG}",
+    caused_by=("no-gpu-activity", "kernel-without-launch"),
 )
 
 # The converter crashes.
@@ -168,11 +185,15 @@ UNTYPED_KERNEL = Failure(
     key="kernel-name",
     outcome="crash",
     reason="the converter cannot type the kernel of $op by its name",
-    hint=(
-        "rename the kernel in the linked trace after a type that it knows, such as"
-        " ncclDevKernel_AllReduce or ncclDevKernel_SendRecv"
-    ),
+    hint=f"{hints.repair_for('chakra')} names it after its operation",
     error="ValueError: The name '$kernel' does not correspond to a recognized collective",
+)
+UNTYPED_OPERATION = replace(
+    UNTYPED_KERNEL,
+    hint=(
+        "it has no type for that operation: in a copy, rename the kernel after the nearest that it"
+        " knows, such as ncclDevKernel_AllReduce"
+    ),
 )
 NESTED_TENSOR_LIST = Failure(
     key="tensor-list",
@@ -256,5 +277,6 @@ DELETED_ORPHANS = Failure(
     outcome="wrong",
     reason="the converter will delete the orphaned nodes",
     hint=f"run {hints.REPAIR} and link again",
+    repairable=True,
     caused_by=("orphaned-subtree",),
 )

@@ -9,11 +9,14 @@ from dataclasses import replace
 from trace_lint import Entry, Failure, Forecast, Process, Summary
 from trace_lint.model import devices
 from trace_lint.model.collectives import DeviceNode
-from trace_lint.text import listing, name_ranks, plural
+from trace_lint.text import listing, name_ranks, percent, plural
 from trace_lint_rules.tools.chakra import facts, failures, losses, mechanisms
 from trace_lint_rules.tools.chakra.digest import LinkInput, link_input
 from trace_lint_rules.tools.chakra.facts import LINK, Version
+from trace_lint_rules.tools.chakra.kinds import kinds_of_entry
+from trace_lint_rules.tools.cuts import unless_cut
 from trace_lint_rules.tools.hta.digest import hta_trace
+from trace_lint_rules.tools.hta.distortions import MATTERS
 from trace_lint_rules.tools.hta.facts import SUFFIXES
 from trace_lint_rules.tools.loading import parse_failure, violates
 from trace_lint_rules.tools.param.loader import host_load_failure
@@ -59,6 +62,8 @@ def _critical_path_failure(kineto: Summary, found: LinkInput, version: Version) 
         return failures.INDEX_OVERFLOW
     if not kineto.steps:
         return failures.NO_STEPS
+    if version.hta_launches is None:
+        return None
     if not found.has_cpu_op:
         return failures.NO_OPERATORS
     if not found.has_cuda_runtime:
@@ -73,13 +78,15 @@ def _critical_path_failure(kineto: Summary, found: LinkInput, version: Version) 
 def link_damage(process: Process, version: Version) -> Iterator[Forecast]:
     """What a link that finishes will have lost, doubled or misplaced."""
     host, kineto = process.host, process.kineto
-    cause, lost, doubled = None, [], []
-    for entry in process.ledger:
+    cause = None
+    lost: Counter[str] = Counter()
+    doubled: Counter[str] = Counter()
+    for entry, count in kinds_of_entry(process):
         if loss := _loss(entry, process, version):
             cause = cause or replace(loss, at=host)
-            lost.append(entry.op)
+            lost[entry.op] += count
         elif len(predict_nodes(entry, process, version)) > 1:
-            doubled.append(entry.op)
+            doubled[entry.op] += count
     if cause:
         collectives = describe(lost, process)
         yield failures.LOST_COLLECTIVES.after(cause, LINK, collectives=collectives)
@@ -93,6 +100,20 @@ def link_damage(process: Process, version: Version) -> Iterator[Forecast]:
     if doubled:
         collectives = describe(doubled, process)
         yield failures.SEVERAL_KERNELS.forecast(LINK, kineto, collectives=collectives)
+    if kineto:
+        yield from _kernels_left_out(kineto, version)
+
+
+def _kernels_left_out(kineto: Summary, version: Version) -> Iterator[Forecast]:
+    """The kernels of any kind that the graph will lack."""
+    launches = link_input.of(kineto).launches[version.name]
+    if launches.unfollowed > MATTERS * launches.kernels:
+        share = percent(launches.unfollowed, launches.kernels)
+        yield failures.UNFOLLOWED_LAUNCHES.forecast(
+            LINK, kineto, share=share, launch=launches.example
+        )
+    elif kineto.uses_gpu and not launches.kernels:
+        yield unless_cut(failures.NO_KERNEL_TO_LINK.forecast(LINK, kineto), kineto)
 
 
 def _loss(entry: Entry, process: Process, version: Version) -> Forecast | None:
@@ -108,8 +129,9 @@ def _loss(entry: Entry, process: Process, version: Version) -> Forecast | None:
         return mechanisms.GLOO.forecast(LINK)
     if process.kineto and process.kineto.world_size == 1:
         return None
-    mechanism = mechanisms.DEVICE_COPY if call.excuse == "copy" else mechanisms.NO_KERNEL
-    return mechanism.forecast(LINK)
+    if call.excuse == "copy":
+        return mechanisms.DEVICE_COPY.forecast(LINK)
+    return unless_cut(mechanisms.NO_KERNEL.forecast(LINK), process.kineto)
 
 
 def predict_nodes(entry: Entry, process: Process, version: Version) -> list[DeviceNode]:
@@ -143,8 +165,8 @@ def predict_nodes(entry: Entry, process: Process, version: Version) -> list[Devi
     return nodes
 
 
-def describe(ops: list[str], process: Process) -> str:
-    """Some collectives, given by their operations: ``2 of 4 collectives on rank 0 (2 send)``."""
-    counts = listing(f"{count:,} {op}" for op, count in Counter(ops).most_common())
+def describe(ops: Counter[str], process: Process) -> str:
+    """Some collectives, counted by operation: ``2 of 4 collectives on rank 0 (2 send)``."""
+    counts = listing(f"{count:,} {op}" for op, count in ops.most_common())
     total = plural(len(process.ledger), "collective")
-    return f"{len(ops):,} of {total} on {name_ranks([process.rank])} ({counts})"
+    return f"{ops.total():,} of {total} on {name_ranks([process.rank])} ({counts})"

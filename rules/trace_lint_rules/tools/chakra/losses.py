@@ -8,6 +8,7 @@ from trace_lint.model.names import is_graph_launch
 from trace_lint.text import shorten
 from trace_lint_rules.tools.chakra import facts, mechanisms
 from trace_lint_rules.tools.chakra.facts import CONVERT, LINK, Version
+from trace_lint_rules.tools.cuts import unless_cut
 
 
 @loss_explainer
@@ -19,16 +20,16 @@ def chakra_pipeline(entry: Entry, process: Process) -> Loss:
 def _explain(entry: Entry, process: Process) -> Forecast:
     if entry.lost_at == "kineto":
         mechanism = mechanisms.CALL_WITHOUT_KERNEL if entry.kineto else mechanisms.CALL_NOT_RECORDED
-        return mechanism.forecast(LINK)
+        return unless_cut(mechanism.forecast(LINK), process.kineto)
     if entry.device_nodes:
         unknown = mechanisms.UNKNOWN_IN_CONVERTING
         return while_converting(entry.device_nodes[0]) or unknown.forecast(CONVERT)
     if loss := while_linking(entry, process, facts.DEFAULT):
         return loss
     # Without the linked trace, a kernel that was linked well may have been lost in converting.
-    if entry.kernels and not process.linked:
+    if not process.linked:
         under_thread = entry.graph_call is None or entry.graph_call.under_thread
-        if loss := _not_converted(entry.kernels[0].name, under_thread):
+        if loss := _not_converted(entry.kernels[0].name if entry.kernels else None, under_thread):
             return loss
     if process.host and process.host.was_repaired("orphaned-subtree"):
         return mechanisms.STALE_OUTPUT.forecast(LINK)
@@ -82,7 +83,7 @@ def kernel_loss(
     if kernel.cat != "kernel":
         return mechanisms.KERNEL_CATEGORY.forecast(LINK, category=shorten(kernel.cat))
     if kernel.launch is None:
-        return mechanisms.MISSING_LAUNCH.forecast(LINK)
+        return unless_cut(mechanisms.MISSING_LAUNCH.forecast(LINK), process.kineto)
     if not version.is_launch(kernel.launch, kernel.launch_cat):
         if is_graph_launch(kernel.launch):
             return mechanisms.CUDA_GRAPH.forecast(LINK, launch=kernel.launch)
@@ -94,7 +95,8 @@ def kernel_loss(
     call = entry.graph_call
     is_owned = call is not None and kernel.owner_rf_id in call.rf_ids
     if (process.host or process.linked) and not entry.batch and not is_owned:
-        return mechanisms.MISSING_OWNER.forecast(LINK, rf_id=kernel.owner_rf_id)
+        missing = mechanisms.MISSING_OWNER.forecast(LINK, rf_id=kernel.owner_rf_id)
+        return unless_cut(missing, process.host or process.linked)
     return None
 
 
@@ -109,8 +111,8 @@ def while_converting(node: DeviceNode) -> Forecast | None:
     return _not_converted(node.name, node.under_thread)
 
 
-def _not_converted(kernel: str, under_thread: bool) -> Forecast | None:
-    if not facts.is_comm_name(kernel):
+def _not_converted(kernel: str | None, under_thread: bool) -> Forecast | None:
+    if kernel is not None and not facts.is_comm_name(kernel):
         return mechanisms.UNRECOGNIZED_KERNEL.forecast(CONVERT, kernel=shorten(kernel))
     if not under_thread:
         return mechanisms.DELETED_AS_DANGLING.forecast(CONVERT)

@@ -12,6 +12,7 @@ _RELINK = (
     "--log-level DEBUG`, and read its warnings"
 )
 _TOGETHER = f"record both files in one go: {hints.DRIVE_OBSERVER}"
+_RENAME = f"{hints.repair_for('chakra')} renames it; then link and convert again"
 _DAMAGE = ("schema-violation", "invalid-json")
 
 # While recording.
@@ -102,13 +103,13 @@ CUDA_GRAPH = Failure(
     key="cuda-graph",
     outcome="wrong",
     reason="the kernel was started by $launch, which the linker does not follow",
-    hint=hints.NO_GRAPHS,
+    hint=f"{hints.NO_GRAPHS}; or keep this capture: {_RENAME}",
 )
 UNKNOWN_LAUNCH = Failure(
     key="unknown-launch",
     outcome="wrong",
     reason="the linker does not know the launch call $launch ($category)",
-    hint="update Chakra, or add the call to `is_kernel_launch_op` in its kineto_operator.py",
+    hint=_RENAME,
 )
 LAUNCH_THREAD = Failure(
     key="launch-thread",
@@ -183,10 +184,7 @@ UNRECOGNIZED_KERNEL = Failure(
     key="unrecognized-kernel",
     outcome="wrong",
     reason="the converter takes $kernel for compute: it knows only ncclKernel and ncclDevKernel",
-    hint=(
-        "record with NCCL's own kernels (on ROCm, `RCCL_MSCCL_ENABLE=0`), or rename the kernel in "
-        "the linked trace, as in ncclDevKernel_AllReduce"
-    ),
+    hint=_RENAME,
     caused_by=("unrecognized-comm-kernel",),
 )
 DELETED_AS_DANGLING = Failure(

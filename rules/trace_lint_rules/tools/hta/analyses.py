@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from trace_lint import Forecast, Summary
-from trace_lint.model import devices
+from trace_lint import Forecast
 from trace_lint.model.names import is_graph_launch
-from trace_lint.text import percent, plural, shorten
+from trace_lint.text import percent
+from trace_lint_rules.tools.cuts import unless_cut
 from trace_lint_rules.tools.hta import facts, failures
-from trace_lint_rules.tools.hta.causes import no_gpu, no_launch
-from trace_lint_rules.tools.hta.distortions import MATTERS_MUCH, NAME_WIDTH, distortions
+from trace_lint_rules.tools.hta.causes import no_communication, no_gpu, no_launch
+from trace_lint_rules.tools.hta.distortions import MATTERS_MUCH, distortions
 from trace_lint_rules.tools.hta.load import Rank
+from trace_lint_rules.tools.hta.view import Launches, Queue
 
 _EMPTY_WITHOUT_GPU = (
     facts.KERNELS,
@@ -27,7 +28,7 @@ def on_every_rank(rank: Rank) -> Iterator[Forecast]:
     if not rank.view.gpu_events:
         yield from _without_gpu(rank)
         return
-    for analysis in (_kernels, _idle, _overlap, _bandwidth, _launch_stats, _queue):
+    for analysis in (_temporal, _kernels, _idle, _overlap, _bandwidth, _launch_stats, _queue):
         if found := analysis(rank):
             yield found
     yield from distortions(rank)
@@ -35,7 +36,7 @@ def on_every_rank(rank: Rank) -> Iterator[Forecast]:
 
 def on_first_rank(rank: Rank) -> Iterator[Forecast]:
     """The analyses that are run on one rank."""
-    return filter(None, (_aten(rank), _critical_path(rank)))
+    return filter(None, (_aten(rank), _critical_path(rank), _sequences(rank)))
 
 
 def _without_gpu(rank: Rank) -> Iterator[Forecast]:
@@ -60,7 +61,18 @@ def _counters(rank: Rank) -> Forecast | None:
     return None
 
 
+def _temporal(rank: Rank) -> Forecast | None:
+    rounding, version = rank.view.rounding, rank.version
+    if version.name not in (rounding.fails_rounded if version.rounds else rounding.fails_exact):
+        return None
+    as_recorded = version.name in rounding.fails_exact
+    failure = failures.NEGATIVE_GPU_TIME if as_recorded else failures.ROUNDED_BELOW_ZERO
+    return rank.fails(failure, facts.TEMPORAL)
+
+
 def _kernels(rank: Rank) -> Forecast | None:
+    if rank.version.rounds and rank.view.rounding.erases_all:
+        return rank.fails(failures.ROUNDED_AWAY, facts.KERNELS)
     if rank.classes.any_classified:
         return None
     return failures.NOTHING_CLASSIFIED.forecast(facts.KERNELS, rank.file)
@@ -83,50 +95,16 @@ def _idle(rank: Rank) -> Forecast | None:
 
 
 def _overlap(rank: Rank) -> Forecast | None:
-    if not rank.classes.any_communication:
-        return _no_communication(rank)
-    if missing := _calls_without_kernel(rank.file):
-        calls = plural(missing, "NCCL call")
-        return failures.SOME_CALLS_WITHOUT_KERNEL.forecast(facts.OVERLAP, rank.file, calls=calls)
-    return None
-
-
-def _no_communication(rank: Rank) -> Forecast:
-    file = rank.file
-    if any(confusion.truth == "communication" for confusion in rank.classes.confusions):
-        kernel = shorten(file.kernels[0].name, NAME_WIDTH)
-        return failures.COMMUNICATION_NOT_RECOGNIZED.forecast(facts.OVERLAP, file, kernel=kernel)
-    if file.kernels:
-        failure = failures.COMMUNICATION_TRIMMED
-    elif not file.calls:
-        failure = failures.NO_COMMUNICATION
-    elif file.world_size != 1 and _calls_without_kernel(file):
-        failure = failures.ALL_CALLS_WITHOUT_KERNEL
-    elif file.calls.mask("backend", devices.table().runs_on_threads).any():
-        failure = failures.COMMUNICATION_ON_GLOO
-    else:
-        failure = failures.GROUP_OF_ONE
-    return failure.forecast(facts.OVERLAP, file)
-
-
-def _calls_without_kernel(file: Summary) -> int:
-    bare = file.calls_without_kernel
-    return int((bare.expects_kernel & bare.unexcused).sum())
+    return None if rank.classes.any_communication else no_communication(rank)
 
 
 def _launch_stats(rank: Rank) -> Forecast | None:
     launches = rank.view.launches
-    total = launches.counted + launches.omitted
     if launches.uncorrelated:
         return failures.UNCORRELATED_LAUNCHES.forecast(facts.LAUNCH_STATS, rank.file)
     if not launches.counted:
         return no_launch(rank, facts.LAUNCH_STATS)
-    if launches.omitted > MATTERS_MUCH * total:
-        name, share = launches.commonest_omitted, percent(launches.omitted, total)
-        by_graph = is_graph_launch(name)
-        failure = failures.SOME_GRAPH_LAUNCHES if by_graph else failures.SOME_UNKNOWN_LAUNCHES
-        return failure.forecast(facts.LAUNCH_STATS, rank.file, launch=name, share=share)
-    return None
+    return _omitted(rank, facts.LAUNCH_STATS, launches)
 
 
 def _queue(rank: Rank) -> Forecast | None:
@@ -134,7 +112,18 @@ def _queue(rank: Rank) -> Forecast | None:
         return failures.UNBALANCED_QUEUE.forecast(facts.QUEUE, rank.file)
     if not rank.queue.launches:
         return no_launch(rank, facts.QUEUE)
-    return None
+    return _omitted(rank, facts.QUEUE, rank.queue)
+
+
+def _omitted(rank: Rank, step: str, seen: Launches | Queue) -> Forecast | None:
+    """Whether a step leaves out too many GPU events, because it does not know their launches."""
+    total = rank.view.launches.counted + rank.view.launches.omitted
+    if seen.omitted <= MATTERS_MUCH * total:
+        return None
+    by_graph = is_graph_launch(seen.commonest_omitted)
+    failure = failures.SOME_GRAPH_LAUNCHES if by_graph else failures.SOME_UNKNOWN_LAUNCHES
+    share = percent(seen.omitted, total)
+    return rank.fails(failure, step, launch=seen.commonest_omitted, share=share)
 
 
 def _aten(rank: Rank) -> Forecast | None:
@@ -145,7 +134,7 @@ def _aten(rank: Rank) -> Forecast | None:
     else:
         return None
     if rank.view.gpu_events:
-        return failure.forecast(facts.ATEN, rank.file)
+        return unless_cut(rank.fails(failure, facts.ATEN), rank.file)
     return without_gpu.after(no_gpu(rank, facts.LOAD), facts.ATEN)
 
 
@@ -154,7 +143,8 @@ def _critical_path(rank: Rank) -> Forecast | None:
     if not view.gpu_events:
         failure = failures.PATH_WITHOUT_QUEUE if view.events else failures.PATH_WITHOUT_EVENTS
         return failure.after(no_gpu(rank, facts.LOAD), step, error=version.no_queue_error)
-    if view.times.doubled or not rank.queue.balanced:
+    window = view.window if version.rounds else view.exact_window
+    if view.times.doubled or window.shared_correlation or not rank.queue.balanced:
         return failures.SHARED_CORRELATION.forecast(step, rank.file, error=version.duplicate_error)
     if not rank.queue.launches:
         cause = no_launch(rank, facts.QUEUE)
@@ -163,4 +153,24 @@ def _critical_path(rank: Rank) -> Forecast | None:
         return failures.RANK_WITHOUT_STEPS.forecast(step, rank.file)
     if category := view.launches.foreign_category:
         return failures.FOREIGN_LAUNCH_CATEGORY.forecast(step, rank.file, category=category)
+    if window.first_event_claimed:
+        return rank.fails(failures.GPU_EVENT_FIRST, step, error=version.duplicate_error)
+    if not window.has_operators:
+        by_rounding = view.exact_window.has_operators
+        return rank.fails(failures.PATH_ROUNDED_AWAY if by_rounding else failures.EMPTY_PATH, step)
+    return None
+
+
+def _sequences(rank: Rank) -> Forecast | None:
+    view, step = rank.view, facts.SEQUENCES
+    if view.named_thread:
+        return rank.fails(failures.NAMED_THREAD, step)
+    if rank.version.rounds and view.rounding.breaks_sorting:
+        return rank.fails(failures.UNSORTABLE_EVENTS, step)
+    if not view.gpu_events:
+        return no_gpu(rank, step)
+    if view.times.doubled or not rank.queue.balanced:
+        return rank.fails(failures.AMBIGUOUS_KERNEL, step)
+    if not (view.launches.counted or view.launches.omitted) or view.launches.uncorrelated:
+        return unless_cut(rank.fails(failures.NO_TIED_LAUNCH, step), rank.file)
     return None

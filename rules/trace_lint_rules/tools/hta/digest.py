@@ -5,6 +5,7 @@ from __future__ import annotations
 import msgspec
 
 from trace_lint import KinetoTrace, digest
+from trace_lint.model import devices
 from trace_lint.model.names import step_number
 from trace_lint_rules.tools.hta import facts
 from trace_lint_rules.tools.hta.table import NO_CUT, Kept, Table, is_loaded
@@ -24,6 +25,9 @@ class HtaTrace(msgspec.Struct):
     with_stream: int
     with_launch: int
     index_overflows: bool
+    is_merged: bool
+    #: The device family whose runtime calls it has, if any is known.
+    family: str | None
 
     def view(self, version: facts.Version, trimmed: bool) -> View:
         if trimmed or self.whole is None:
@@ -52,4 +56,13 @@ def hta_trace(trace: KinetoTrace) -> HtaTrace:
         with_stream=int((table.stream(device) >= 0).sum()),
         with_launch=int((launch >= 0).sum()),
         index_overflows=table.index_overflows(),
+        is_merged=trace.is_merged,
+        family=_family(trace),
     )
+
+
+def _family(trace: KinetoTrace) -> str | None:
+    categories = {label.cat for label in trace.labels}
+    families = devices.table().families.values()
+    found = (f.name for f in families if categories.intersection(f.categories.get("runtime", ())))
+    return next(found, None)

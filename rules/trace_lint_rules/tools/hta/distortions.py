@@ -3,11 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-from trace_lint import Failure, Forecast
-from trace_lint.text import percent, shorten
+from trace_lint import Forecast
+from trace_lint.text import percent, plural, shorten
+from trace_lint_rules.tools.cuts import unless_cut
 from trace_lint_rules.tools.hta import failures
-from trace_lint_rules.tools.hta.facts import IDLE, KERNELS, LAUNCH_STATS, OVERLAP, TEMPORAL
+from trace_lint_rules.tools.hta.facts import (
+    ANNOTATIONS,
+    ATEN,
+    BANDWIDTH,
+    CRITICAL_PATH,
+    IDLE,
+    KERNELS,
+    LAUNCH_STATS,
+    OVERLAP,
+    QUEUE,
+    SEQUENCES,
+    STRAGGLERS,
+    TEMPORAL,
+)
 from trace_lint_rules.tools.hta.load import Rank
 
 #: A distortion of more than this share makes a result wrong: it shows in a table of percentages.
@@ -18,6 +33,12 @@ MATTERS_MUCH = 0.1
 #: Enough of a kernel's name to know it by.
 NAME_WIDTH = 50
 
+#: The analyses that tell compute from communication, and those that add up kernels' lengths.
+_BY_CLASS = (TEMPORAL, KERNELS, OVERLAP, CRITICAL_PATH)
+_BY_LENGTH = (TEMPORAL, KERNELS, IDLE, OVERLAP, CRITICAL_PATH, SEQUENCES)
+#: Those that need every kernel to be there.
+_BY_KERNEL = (*_BY_LENGTH, LAUNCH_STATS, QUEUE, STRAGGLERS, ATEN)
+
 #: By what kernels are, and what HTA takes them for.
 _CONFUSIONS = {
     ("communication", "compute"): failures.COMMUNICATION_AS_COMPUTE,
@@ -26,34 +47,80 @@ _CONFUSIONS = {
     ("compute", "other"): failures.COMPUTE_AS_OTHER,
 }
 
+#: Each cause, as a forecast for any step, and the steps that it reaches.
+_Causes = Iterator[tuple[Forecast, tuple[str, ...]]]
+
 
 def distortions(rank: Rank) -> Iterator[Forecast]:
-    def spoils(failure: Failure, steps: tuple[str, ...], **evidence: str) -> list[Forecast]:
-        return [failure.forecast(step, rank.file, **evidence) for step in steps]
+    for causes in (_false_times, _absent_work, _false_classes, _false_work, _rounding):
+        for cause, steps in causes(rank):
+            yield from (replace(cause, step=step) for step in steps)
 
-    times = rank.view.times
+
+def _false_times(rank: Rank) -> _Causes:
+    times, inflated = rank.view.times, rank.view.gaps.inflated
     if times.outliers:
-        yield from spoils(failures.IMPOSSIBLE_TIME, (TEMPORAL, IDLE))
-    if times.doubled > MATTERS * times.work:
-        share = percent(times.doubled, times.work)
-        yield from spoils(
-            failures.KERNELS_COUNTED_TWICE, (KERNELS, IDLE, LAUNCH_STATS), share=share
-        )
+        yield rank.fails(failures.IMPOSSIBLE_TIME), (TEMPORAL, IDLE, LAUNCH_STATS, CRITICAL_PATH)
+    if inflated > MATTERS * times.work:
+        share = percent(inflated, times.work)
+        yield rank.fails(failures.INFLATED_KERNELS, share=share), (*_BY_LENGTH, STRAGGLERS)
+
+
+def _absent_work(rank: Rank) -> _Causes:
+    gaps, file, work = rank.view.gaps, rank.file, rank.view.times.work
+    if gaps.lost and file.gpu_stops is not None:
+        stop = rank.fails(failures.RECORDS_STOP)
+        yield unless_cut(stop, file), (*_BY_KERNEL, BANDWIDTH, ANNOTATIONS)
+    elif gaps.lost_collectives:
+        calls = plural(gaps.lost_collectives, "communication call")
+        lost = rank.fails(failures.SOME_CALLS_WITHOUT_KERNEL, calls=calls)
+        yield unless_cut(lost, file), tuple(step for step in _BY_KERNEL if step != ATEN)
+    elif gaps.lost > MATTERS * gaps.launches:
+        lost = rank.fails(failures.KERNELS_LOST, share=percent(gaps.lost, gaps.launches))
+        yield unless_cut(lost, file), _BY_KERNEL
+    if gaps.dropped > MATTERS * work:
+        failure = failures.SOME_WITHOUT_STREAM if gaps.without_stream else failures.SOME_TRIMMED
+        dropped = rank.fails(failure, share=percent(gaps.dropped, gaps.dropped + work))
+        yield dropped, (*_BY_KERNEL, BANDWIDTH)
+    elif gaps.without_launch > MATTERS_MUCH * gaps.events:
+        share = percent(gaps.without_launch, gaps.events)
+        untied = rank.fails(failures.SOME_WITHOUT_LAUNCH, share=share)
+        yield unless_cut(untied, file), (LAUNCH_STATS, QUEUE, CRITICAL_PATH, SEQUENCES)
+
+
+def _false_classes(rank: Rank) -> _Causes:
+    work = rank.view.times.work
     for confusion in rank.classes.confusions:
-        if confusion.truth == "communication" or confusion.nanoseconds > MATTERS * times.work:
-            yield from spoils(
+        # The overlap is a share of communication alone, so there a little time can be much.
+        if confusion.truth == "communication" or confusion.nanoseconds > MATTERS * work:
+            cause = rank.fails(
                 _CONFUSIONS[confusion.truth, confusion.taken_for],
-                (TEMPORAL, KERNELS, OVERLAP),
-                share=percent(confusion.nanoseconds, times.work),
+                share=percent(confusion.nanoseconds, work),
                 example=shorten(confusion.example, NAME_WIDTH),
             )
+            yield cause, _BY_CLASS
+
+
+def _false_work(rank: Rank) -> _Causes:
+    times = rank.view.times
+    if times.doubled > MATTERS * times.work:
+        share = percent(times.doubled, times.work)
+        doubled = rank.fails(failures.KERNELS_COUNTED_TWICE, share=share)
+        yield doubled, (KERNELS, IDLE, LAUNCH_STATS, QUEUE)
     if times.false_busy > MATTERS * times.span:
-        by_syncs = times.false_busy_by == "cuda_sync"
-        failure = failures.FALSE_BUSY_BY_SYNCS if by_syncs else failures.FALSE_BUSY
         share = percent(times.false_busy, times.span)
-        yield from spoils(failure, (TEMPORAL,), category=times.false_busy_by, share=share)
-    if times.rounding_loss > MATTERS_MUCH * times.work:
-        share = percent(times.rounding_loss, times.work)
-        yield from spoils(failures.ROUNDING, (TEMPORAL, KERNELS, IDLE), share=share)
-    if rank.file.gpu_stops is not None:
-        yield from spoils(failures.RECORDS_STOP, (TEMPORAL, KERNELS, IDLE, OVERLAP))
+        evidence = {"category": times.false_busy_by, "share": share}
+        if times.false_busy_by == "cuda_sync":
+            yield rank.fails(failures.FALSE_BUSY_BY_SYNCS, **evidence), (TEMPORAL,)
+        else:
+            yield rank.fails(failures.FALSE_BUSY, **evidence), _BY_CLASS
+
+
+def _rounding(rank: Rank) -> _Causes:
+    if not rank.version.rounds:
+        return
+    rounding, work = rank.view.rounding, rank.view.times.work
+    if rounding.loss > MATTERS_MUCH * work:
+        yield rank.fails(failures.ROUNDING, share=percent(rounding.loss, work)), _BY_LENGTH
+    if rounding.inverts_host_events:
+        yield rank.fails(failures.CALL_STACKS_OFF), (SEQUENCES,)

@@ -9,6 +9,8 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
+from trace_lint import Label
+
 LOAD = "load"
 TEMPORAL = "temporal_breakdown"
 KERNELS = "gpu_kernel_breakdown"
@@ -23,11 +25,17 @@ ATEN = "aten_op_kernels_and_delay"
 CRITICAL_PATH = "critical_path_analysis"
 COUNTERS = "cupti_counter_data"
 ANNOTATIONS = "gpu_user_annotation_breakdown"
+SEQUENCES = "frequent_cuda_kernel_sequences"
 ANALYSES = (
     TEMPORAL, KERNELS, IDLE, OVERLAP, LAUNCH_STATS, QUEUE, BANDWIDTH, PROFILER_STEPS, STRAGGLERS,
-    ATEN, CRITICAL_PATH, COUNTERS, ANNOTATIONS,
+    ATEN, CRITICAL_PATH, COUNTERS, ANNOTATIONS, SEQUENCES,
 )  # fmt: skip
 STEPS = (LOAD, *ANALYSES)
+#: These look at one rank, and the others at all.
+ON_ONE_RANK = (ATEN, CRITICAL_PATH, SEQUENCES)
+
+#: Set to 1, it keeps HTA from rounding times to microseconds.
+NO_ROUNDING_VARIABLE = "HTA_DISABLE_NS_ROUNDING"
 
 #: It opens the files whose names end so.
 SUFFIXES = (".json", ".gz")
@@ -59,10 +67,19 @@ PATH_LAUNCH_CATEGORIES = ("cuda_runtime", "cuda_driver")
 #: It seeks stragglers among the kernels that are named so and last this share of a step.
 STRAGGLER_PREFIX = "ncclKernel"
 STRAGGLER_SHARE = 0.01
+#: The device families whose kernels have no `stream` as torch writes them.
+FAMILIES_WITHOUT_STREAM = ("xpu",)
+#: Events that are no GPU work, and pass for it if they carry a `stream`.
+ROLES_WITHOUT_STREAM = ("op", "annotation", "python", "runtime", "gpu_annotation")
 #: Events that count as the GPU's even without a stream.
 SYNC_NAMES = ("Event Sync", "Context Sync")
 
 KernelClass = Literal["communication", "memory", "compute", "other"]
+
+
+def is_in_call_stack(label: Label) -> bool:
+    """It takes a track whose process or thread is 0 for a GPU's, and builds no stack of it."""
+    return label.pid != 0 and label.tid != 0 and label.stream in (None, -1)
 
 
 class Version(msgspec.Struct, frozen=True):
@@ -85,6 +102,7 @@ class Version(msgspec.Struct, frozen=True):
     #: The steps that crash on any trace under pandas 3, with their errors.
     pandas3_crashes: dict[str, str]
     with_pandas3: bool = False
+    rounds: bool = True
 
     def trims(self, step_names: Iterable[str]) -> bool:
         return sum(bool(self.step.match(name)) for name in step_names) >= STEPS_TO_TRIM

@@ -9,7 +9,16 @@ from trace_lint_rules import hints
 
 _REPAIR = hints.repair_for("hta")
 _SAME_STEPS = "record the same steps, two or more, on every rank"
-_ONE_CALL_EACH = "keep one call for each correlation id"
+_ONE_CALL_EACH = (
+    f"{_REPAIR} drops the calls that are nested in another with their id; give each rank a file of"
+    " its own"
+)
+_NO_ROUNDING = (
+    "run HTA with `HTA_DISABLE_NS_ROUNDING=1`; tell trace-lint by the same variable, or by"
+    " `ns-rounding = false` under `[tools.hta]`"
+)
+_ADD_STREAMS = f"{_REPAIR} gives each kernel its track as `stream`"
+_NAME_KERNELS = "if it uses a library of its own, name its kernels in the `libraries` setting"
 _STEP_RULES = ("missing-profiler-steps", "step-mismatch")
 _NO_WINDOW = "UndefinedVariableError: name 'nan' is not defined"
 
@@ -67,6 +76,17 @@ NOTHING_LOADED = Failure(
     caused_by=("misleading-file-name", "empty-trace"),
 )
 NOTHING_TO_OPEN = replace(NOTHING_LOADED, outcome="crash", error="ValueError")
+SOME_IN_SUBFOLDERS = Failure(
+    key="subfolders",
+    outcome="wrong",
+    reason="HTA reads a single folder, and passes over $traces of this run in subfolders",
+    hint=f"{_REPAIR} puts them in one folder",
+    loses_ranks=True,
+)
+ALL_IN_SUBFOLDERS = replace(
+    SOME_IN_SUBFOLDERS, outcome="crash", error="ValueError: min() arg is an empty sequence"
+)
+NONE_LOADED_FROM_SUBFOLDERS = replace(SOME_IN_SUBFOLDERS, outcome="empty")
 
 # Loading one file.
 BARE_ARRAY = Failure(
@@ -75,6 +95,7 @@ BARE_ARRAY = Failure(
     reason="$file is a bare array of events",
     hint=f"wrap it in an object, as {hints.REPAIR} does",
     error="AttributeError: 'list' object has no attribute 'items'",
+    repairable=True,
 )
 BAD_FIELD = Failure(
     key="schema",
@@ -95,6 +116,13 @@ NO_EVENTS = Failure(
 NO_SLICES = replace(NO_EVENTS, error="KeyError: ['dur', 'cat']")
 RANK_LEFT_OUT = replace(
     NO_EVENTS, outcome="wrong", reason=f"{NO_EVENTS.reason}, so the rank is left out", error=""
+)
+MERGED = Failure(
+    key="merged",
+    outcome="wrong",
+    reason="$file holds several processes, and HTA takes them all for one rank",
+    hint="give HTA the traces that it was merged from",
+    caused_by=("merged-trace",),
 )
 UNNUMBERED_STEP = Failure(
     key="step-name",
@@ -125,6 +153,7 @@ RANK_TRIMMED_AWAY = Failure(
 )
 LAST_STEP_LEFT_OUT = Failure(outcome="ok", reason="HTA leaves out the last step")
 LOADING_FAILS = Failure(outcome="blocked", reason="loading fails: $cause")
+LOADED_IN_PART = Failure(outcome="wrong", reason="$cause")
 BROKEN_BY_PANDAS_3 = Failure(
     key="pandas3",
     outcome="crash",
@@ -144,13 +173,21 @@ NO_GPU_EVENTS = Failure(
     key="no-gpu",
     outcome="empty",
     reason="no GPU event was recorded",
-    hint=hints.CUDA_ACTIVITY,
+    hint="$record",
     caused_by=("no-gpu-activity", "truncated-file"),
+)
+NO_DEVICE_RECORDS = replace(
+    NO_GPU_EVENTS,
+    reason="calls to the device were recorded, but no GPU event",
+    hint=hints.READ_KINETO_LOG,
 )
 CPU_ONLY = replace(
     NO_GPU_EVENTS,
-    reason="no GPU event was recorded, as in any CPU-only job",
-    hint=f"HTA analyses GPU work; if there is any, {hints.CUDA_ACTIVITY}",
+    reason="no GPU event was recognised",
+    hint=(
+        f"HTA analyses GPU work; if there is any, {hints.CUDA_ACTIVITY}, or describe another device"
+        " in the `devices` setting"
+    ),
 )
 NO_EVENTS_LEFT = Failure(
     key="emptied",
@@ -166,7 +203,14 @@ NO_STREAM = Failure(
         "none of the $count GPU events has an integer `args.stream`, so HTA takes them for CPU"
         " events"
     ),
-    hint=f"{hints.AS_WRITTEN}, or set each kernel's `args.stream` to its `tid`",
+    hint=_ADD_STREAMS,
+)
+DEVICE_WITHOUT_STREAMS = replace(
+    NO_STREAM,
+    reason=(
+        "HTA tells GPU events by `args.stream`, which $device does not write, so it takes all"
+        " $count for CPU events"
+    ),
 )
 NO_LAUNCH_CALLS = Failure(
     key="no-launch",
@@ -206,6 +250,13 @@ IMPOSSIBLE_TIME = Failure(
         "a GPU event with an impossible time stretches the window, so idle time will be near 100%"
     ),
     hint="remove that event from a copy, or record again",
+    caused_by=("bad-timestamp",),
+)
+INFLATED_KERNELS = Failure(
+    key="inflated",
+    outcome="wrong",
+    reason="$share of GPU time is that of kernels with a false end, which outlast later ones",
+    hint="record again; the true times cannot be recovered",
     caused_by=("bad-timestamp",),
 )
 KERNELS_COUNTED_TWICE = Failure(
@@ -248,7 +299,7 @@ FALSE_BUSY = Failure(
         "$category events carry a stream, so HTA counts them as GPU work: $share of the window will"
         " look busy and is not"
     ),
-    hint="remove `args.stream` from the $category events in a copy",
+    hint=f"{_REPAIR} drops `stream` from the $category events",
 )
 FALSE_BUSY_BY_SYNCS = replace(
     FALSE_BUSY, hint="for breakdowns, record without `enable_cuda_sync_events`"
@@ -257,7 +308,7 @@ ROUNDING = Failure(
     key="rounding",
     outcome="wrong",
     reason="HTA rounds starts up and ends down to a microsecond, which loses $share of GPU time",
-    hint="run HTA with `HTA_DISABLE_NS_ROUNDING=1`",
+    hint=_NO_ROUNDING,
 )
 RECORDS_STOP = Failure(
     key="records-stop",
@@ -266,8 +317,61 @@ RECORDS_STOP = Failure(
     hint=hints.BUFFER,
     caused_by=("lost-gpu-records",),
 )
+KERNELS_LOST = replace(
+    RECORDS_STOP, key="lost-kernels", reason="$share of the kernel launches have no kernel"
+)
+SOME_WITHOUT_STREAM = Failure(
+    key="no-stream",
+    outcome="wrong",
+    reason="HTA leaves out $share of GPU time, in events without an integer `args.stream`",
+    hint=_ADD_STREAMS,
+)
+SOME_TRIMMED = replace(
+    NO_LAUNCH_CALLS,
+    outcome="wrong",
+    reason="trimming the last step also drops events without a launch call: $share of GPU time",
+)
+SOME_WITHOUT_LAUNCH = Failure(
+    key="no-launch",
+    outcome="wrong",
+    reason="HTA omits $share of GPU events, which have no launch call",
+    hint=hints.AS_WRITTEN,
+    caused_by=("kernel-without-launch",),
+)
 
-# The kernel and idle-time breakdowns.
+# What rounding does to the shortest events.
+_BELOW_ZERO = "HTA rounds starts up and ends down, so an event within one microsecond lasts -1"
+ROUNDED_BELOW_ZERO = Failure(
+    key="rounding",
+    outcome="crash",
+    reason=f"{_BELOW_ZERO}, and the times no longer add up",
+    hint=_NO_ROUNDING,
+    error="AssertionError",
+)
+PATH_ROUNDED_AWAY = replace(
+    ROUNDED_BELOW_ZERO, reason="rounding to microseconds leaves no operator with a length"
+)
+UNSORTABLE_EVENTS = replace(
+    ROUNDED_BELOW_ZERO,
+    reason=f"{_BELOW_ZERO}, and cannot be sorted beside one that lasts 0",
+    error="ValueError: Unexpected case",
+)
+CALL_STACKS_OFF = replace(
+    ROUNDING, reason=f"{_BELOW_ZERO}, and takes its parent's place in the call stack"
+)
+ROUNDED_AWAY = replace(
+    ROUNDING, outcome="empty", reason="rounding to microseconds leaves no kernel with a length"
+)
+
+# The temporal, kernel and idle-time breakdowns.
+NEGATIVE_GPU_TIME = Failure(
+    key="timestamp",
+    outcome="crash",
+    reason="a GPU event has a negative duration, so the times do not add up",
+    hint=IMPOSSIBLE_TIME.hint,
+    error="AssertionError",
+    caused_by=("bad-timestamp",),
+)
 NOTHING_CLASSIFIED = Failure(
     key="unclassified",
     outcome="empty",
@@ -307,7 +411,7 @@ ALL_CALLS_WITHOUT_KERNEL = Failure(
     key="no-comm-kernels",
     outcome="empty",
     reason=(
-        "the overlap is NaN, because HTA counts only NCCL kernels, not the nccl:* calls on the CPU"
+        "the overlap is NaN, because HTA counts only communication kernels, not calls on the CPU"
     ),
     hint=hints.BUFFER,
     caused_by=("missing-nccl-kernels",),
@@ -315,21 +419,30 @@ ALL_CALLS_WITHOUT_KERNEL = Failure(
 SOME_CALLS_WITHOUT_KERNEL = Failure(
     key="some-kernels",
     outcome="wrong",
-    reason="the overlap leaves out $calls without a kernel",
+    reason="the result leaves out $calls without a kernel",
     hint=hints.BUFFER,
     caused_by=("missing-nccl-kernels",),
 )
 NO_COMMUNICATION = Failure(
     key="no-communication",
     outcome="empty",
-    reason="the overlap is NaN, because the trace has no communication",
-    hint="record a job that communicates over NCCL, with two ranks or more",
+    reason="the overlap is NaN, because no communication kernel was recognised",
+    hint=f"this analysis needs a job that communicates with kernels; {_NAME_KERNELS}",
 )
 COMMUNICATION_ON_GLOO = replace(
-    NO_COMMUNICATION, reason="the overlap is NaN, because gloo runs no kernels"
+    NO_COMMUNICATION,
+    reason="the overlap is NaN, because gloo runs no kernels",
+    hint="HTA can measure it only if the job communicates on the GPU, as over NCCL",
+)
+COMMUNICATION_BY_COPIES = replace(
+    NO_COMMUNICATION,
+    reason="the overlap is NaN, because the collectives ran as device copies, not as kernels",
+    hint="HTA counts them under MEMORY in `gpu_kernel_breakdown`; read their overlap there",
 )
 GROUP_OF_ONE = replace(
-    NO_COMMUNICATION, reason="the overlap is NaN, because a group of one rank launches no kernels"
+    NO_COMMUNICATION,
+    reason="the overlap is NaN, because a group of one rank launches no kernels",
+    hint="record collectives in a group of several ranks",
 )
 
 # The launch statistics and the queue length.
@@ -387,18 +500,22 @@ NO_COUNTERS = Failure(
     outcome="empty",
     reason="no CUPTI counters were recorded",
     hint=(
-        "record with `_ExperimentalConfig(profiler_metrics=[...],"
-        " profiler_measure_per_kernel=True)`"
+        "with torch 2.13 or older, record with `_ExperimentalConfig(profiler_metrics=[...],"
+        " profiler_measure_per_kernel=True)`; 2.14 ignores these arguments, and 2.15 refuses them"
     ),
 )
-UNEVEN_COUNTERS = replace(NO_COUNTERS, reason="counters and launches differ in number")
+UNEVEN_COUNTERS = replace(
+    NO_COUNTERS,
+    reason="counters and launches differ in number",
+    hint="record a window in which cudaLaunchKernel starts every kernel, without CUDA graphs",
+)
 
 # The kernels of aten operators, and the critical path.
 NO_ATEN_LAUNCH = Failure(
     key="no-aten",
     outcome="crash",
     reason="no CUDA kernel launch lies inside an aten:: operator",
-    hint=f"{hints.CUDA_ACTIVITY}, in eager mode on CUDA",
+    hint="this analysis needs an eager-mode CUDA job, recorded with its CPU operators",
     error="KeyError: 'thread_id'",
 )
 UNPAIRED_ATEN_LAUNCH = Failure(
@@ -434,9 +551,35 @@ FOREIGN_LAUNCH_CATEGORY = Failure(
     hint="record on CUDA or ROCm with a current torch",
     error="AssertionError: Could not find runtime index",
 )
+GPU_EVENT_FIRST = Failure(
+    key="gpu-event-first",
+    outcome="crash",
+    reason="the file starts with a GPU event, so every call without one passes for its launch",
+    hint=f"{_REPAIR} puts a metadata event first",
+    error="$error",
+)
+EMPTY_PATH = Failure(
+    key="empty-path",
+    outcome="crash",
+    reason="no operator or launch with a length lies in the first step",
+    hint="pass the `instance_id` of a step that does work",
+    error="AssertionError",
+)
+
+# The frequent kernel sequences.
+NAMED_THREAD = Failure(
+    key="named-thread",
+    outcome="crash",
+    reason="a thread's `tid` is text, and HTA's call stacks need a number",
+    hint="record with a current torch, and remove from a copy any events that a script added",
+    error="TypeError: bad operand type for abs(): 'str'",
+)
+AMBIGUOUS_KERNEL = replace(
+    SHARED_CORRELATION, error="ValueError: The truth value of a Series is ambiguous"
+)
 
 # The steps and the stragglers.
-_TWO_RANKS = "load two ranks or more, with the same steps"
+_BY_HAND = "HTA cannot compare them; `trace-lint collectives PATH` lists each rank's collectives"
 NO_STEPS = Failure(
     key="no-steps",
     outcome="empty",
@@ -450,9 +593,24 @@ STRAGGLERS_WITHOUT_STEPS = replace(
 NO_CANDIDATES = Failure(
     key="no-candidates",
     outcome="crash",
-    reason="no ncclKernel* on a stream above 0, in a step above 0, lasts 1% of a step",
-    hint="record a NCCL job, with a wait or warm-up step so that steps start above 0",
+    reason="no ncclKernel* that HTA keeps has a launch call and a stream above 0",
+    hint=f"run collectives on a stream of their own, and {hints.AS_WRITTEN}",
     error="ValueError: attempt to get argmax of an empty sequence",
+)
+NO_KERNEL_TO_COMPARE = replace(
+    NO_CANDIDATES,
+    reason="HTA compares communication kernels, and none was recognised",
+    hint=f"this analysis needs a job that communicates with kernels; {_NAME_KERNELS}",
+)
+SHORT_CANDIDATES = replace(
+    NO_CANDIDATES,
+    reason="no ncclKernel* lasts 1% of a step",
+    hint="no rank waits long in a collective, so there is no straggler to find",
+)
+ONLY_STEP_ZERO = replace(
+    NO_CANDIDATES,
+    reason="HTA passes over step 0, and keeps no other",
+    hint="record with a wait or warm-up step, so that steps start above 0",
 )
 CANDIDATES_NOT_RECOGNIZED = replace(
     NO_CANDIDATES,
@@ -464,13 +622,23 @@ NO_SHARED_CANDIDATE = Failure(
     key="one-rank",
     outcome="crash",
     reason="no two ranks share a communication kernel's name, stream and step",
-    hint=_TWO_RANKS,
+    hint=_BY_HAND,
     error="TypeError: cannot unpack non-iterable float object",
+)
+ONE_RANK = replace(
+    NO_SHARED_CANDIDATE,
+    reason="HTA compares ranks, and loads only one",
+    hint="put the traces of two ranks or more in the folder",
+)
+LONG_ON_ONE_RANK = replace(
+    NO_SHARED_CANDIDATE,
+    reason="HTA compares kernels that last 1% of a step, and each does so on one rank only",
+    hint="that rank is the one that waits, so look for the straggler among the others",
 )
 UNEVEN_CANDIDATES = Failure(
     key="uneven-steps",
     outcome="crash",
     reason="in one step, only one rank has the kernel that HTA compares",
-    hint=f"{_TWO_RANKS}, or pass `num_candidates=1`",
+    hint="pass `num_candidates=1`",
     error="IndexError: list index out of range",
 )

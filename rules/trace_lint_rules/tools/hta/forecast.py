@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import importlib.metadata
+import os
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -44,9 +46,9 @@ def _closest(own: tuple[int, ...]) -> str:
     return reached[-1] if reached else oldest
 
 
-def _version_named(name: str) -> facts.Version:
+def _version_named(name: str, *, rounds: bool) -> facts.Version:
     version = facts.VERSIONS[name.removesuffix(PANDAS3)]
-    return msgspec.structs.replace(version, with_pandas3=name.endswith(PANDAS3))
+    return msgspec.structs.replace(version, with_pandas3=name.endswith(PANDAS3), rounds=rounds)
 
 
 @forecaster(
@@ -57,21 +59,45 @@ def _version_named(name: str) -> facts.Version:
     hint=hints.CUDA_ACTIVITY,
     uses=[hta_trace],
 )
-def hta(run: Run, version: str) -> Iterator[Forecast]:
+def hta(run: Run, version: str, *, ns_rounding: bool = True) -> Iterator[Forecast]:
     traces = run.stage("kineto")
     communicates = run.is_distributed and any(map(_communicates, traces))
     main = (*_MAIN_STEPS, facts.OVERLAP) if communicates else _MAIN_STEPS
-    for folder in dict.fromkeys(file.folder for file in traces):
-        for forecast in _folder(run.folders[folder], _version_named(version)):
+    rounds = ns_rounding and os.environ.get(facts.NO_ROUNDING_VARIABLE) != "1"
+    for files, below in _folders(run):
+        for forecast in _folder(files, below, _version_named(version, rounds=rounds)):
             yield replace(forecast, main=forecast.step in main)
+
+
+def _folders(run: Run) -> Iterator[tuple[list[Summary], list[Summary]]]:
+    """The files of each folder that a user would load, and the run's traces further down.
+
+    That is each folder with every rank or, if there is none, the folder above them all.
+    """
+    traces = run.stage("kineto")
+    ranks: dict[str, set[int | None]] = defaultdict(set)
+    for file in traces:
+        ranks[file.folder].add(file.rank)
+    everyone = {file.rank for file in traces}
+    if whole := [folder for folder, own in ranks.items() if own == everyone]:
+        yield from ((run.folders[folder], []) for folder in whole)
+    elif traces:
+        top = min(ranks, key=len)
+        is_above_all = all(
+            folder.startswith(os.path.join(top, "")) for folder in ranks.keys() - {top}
+        )
+        files = run.folders[top] if is_above_all else []
+        yield files, [file for file in traces if not is_above_all or file.folder != top]
 
 
 def _communicates(file: Summary) -> bool:
     return bool(file.kernels) or not file.calls.moves_nothing.all()
 
 
-def _folder(files: list[Summary], version: facts.Version) -> Iterator[Forecast]:
-    ranks, loading = load_folder(files, version)
+def _folder(
+    files: list[Summary], below: list[Summary], version: facts.Version
+) -> Iterator[Forecast]:
+    ranks, loading = load_folder(files, below, version)
     yield from loading
     crashes = [found for found in loading if found.outcome == "crash"]
     if crashes or not ranks:
@@ -81,9 +107,12 @@ def _folder(files: list[Summary], version: facts.Version) -> Iterator[Forecast]:
         return
     yield from map(Forecast, facts.ANALYSES)
     for rank in ranks:
-        yield from on_every_rank(rank)
+        found = on_every_rank(rank)
+        yield from (f for f in found if rank is ranks[0] or f.step not in facts.ON_ONE_RANK)
     yield from on_first_rank(ranks[0])
     yield from across_ranks(ranks)
+    if partial := next((found for found in loading if found.outcome != "ok"), None):
+        yield from (failures.LOADED_IN_PART.after(partial, step) for step in facts.ANALYSES)
     if version.with_pandas3:
         yield from _under_pandas3(ranks[0])
 

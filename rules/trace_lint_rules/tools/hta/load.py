@@ -39,6 +39,9 @@ class Rank(NamedTuple):
     def queue(self) -> Queue:
         return self.view.queues[self.version.name]
 
+    def fails(self, failure: Failure, step: str = LOAD, **evidence: object) -> Forecast:
+        return failure.forecast(step, self.file, **evidence)
+
 
 class Folder(NamedTuple):
     ranks: list[Rank]
@@ -46,13 +49,14 @@ class Folder(NamedTuple):
     forecasts: list[Forecast]
 
 
-def load_folder(files: list[Summary], version: Version) -> Folder:
+def load_folder(files: list[Summary], below: list[Summary], version: Version) -> Folder:
+    """``below``: the run's traces that lie in subfolders, where HTA does not look."""
     traces = {
         file: hta_trace.of(file)
         for file in files
         if file.kind == "kineto" and hta_trace.name in file.digests
     }
-    found: list[Forecast] = []
+    found = [_in_subfolders(below, files, version)] if below else []
     claims: dict[int, list[Summary]] = defaultdict(list)
     for file in files:
         if file.name.endswith(facts.SUFFIXES):
@@ -70,13 +74,24 @@ def load_folder(files: list[Summary], version: Version) -> Folder:
         Rank(file, version, traces[file], traces[file].view(version, trimmed), stepped=bool(names))
         for file in loaded
     ]
-    if not ranks:
+    if not ranks and not below:
         crashes = not claims and version.needs_a_file
         nothing = failures.NOTHING_TO_OPEN if crashes else failures.NOTHING_LOADED
         found.append(nothing.forecast(LOAD))
     found += _trimmed_away(ranks)
     found.append(failures.LAST_STEP_LEFT_OUT.forecast(LOAD) if trimmed else Forecast(LOAD))
     return Folder(ranks, found)
+
+
+def _in_subfolders(below: list[Summary], files: list[Summary], version: Version) -> Forecast:
+    opened = [file for file in files if file.name.endswith(facts.SUFFIXES)]
+    if any(file.kind == "kineto" for file in opened):
+        failure = failures.SOME_IN_SUBFOLDERS
+    elif version.needs_a_file:
+        failure = failures.ALL_IN_SUBFOLDERS
+    else:
+        failure = failures.NONE_LOADED_FROM_SUBFOLDERS
+    return failure.forecast(LOAD, below[0], traces=plural(len(below), "trace"))
 
 
 def _trimmed_away(ranks: list[Rank]) -> Iterator[Forecast]:
@@ -141,7 +156,7 @@ def _file_failure(file: Summary, trace: HtaTrace | None, version: Version) -> Fo
             )
     if version.with_pandas3 and trace.index_overflows:
         return failures.INDEX_OVERFLOW.forecast(LOAD, file)
-    return None
+    return failures.MERGED.forecast(LOAD, file) if trace.is_merged else None
 
 
 def _mistyped_field(file: Summary) -> str | None:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from statistics import mean, stdev
 
-from trace_lint import Forecast
+from trace_lint import Failure, Forecast
 from trace_lint.text import shorten
 from trace_lint_rules.tools.hta import facts, failures
 from trace_lint_rules.tools.hta.facts import STRAGGLERS
@@ -25,7 +25,7 @@ def across_ranks(ranks: list[Rank]) -> Iterator[Forecast]:
         yield failures.NO_STEPS.forecast(facts.PROFILER_STEPS)
         yield failures.STRAGGLERS_WITHOUT_STEPS.forecast(STRAGGLERS)
     elif lengths := _candidates(ranks, len(steps)):
-        yield from _comparison(lengths)
+        yield from _comparison(lengths, ranks)
     else:
         yield _no_candidates(ranks)
 
@@ -49,10 +49,30 @@ def _no_candidates(ranks: list[Rank]) -> Forecast:
         first = next(rank.file.kernels[0] for rank in ranks if rank.file.kernels)
         kernel = shorten(first.name, _NAME_WIDTH)
         return failures.CANDIDATES_NOT_RECOGNIZED.forecast(STRAGGLERS, kernel=kernel)
+    if not names:
+        return failures.NO_KERNEL_TO_COMPARE.forecast(STRAGGLERS)
+    if _all_candidates(ranks):
+        return failures.SHORT_CANDIDATES.forecast(STRAGGLERS)
+    if not any(step > 0 for rank in ranks for step in rank.view.steps):
+        return failures.ONLY_STEP_ZERO.forecast(STRAGGLERS)
     return failures.NO_CANDIDATES.forecast(STRAGGLERS)
 
 
-def _comparison(lengths: _Lengths) -> Iterator[Forecast]:
+def _all_candidates(ranks: list[Rank]) -> Counter[tuple[int, int, str]]:
+    """On how many ranks each kernel runs in a stream and step, however briefly."""
+    found = (rank.view.stragglers for rank in ranks if rank.view.stragglers)
+    return Counter((c.stream, c.step, c.name) for each in found for c in each.candidates)
+
+
+def _why_not_shared(ranks: list[Rank]) -> Failure:
+    if len(ranks) == 1:
+        return failures.ONE_RANK
+    if max(_all_candidates(ranks).values()) > 1:
+        return failures.LONG_ON_ONE_RANK
+    return failures.NO_SHARED_CANDIDATE
+
+
+def _comparison(lengths: _Lengths, ranks: list[Rank]) -> Iterator[Forecast]:
     """HTA takes the kernel whose length varies most between ranks, and ranks them in each step."""
     spreads = {
         kernel: mean(spread)
@@ -60,7 +80,7 @@ def _comparison(lengths: _Lengths) -> Iterator[Forecast]:
         if (spread := [stdev(on_ranks) for on_ranks in by_step.values() if len(on_ranks) > 1])
     }
     if not spreads:
-        yield failures.NO_SHARED_CANDIDATE.forecast(STRAGGLERS)
+        yield _why_not_shared(ranks).forecast(STRAGGLERS)
         return
     compared = max(spreads, key=lambda kernel: spreads[kernel])
     if any(len(on_ranks) == 1 for on_ranks in lengths[compared].values()):

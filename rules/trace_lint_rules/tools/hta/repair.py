@@ -4,44 +4,11 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Callable
 
-import msgspec
-
-from trace_lint import Edit, Plan, repair
-from trace_lint.rewrite.records import joined, members, spaced
-from trace_lint.text import plural
+from trace_lint import Edit, KinetoTrace, Plan, repair
 from trace_lint_rules.repairs.files import rewritable
 from trace_lint_rules.repairs.layout import folders, keep_only, rename
-from trace_lint_rules.tools.hta import facts
-
-#: As they stand in the file's text.
-_KERNEL_CATEGORIES = (b'"kernel"', b'"Kernel"')
-
-
-def _rename_kernels(names: set[str]) -> Callable[[bytes], bytes]:
-    def change(text: bytes) -> bytes:
-        # Most events are not kernels, and a search is far quicker than taking one apart.
-        if not any(category in text for category in _KERNEL_CATEGORIES):
-            return text
-        fields = members(text)
-        spelled = fields.get("name", b"")
-        if fields.get("cat") not in _KERNEL_CATEGORIES or not spelled.startswith(b'"'):
-            return text
-        if (name := msgspec.json.decode(spelled)) not in names:
-            return text
-        args = members(fields.get("args", b"{}")) | {"original name": spelled}
-        renamed = f"{facts.STRAGGLER_PREFIX}_{name.removeprefix('ncclDevKernel_')}"
-        return joined(fields | {"name": spaced(renamed), "args": joined(args)})
-
-    return change
-
-
-def _is_recognized(kernel: str, step: str | None) -> bool:
-    """Whether every version takes a kernel for communication, in the step that was asked for."""
-    if step == facts.STRAGGLERS and not kernel.startswith(facts.STRAGGLER_PREFIX):
-        return False
-    return all(version.comm.match(kernel) for version in facts.VERSIONS.values())
+from trace_lint_rules.tools.hta import facts, mending
 
 
 def _flatten(plan: Plan, edits: list[Edit], folder: str) -> None:
@@ -63,11 +30,9 @@ def prepare_for_hta(plan: Plan) -> None:
     for run, folder in folders(plan, chosen).items():
         _flatten(plan, chosen[run], folder)
     for edit in rewritable(plan, "kineto"):
-        names = edit.file.kernels.values("name")
-        if missed := [name for name in names if not _is_recognized(name, plan.step)]:
-            edit.records.append(_rename_kernels(set(missed)))
-            what = plural(len(missed), "communication kernel")
-            edit.change(
-                "unrecognized-comm-kernel",
-                f"renamed {what} to ncclKernel_*, with the original name in args",
-            )
+        mending.rename_kernels(edit, plan.step)
+        if isinstance(trace := plan.read(edit.file), KinetoTrace):
+            mending.add_streams(edit, trace)
+            mending.drop_false_streams(edit, trace)
+            mending.drop_nested_calls(edit, trace)
+            mending.free_first_position(edit, trace)

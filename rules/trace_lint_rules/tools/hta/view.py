@@ -6,11 +6,14 @@ from typing import NamedTuple
 
 import msgspec
 
-from trace_lint import Intervals
+from trace_lint import Intervals, Label
 from trace_lint.model.arrays import Ints, np, tally
 from trace_lint.model.names import is_comm_kernel, step_number
 from trace_lint_rules.tools.hta import facts
-from trace_lint_rules.tools.hta.table import NS_PER_US, Kept, stream_of
+from trace_lint_rules.tools.hta.gaps import Gaps, measure_gaps
+from trace_lint_rules.tools.hta.path import Window, measure_window
+from trace_lint_rules.tools.hta.rounding import Rounding, measure_rounding
+from trace_lint_rules.tools.hta.table import Kept, stream_of
 
 #: A name is kept only as an example, and a templated kernel's can run to kilobytes.
 _EXAMPLE_WIDTH = 200
@@ -21,7 +24,6 @@ class Times(msgspec.Struct):
 
     work: int = 0
     span: int = 0
-    rounding_loss: int = 0
     doubled: int = 0
     #: Time that looks busy only through events that are not work, and their main category.
     false_busy: int = 0
@@ -53,6 +55,9 @@ class Queue(msgspec.Struct):
 
     launches: int
     balanced: bool
+    #: The GPU events whose launch it does not know, and the commonest such launch.
+    omitted: int
+    commonest_omitted: str
 
 
 class Idle(msgspec.Struct):
@@ -102,6 +107,13 @@ class View(msgspec.Struct):
     counters: int
     counter_launches: int
     times: Times
+    gaps: Gaps
+    rounding: Rounding
+    #: With rounding, and without.
+    window: Window
+    exact_window: Window
+    #: Whether a thread of the host has a name in place of a number.
+    named_thread: bool
     idle: Idle
     launches: Launches
     aten: Aten
@@ -123,6 +135,11 @@ def measure(kept: Kept) -> View:
         counters=len(kept.host(lambda e: e.cat == "cuda_profiler_range")),
         counter_launches=int(counted_launches.sum()),
         times=_times(kept),
+        gaps=measure_gaps(kept),
+        rounding=measure_rounding(kept),
+        window=measure_window(kept, rounds=True),
+        exact_window=measure_window(kept, rounds=False),
+        named_thread=len(kept.host(_is_on_named_thread)) > 0,
         idle=_idle(kept),
         launches=_launches(kept),
         aten=_aten(kept),
@@ -132,17 +149,18 @@ def measure(kept: Kept) -> View:
     )
 
 
+def _is_on_named_thread(label: Label) -> bool:
+    return isinstance(label.tid, str) and facts.is_in_call_stack(label)
+
+
 def _times(kept: Kept) -> Times:
-    table, trace, gpu = kept.table, kept.trace, kept.gpu
+    trace, gpu = kept.trace, kept.gpu
     if not len(gpu):
         return Times()
     work, others = gpu[kept.is_work], gpu[~kept.is_work]
-    total = int(trace.dur[work].sum())
-    rounded = NS_PER_US * int((table.end(work) - table.start(work)).sum())
     times = Times(
-        work=total,
+        work=int(trace.dur[work].sum()),
         span=int(trace.end(gpu).max()) - int(trace.ts[gpu].min()),
-        rounding_loss=total - rounded,
         doubled=int((trace.dur[work] * (kept.copies[kept.is_work] - 1)).sum()),
         outliers=len(gpu) - len(trace.sane(gpu)),
     )
@@ -188,7 +206,15 @@ def _queue(kept: Kept, version: facts.Version) -> Queue:
     enters &= np.isin(ids[kept.calls], ids[linked])
     leaves = np.isin(ids[kept.gpu], ids[kept.calls[enters]])
     balanced = int(kept.answers[enters].sum()) == int(kept.copies[leaves].sum())
-    return Queue(launches=int(enters.sum()), balanced=balanced)
+    omitted = kept.launch[kept.is_work & (kept.launch >= 0) & ~leaves]
+    return Queue(int(enters.sum()), balanced, len(omitted), _commonest_name(kept, omitted))
+
+
+def _commonest_name(kept: Kept, rows: Ints) -> str:
+    if not len(rows):
+        return ""
+    label = int(np.bincount(kept.trace.label[rows]).argmax())
+    return kept.trace.labels[label].name[:_EXAMPLE_WIDTH]
 
 
 def _idle(kept: Kept) -> Idle:
@@ -215,10 +241,8 @@ def _launches(kept: Kept) -> Launches:
         counted=int(counted.sum()),
         uncorrelated=bool((trace.correlation[kept.gpu[counted]] < 0).any()),
         omitted=len(omitted),
+        commonest_omitted=_commonest_name(kept, omitted),
     )
-    if len(omitted):
-        commonest = int(np.bincount(trace.label[omitted]).argmax())
-        found.commonest_omitted = trace.labels[commonest].name[:_EXAMPLE_WIDTH]
     calls = kept.launch[launched]
     foreign = calls[kept.table.test(calls, lambda e: e.cat not in facts.PATH_LAUNCH_CATEGORIES)]
     if len(foreign):

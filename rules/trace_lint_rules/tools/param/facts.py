@@ -16,6 +16,8 @@ LOADER_FIELDS = (
 )  # fmt: skip
 #: comm_replay refuses an older one, even if the loader took it.
 OLDEST_SCHEMA = (1, 0, 3)
+#: The first whose records have a `collective_name`.
+SCHEMA_WITH_NAMES = (1, 1, 0)
 FILE_NAME = re.compile(r"rank-\d+\.json(\.gz)?")
 TABLE_KEYS = ("pg_name", "pg_desc", "ranks", "group_size", "group_count")
 #: By a name's letters alone.

@@ -9,7 +9,8 @@ from trace_lint_rules import hints
 
 _NEWER_TORCH = "record with a torch that writes schema 1.1.0 or later, such as 2.13"
 _NUMBERED_GROUPS = (
-    "create groups without `use_local_synchronization=True`, which names them by a hash"
+    "create groups with plain `new_group`: `use_local_synchronization=True` and `split_group` name"
+    " them by a hash, and DeviceMesh calls `split_group` if `init_process_group` got a `device_id`"
 )
 
 # The loader, which Chakra's linker uses too.
@@ -49,7 +50,7 @@ NO_RECORDS = Failure(
     key="nothing",
     outcome="empty",
     reason="it reads only record_param_comms nodes, and there are none",
-    hint="record a job that communicates over NCCL",
+    hint="it can replay only a job whose backend writes those records, as NCCL does",
 )
 NO_RECORDS_ON_GLOO = replace(
     NO_RECORDS, reason="it reads only record_param_comms nodes, and gloo writes none"
@@ -59,6 +60,13 @@ CALLS_WITHOUT_RECORD = Failure(
     outcome="wrong",
     reason="it will leave out $calls ($operations) without a record_param_comms node",
     hint=f"run those collectives on NCCL, and {hints.HOST_ET_AS_WRITTEN}",
+)
+CUT_SHORT = Failure(
+    key="cut",
+    outcome="wrong",
+    reason="$file was cut short, so it will replay only the start of the recording",
+    hint="record again, and let the job finish writing it",
+    caused_by=("truncated-file",),
 )
 #: Still ``ok``, since ``--trace-path`` also takes a single file of any name.
 UNEXPECTED_FILE_NAMES = Failure(
@@ -74,6 +82,11 @@ NO_COLLECTIVE_NAME = Failure(
     reason="schema $schema has no `collective_name` attribute",
     hint=_NEWER_TORCH,
     error="AttributeError: 'NoneType' object has no attribute 'lower'",
+)
+ATTRIBUTE_REMOVED = replace(
+    NO_COLLECTIVE_NAME,
+    reason="a record_param_comms node lacks the `collective_name` that schema $schema gives it",
+    hint=hints.HOST_ET_AS_WRITTEN,
 )
 UNLISTED_GROUP = Failure(
     key="unlisted",

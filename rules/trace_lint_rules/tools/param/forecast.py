@@ -10,6 +10,7 @@ from trace_lint.model.arrays import np
 from trace_lint.model.names import schema_version
 from trace_lint.text import listing, plural, shorten
 from trace_lint_rules import hints
+from trace_lint_rules.tools.cuts import unless_cut
 from trace_lint_rules.tools.loading import parse_failure
 from trace_lint_rules.tools.param import facts, failures
 from trace_lint_rules.tools.param.digest import Record, replay_input
@@ -50,14 +51,18 @@ def _replay(file: Summary) -> Iterator[Forecast]:
     sizes = {group.name: group.size for group in file.groups}
     for record, count in found.records:
         if record.name is None:
-            yield failures.NO_COLLECTIVE_NAME.forecast(STEP, file, schema=file.schema)
+            is_old = schema_version(file.schema) < facts.SCHEMA_WITH_NAMES
+            cause = failures.NO_COLLECTIVE_NAME if is_old else failures.ATTRIBUTE_REMOVED
+            yield cause.forecast(STEP, file, schema=file.schema)
         elif (name := facts.collective_name(record.name)) != "init":
             if record.group.isdecimal():
                 yield from _in_numbered_group(file, record, name, sizes.get(record.group))
             else:
                 yield from _in_hashed_group(file, name, count)
             yield from _unknown_to_replayer(file, record, name, count)
-    yield from _calls_without_record(file)
+    if file.is_cut:
+        yield failures.CUT_SHORT.forecast(STEP, file)
+    yield from (unless_cut(found, file) for found in _calls_without_record(file))
 
 
 def _in_numbered_group(

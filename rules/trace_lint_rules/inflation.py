@@ -1,0 +1,43 @@
+"""Kernels whose recorded end is wrong. A rule reports them, and HTA's forecast weighs them."""
+
+from __future__ import annotations
+
+from trace_lint import KinetoTrace
+from trace_lint.model import names
+from trace_lint.model.arrays import Ints, np
+
+#: A stream runs its kernels in turn, and programmatic dependent launch lets only neighbours
+#: overlap. So a kernel during which this many later ones start has a wrong end.
+_MOST_SPANNED = 20
+
+
+def inflated_kernels(trace: KinetoTrace) -> tuple[Ints, Ints]:
+    """Their rows, and how many later kernels each spans."""
+    kernels = trace.sane(trace.with_role("kernel"))
+    # A merged trace may put several ranks' streams on one track.
+    if trace.is_merged:
+        return kernels[:0], kernels[:0]
+    spanned = _later_kernels_spanned(trace, kernels)
+    inflated = spanned >= _MOST_SPANNED
+    if inflated.any():
+        # The branches of a graph run side by side, under the stream that launched it.
+        device, launch = trace.launches
+        in_graphs = device[np.isin(launch, trace.runtime_calls(names.is_graph_launch))]
+        inflated &= ~np.isin(kernels, in_graphs)
+    return kernels[inflated], spanned[inflated]
+
+
+def _later_kernels_spanned(trace: KinetoTrace, kernels: Ints) -> Ints:
+    """For each kernel, how many later ones on its stream start before it ends."""
+    numbers: dict[object, int] = {}
+    by_label = trace.per_label(
+        lambda e: numbers.setdefault((e.pid, e.tid, e.stream), len(numbers)), np.int32
+    )
+    streams = by_label[trace.label[kernels]]
+    order = np.lexsort((trace.ts[kernels], streams))
+    spanned = np.zeros(len(kernels), dtype=np.int64)
+    for own in np.split(order, np.flatnonzero(np.diff(streams[order])) + 1):
+        starts = trace.ts[kernels[own]]
+        started = np.searchsorted(starts, trace.end(kernels[own]))
+        spanned[own] = started - np.searchsorted(starts, starts, side="right")
+    return spanned

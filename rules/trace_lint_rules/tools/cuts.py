@@ -1,0 +1,18 @@
+"""A file that was cut short lacks records for that reason, whatever else could explain it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from trace_lint import Forecast, Summary
+
+_HINT = "the end of {} is lost: copy it again, or record again and let the job finish writing it"
+
+
+def unless_cut(forecast: Forecast, file: Summary | None) -> Forecast:
+    """A forecast about something that the file lacks, with the cut as its cause if there is one."""
+    if file is None or not file.is_cut:
+        return forecast
+    return replace(
+        forecast, hint=_HINT.format(file.name), caused_by=("truncated-file",), repairable=False
+    )
