@@ -18,7 +18,7 @@ settings.load_profile("seeded")
 def own_surroundings(tmp_path_factory, monkeypatch):
     """No test sees the user's cache, settings, colours or installed HTA."""
     monkeypatch.setenv("TRACE_LINT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
-    for name in ("NO_COLOR", "FORCE_COLOR", "TRACE_LINT_DEBUG"):
+    for name in ("NO_COLOR", "FORCE_COLOR", "TRACE_LINT_DEBUG", "HTA_DISABLE_NS_ROUNDING"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(hta, "installed", lambda package: None)
     monkeypatch.chdir(tmp_path_factory.mktemp("cwd"))

@@ -1,13 +1,15 @@
 """Remedies that several rules and forecasts give."""
 
+from collections.abc import Mapping
+
 REPAIR = "`trace-lint repair PATH --out DIR`"
 CUDA_ACTIVITY = "record with `profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA])`"
 DRIVE_OBSERVER = (
     "let the profiler drive the observer: `profile(..., execution_trace_observer=observer)`"
 )
 SCHEDULE = (
-    "pass `schedule=torch.profiler.schedule(wait=1, warmup=1, active=3)` and call `prof.step()` "
-    "in every iteration; `step()` without a schedule writes no marker"
+    "pass `schedule=torch.profiler.schedule(wait=1, warmup=1, active=3, repeat=1)` and call "
+    "`prof.step()` in every iteration; `step()` without a schedule writes no marker"
 )
 BUFFER = (
     "record fewer steps, or set `KINETO_CONFIG` to a file that holds "
@@ -23,6 +25,9 @@ RECORD_HOST_ET = (
     "record one: `observer = ExecutionTraceObserver().register_callback(f'rank-{rank}.json')`, "
     "then `profile(..., execution_trace_observer=observer)`"
 )
+REST_IS_LOST = (
+    "the end of the file is lost: copy it again, or record again and let the job finish writing it"
+)
 AS_WRITTEN = "use the trace as torch wrote it"
 HOST_ET_AS_WRITTEN = "use the host ET as torch wrote it"
 KINETO_AS_WRITTEN = "use the Kineto trace as torch wrote it"
@@ -33,6 +38,21 @@ CURRENT_SCHEMA = "record with a torch that writes 1.1.1-chakra.0.0.4, such as 2.
 RECORD_WITH_IDS = "record both files again with torch 2.4 or later"
 OLDER_PANDAS = "`pip install 'pandas<3'`"
 NO_GRAPHS = "record with CUDA graphs off (in vLLM, `--enforce-eager`)"
+NUMBERED_GROUPS = (
+    "create groups with plain `new_group`: `use_local_synchronization=True` and `split_group` name"
+    " them by a hash, and DeviceMesh calls `split_group` if `init_process_group` got a `device_id`"
+)
+
+#: CUPTI 13.1, as a header's `cupti_version` gives it. It mended the clock of 12.6 to 13.0.
+_SOUND_CUPTI = 130100
+
+
+def newer_tracer(header: Mapping[str, object]) -> str | None:
+    """The tracer that is known to record better times than this trace's, if there is one."""
+    if "roctracer_version" in header or "hip_runtime_version" in header:
+        return None
+    version = header.get("cupti_version")
+    return None if isinstance(version, int) and version >= _SOUND_CUPTI else "CUPTI 13.1 or later"
 
 
 def repair_for(tool: str) -> str:

@@ -86,7 +86,10 @@ def kernel_times(hta, ranks):
 #: Each gives a list of figures for each rank.
 FIGURES = {
     "temporal_breakdown": lambda hta, ranks: by_rank(
-        hta.get_temporal_breakdown(False), "idle_time(us)", "compute_time(us)", "non_compute_time(us)"
+        hta.get_temporal_breakdown(False),
+        "idle_time(us)",
+        "compute_time(us)",
+        "non_compute_time(us)",
     ),
     "gpu_kernel_breakdown": kernel_times,
     "idle_time_breakdown": lambda hta, ranks: by_rank(idle(hta, ranks), "idle_time"),

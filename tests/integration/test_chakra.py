@@ -24,7 +24,9 @@ COMM = {"name": "nccl", "cat": "kernel"}
 @pytest.fixture(scope="module")
 def chakra():
     command = [os.environ["CHAKRA_PYTHON"], Path(__file__).with_name("chakra_runner.py")]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as runner:
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as runner:
 
         def run(folder):
             print(folder, file=runner.stdin, flush=True)

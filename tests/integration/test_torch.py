@@ -1,6 +1,7 @@
 """The on_trace_ready wrapper in a real torch.profiler."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -8,7 +9,13 @@ from pathlib import Path
 
 import pytest
 import torch
-from torch.profiler import profile, record_function, schedule, tensorboard_trace_handler
+from torch.profiler import (
+    ExecutionTraceObserver,
+    profile,
+    record_function,
+    schedule,
+    tensorboard_trace_handler,
+)
 
 import trace_lint
 from helpers import ROOT, code_blocks
@@ -50,3 +57,51 @@ def test_the_recipe_in_the_docs_records_a_sound_run():
     subprocess.run(command, check=True, timeout=300, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"})
     (run,) = trace_lint.check("traces", fail_on="warning", raise_on_failure=True).runs
     assert [(row.op, row.host) for row in run.collectives] == [("all_reduce", 3)] * 2
+
+
+def record_with(folder, **options):
+    with profile(**options) as profiler:
+        for _ in range(12):
+            torch.ones(4, 4) @ torch.ones(4, 4)
+            profiler.step()
+    folder.mkdir()
+    profiler.export_chrome_trace(str(folder / "trace.json"))
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("rule", "argument"),
+    [
+        ("missing-profiler-steps", r"`(schedule=.*?)`"),
+        ("missing-shapes", r"`profile\((.*?)\)`"),
+        ("missing-call-stacks", r"`(with_stack=True)`"),
+    ],
+)
+def test_the_profiler_argument_that_a_hint_names(rule, argument, tmp_path):
+    (finding,) = trace_lint.check(record_with(tmp_path / "before"), select=rule).findings
+    options = eval(f"dict({re.search(argument, finding.hint)[1]})")
+    after = trace_lint.check(record_with(tmp_path / "after", **options), select=rule)
+    assert (after.findings, after.checked) == ([], [rule])
+
+
+def test_the_python_exporter_escapes_a_label(tmp_path):
+    for python, passes in ((False, False), (True, True)):
+        with profile() as profiler, record_function('say "hello"'):
+            torch.ones(4, 4) @ torch.ones(4, 4)
+        path = tmp_path / f"{python}.json"
+        profiler.export_chrome_trace(str(path), use_python_export=python)
+        assert trace_lint.check(path, select="invalid-json").passed == passes
+
+
+def test_stop_leaves_the_host_et_open_and_the_hint_closes_it(tmp_path):
+    path = tmp_path / "host.json"
+    observer = ExecutionTraceObserver().register_callback(str(path))
+    profiler = profile(execution_trace_observer=observer)
+    profiler.start()
+    for _ in range(50):
+        torch.ones(4, 4) @ torch.ones(4, 4)
+    profiler.stop()
+    (finding,) = trace_lint.check(path, select="truncated-file").findings
+    assert "`observer.unregister_callback()`" in finding.hint
+    observer.unregister_callback()
+    assert trace_lint.check(path, select="truncated-file").findings == []

@@ -44,7 +44,11 @@ def tool_cases_with_a_repair():
         for title in cases_of(subject):
             failure = failures.get(title.partition(",")[0])
             # Its two calls are not nested, and the hint promises no more than that.
-            if failure and names_a_repair(failure.hint) and title != "SHARED_CORRELATION, untrimmed":
+            if (
+                failure
+                and names_a_repair(failure.hint)
+                and title != "SHARED_CORRELATION, untrimmed"
+            ):
                 yield pytest.param(subject, title, failure, id=title)
 
 
@@ -90,7 +94,9 @@ def test_rounding_is_turned_off_by_the_variable_or_the_setting(monkeypatch, cli)
     hta.CASES["ROUNDING"](SOURCE)
     hint = forecast(lint(SOURCE), "hta", "temporal_breakdown").hint
     variable, setting, table = re.findall(r"`(.*?)`", hint)
-    assert forecast(with_settings(f"{table}\n{setting}"), "hta", "temporal_breakdown").outcome == "ok"
+    assert (
+        forecast(with_settings(f"{table}\n{setting}"), "hta", "temporal_breakdown").outcome == "ok"
+    )
     assert cli(SOURCE, "--for", "hta")[0] == 1
     monkeypatch.setenv(*variable.split("="))
     assert cli(SOURCE, "--for", "hta")[0] == 0

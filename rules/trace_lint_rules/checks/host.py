@@ -169,8 +169,8 @@ def bad_process_groups(trace: HostTrace) -> Iterator[Problem]:
     You do not replay or simulate the trace.
 
     ## Fix
-    Create every group before the observer starts, without `use_local_synchronization=True`,
-    which names a group by a hash.
+    Create every group before the observer starts, without `use_local_synchronization=True`
+    or `split_group`, which name a group by a hash.
     """
     used = sorted(filter(None, trace.summary.calls.tally("group")))
     if trace.group_table is not None:
@@ -195,5 +195,4 @@ def _faults_of_table(
         yield Problem(message, record=record, key="unlisted")
     elif hashed := sorted(shorten(name, _HASH_WIDTH) for name in listed if not name.isdecimal()):
         message = f"the name of group {listing(hashed, limit=2)} is not a number"
-        hint = "create groups without `use_local_synchronization=True`, which names them by a hash"
-        yield Problem(message, record=record, key="names", hint=hint)
+        yield Problem(message, record=record, key="names", hint=hints.NUMBERED_GROUPS)

@@ -94,16 +94,26 @@ def _lost(trace: KinetoTrace, lost: Ints) -> Problem:
     elif is_solid and lost[0] == launches[0]:
         problem.key = "start"
         problem.message += f", up to {last} into the trace"
-        problem.cause = (
-            "records are missing from the start, as with a clock bug in CUPTI 12.6 to 13.0"
-        )
-        problem.hint = "use CUPTI 13.1 or later, and give the schedule a warm-up step"
+        problem.cause, problem.hint = _why_records_start_late(trace)
     else:
         problem.key = "scattered"
         when = f"at {first}" if first == last else f"between {first} and {last}"
         problem.message += f", {when} into the trace"
-        problem.hint = f"on ROCm 7.2.1, use 7.2.2; otherwise {hints.BUFFER}"
+        if "cupti_version" not in trace.header:
+            problem.hint = f"on ROCm 7.2.1, use 7.2.2; otherwise {hints.BUFFER}"
+    if trace.summary.is_cut:
+        problem.cause, problem.hint = "the file was cut short", hints.REST_IS_LOST
+        problem.caused_by = ("truncated-file",)
     return problem
+
+
+def _why_records_start_late(trace: KinetoTrace) -> tuple[str, str]:
+    if tracer := hints.newer_tracer(trace.header):
+        return (
+            "records are missing from the start, as with a clock bug in CUPTI 12.6 to 13.0",
+            f"use {tracer}, and give the schedule a warm-up step",
+        )
+    return "the tracer started late", "give the schedule a warm-up step, or one more"
 
 
 def _why_records_stop(trace: KinetoTrace, since: int, until: int) -> tuple[str, str]:
@@ -197,8 +207,8 @@ def kernel_without_launch(trace: KinetoTrace) -> Iterator[Problem]:
     group="kineto",
     severity=Severity.WARNING,
     hint=(
-        "keep one call for each correlation id: do not merge traces into one file, and if driver "
-        "calls are nested in runtime calls, remove those cuda_driver events from a copy"
+        f"do not merge traces into one file; if the calls are nested, {hints.repair_for('hta')} "
+        "drops the inner ones"
     ),
 )
 def duplicate_correlation(trace: KinetoTrace) -> Iterator[Problem]:

@@ -13,6 +13,7 @@ from trace_lint_rules.checks.inputs import (
     converted_processes,
     staged_processes,
 )
+from trace_lint_rules.mendable import GROUPS_RENUMBERED
 
 #: A longer table keeps only the rows with a loss, so that a finding fits on a screen.
 _TABLE_ROWS = 8
@@ -204,7 +205,8 @@ def _altered(entry: Entry, process: Process) -> Problem | None:
             " .et, or leave the node out"
         )
         return Problem(f"{entry.op} became {node.op}", file, record, key="type", hint=hint)
-    if entry.group and node.group != entry.group:
+    is_renumbered = node.group and file and file.was_repaired(GROUPS_RENUMBERED)
+    if entry.group and node.group != entry.group and not is_renumbered:
         outcome = f"group {node.group}" if node.group else "no group"
         message = f"{entry.op} in group {entry.group} came out with {outcome}"
         hint = (

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from trace_lint import KinetoTrace, Problem, Severity, rule
 from trace_lint.model.arrays import Ints, np
 from trace_lint.text import duration, plural, shorten
+from trace_lint_rules import hints
 from trace_lint_rules.inflation import inflated_kernels
 
 
@@ -32,6 +33,16 @@ def bad_timestamp(trace: KinetoTrace, *, tolerance_us: float = 50) -> Iterator[P
     ## Fix
     Record again with CUPTI 13.1 or later, and with a warm-up step.
     """
+    for problem in _impossible_times(trace, tolerance_us):
+        if problem.hint is None and not hints.newer_tracer(trace.header):
+            problem.hint = (
+                "record again, with a warm-up step, and report it to Kineto if it recurs; the true"
+                " times cannot be recovered"
+            )
+        yield problem
+
+
+def _impossible_times(trace: KinetoTrace, tolerance_us: float) -> Iterator[Problem]:
     outliers = trace.outliers
     zero = trace.ts[outliers] <= 0
     if len(rows := outliers[zero]):

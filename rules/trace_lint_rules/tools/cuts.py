@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from trace_lint import Forecast, Summary
-
-_HINT = "the end of {} is lost: copy it again, or record again and let the job finish writing it"
+from trace_lint_rules import hints
 
 
 def unless_cut(forecast: Forecast, file: Summary | None) -> Forecast:
@@ -14,5 +13,5 @@ def unless_cut(forecast: Forecast, file: Summary | None) -> Forecast:
     if file is None or not file.is_cut:
         return forecast
     return replace(
-        forecast, hint=_HINT.format(file.name), caused_by=("truncated-file",), repairable=False
+        forecast, hint=hints.REST_IS_LOST, caused_by=("truncated-file",), repairable=False
     )

@@ -57,7 +57,10 @@ SEVERAL_RECORDINGS = Failure(
 RANK_NOT_STATED = replace(
     SEVERAL_RECORDINGS,
     reason=f"{_TAKES}: a file without a rank counts as rank 0",
-    hint="keep one trace in each folder, or write the ranks with `trace-lint repair --rank FILE=N`",
+    hint=(
+        f"keep one trace in each folder; {hints.REPAIR} writes the ranks if you add `--rank FILE=N`"
+        " or `--ranks-from-names`"
+    ),
 )
 RANK_NOT_FOUND = replace(
     SEVERAL_RECORDINGS,

@@ -8,10 +8,6 @@ from trace_lint import Failure
 from trace_lint_rules import hints
 
 _NEWER_TORCH = "record with a torch that writes schema 1.1.0 or later, such as 2.13"
-_NUMBERED_GROUPS = (
-    "create groups with plain `new_group`: `use_local_synchronization=True` and `split_group` name"
-    " them by a hash, and DeviceMesh calls `split_group` if `init_process_group` got a `device_id`"
-)
 
 # The loader, which Chakra's linker uses too.
 UNKNOWN_SCHEMA = Failure(
@@ -65,7 +61,7 @@ CUT_SHORT = Failure(
     key="cut",
     outcome="wrong",
     reason="$file was cut short, so it will replay only the start of the recording",
-    hint="record again, and let the job finish writing it",
+    hint=hints.REST_IS_LOST,
     caused_by=("truncated-file",),
 )
 #: Still ``ok``, since ``--trace-path`` also takes a single file of any name.
@@ -100,7 +96,7 @@ PEER_IN_HASHED_GROUP = Failure(
     key="hashed",
     outcome="crash",
     reason="$name has a root or peer in a group whose name is not a number",
-    hint=_NUMBERED_GROUPS,
+    hint=hints.NUMBERED_GROUPS,
     error="TypeError: 'NoneType' object is not subscriptable",
     caused_by=("bad-process-groups",),
 )
@@ -108,7 +104,7 @@ HASHED_GROUP = Failure(
     key="hashed",
     outcome="wrong",
     reason="$calls in a group whose name is not a number will be replayed on every rank",
-    hint=_NUMBERED_GROUPS,
+    hint=hints.NUMBERED_GROUPS,
     caused_by=("bad-process-groups",),
 )
 PEER_OUTSIDE_GROUP = Failure(
