@@ -190,7 +190,7 @@ def digest(*, fields: Sequence[str] = ()) -> Callable[[Callable[[Any], T]], Dige
     return decorate
 
 
-Predict = Callable[[Run, str], Iterable[Forecast]]
+Predict = Callable[..., Iterable[Forecast]]
 
 
 class Forecaster(msgspec.Struct, frozen=True):
@@ -201,6 +201,8 @@ class Forecaster(msgspec.Struct, frozen=True):
     hint: str
     predict: Predict
     uses: Uses = None
+    #: What settings may say about how the tool is run, with the defaults.
+    options: dict[str, Any] = {}
 
 
 def forecaster(
@@ -216,7 +218,7 @@ def forecaster(
 
     Yield nothing for a step whose input is absent: ``needs`` and ``hint`` tell a user who asked
     for it what to record. Of several forecasts for one step, the worst counts. ``uses`` lists
-    the digests that it reads.
+    the digests that it reads. Keyword-only parameters are set under ``[tools.TOOL]``.
     """
     listed = versions if callable(versions) else lambda: versions
     return lambda function: Forecaster(
@@ -226,6 +228,7 @@ def forecaster(
         needs=needs,
         hint=hint,
         predict=function,
+        options=dict(getattr(function, "__kwdefaults__", None) or {}),
         uses=_declared(uses),
     )
 

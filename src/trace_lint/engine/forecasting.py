@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from trace_lint.engine.session import Session, Target
@@ -29,10 +29,11 @@ def _forecast_tool(tool: Forecaster, runs: list[Run], session: Session) -> Itera
     shown = {target.version for target in targets} or {versions[0]}
     name, unmet = f"the {tool.name} forecast", set(targets)
     obstacle = f"it needs {tool.needs}, and none was found"
+    options = session.tool_options(tool.name)
     for run in runs:
         for version in versions:
             try:
-                steps = _worst_by_step(tool, run, version)
+                steps = _worst_by_step(tool, tool.predict(run, version, **options))
                 causes = [session.known_causes(s.caused_by, name, tool.uses) for s in steps]
             except Skip as skip:
                 if mistake := undeclared_use(skip, tool.uses):
@@ -68,9 +69,9 @@ def _asks(target: Target, step: Forecast, steps: list[Forecast]) -> bool:
     return step.main or not any(other.main for other in steps)
 
 
-def _worst_by_step(tool: Forecaster, run: Run, version: str) -> list[Forecast]:
+def _worst_by_step(tool: Forecaster, steps: Iterable[Forecast]) -> list[Forecast]:
     worst: dict[str, Forecast] = {}
-    for step in tool.predict(run, version):
+    for step in steps:
         if step.step not in tool.steps:
             raise ValueError(f"{step.step!r} is not among the steps of {tool.name}")
         earlier = worst.setdefault(step.step, step)

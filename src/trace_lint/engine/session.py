@@ -16,7 +16,7 @@ from trace_lint.formats.reader import Reader
 from trace_lint.formats.source import is_url
 from trace_lint.model import devices
 from trace_lint.model.run import Run
-from trace_lint.plugins import Digest, Pack, Rule, Uses
+from trace_lint.plugins import Digest, Forecaster, Pack, Rule, Uses
 
 
 class Target(NamedTuple):
@@ -34,6 +34,10 @@ class Recipe(NamedTuple):
     root: Path
     files_only: bool
     repairing: bool
+
+
+def _as_keywords(options: dict[str, Any]) -> dict[str, Any]:
+    return {key.replace("-", "_"): value for key, value in options.items()}
 
 
 @dataclass
@@ -68,7 +72,11 @@ class Session:
         for name in settings.severity:
             self.rule(name)
         for name, options in settings.rules.items():
-            self._check_options(self.rule(name), options)
+            self._check_options("rules", self.rule(name), options)
+        for name, options in settings.tools.items():
+            if name not in self.registry.forecasters:
+                raise unknown("tool", name, self.registry.forecasters)
+            self._check_options("tools", self.registry.forecasters[name], options)
         self._file_ignores = {
             glob: {name for selector in selectors for name in self.expand(selector)}
             for glob, selectors in settings.per_file_ignores.items()
@@ -153,18 +161,21 @@ class Session:
         return Target(tool, version or None, step or None)
 
     @staticmethod
-    def _check_options(rule: Rule, options: dict[str, Any]) -> None:
+    def _check_options(table: str, owner: Rule | Forecaster, options: dict[str, Any]) -> None:
         for key, value in options.items():
-            if key.replace("-", "_") not in rule.options:
-                known = (name.replace("_", "-") for name in rule.options)
-                raise unknown(f"{rule.name} setting", key, known)
-            default = rule.options[key.replace("-", "_")]
+            if key.replace("-", "_") not in owner.options:
+                known = (name.replace("_", "-") for name in owner.options)
+                raise unknown(f"{owner.name} setting", key, known)
+            default = owner.options[key.replace("-", "_")]
             fits = (int, float) if type(default) in (int, float) else (type(default),)
             if default is not None and type(value) not in fits:
-                raise TraceLintError(f"rules.{rule.name}.{key} must be a value like {default!r}")
+                raise TraceLintError(f"{table}.{owner.name}.{key} must be a value like {default!r}")
 
     def options(self, rule: Rule) -> dict[str, Any]:
-        return {k.replace("-", "_"): v for k, v in self.settings.rules.get(rule.name, {}).items()}
+        return _as_keywords(self.settings.rules.get(rule.name, {}))
+
+    def tool_options(self, tool: str) -> dict[str, Any]:
+        return _as_keywords(self.settings.tools.get(tool, {}))
 
     @cached_property
     def needs_forecasts(self) -> bool:

@@ -88,6 +88,8 @@ class Settings(_Table):
     per_file_ignores: dict[str, list[str]] = {}
     #: Thresholds, by rule.
     rules: dict[str, dict[str, Any]] = {}
+    #: How each downstream tool will be run, by tool.
+    tools: dict[str, dict[str, Any]] = {}
     expected_ranks: list[int] | str | int | None = None
     exclude: list[str] = []
     baseline: str | None = None
