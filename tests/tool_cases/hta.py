@@ -87,6 +87,11 @@ def with_stream(category, duration):
     return change
 
 
+def operator_during_a_kernel(job):
+    start = job.events("sgemm")[0]["ts"]
+    add({"name": "triton_mm", "cat": "cpu_op", "ts": start, "dur": 9, "args": {"stream": 7}})(job)
+
+
 def records_stop(job):
     job.drop(job.events(cat="kernel", rank=1)[-10:])
 
@@ -237,8 +242,10 @@ DISTORTED = {
     "COMPUTE_AS_COMMUNICATION": kineto(misnamed_compute("hipblas_gemm", 60)),
     "COMPUTE_AS_OTHER": kineto(misnamed_compute("SyncBatchNorm", 2)),
     "not COMPUTE_AS_OTHER, under 1%": kineto(misnamed_compute("SyncBatchNorm", 1)),
+    "LAUNCHES_COUNTED_TWICE": kineto(repeat_first_launch, steps=1),
     "FALSE_BUSY": kineto(with_stream("cpu_op", 2)),
     "not FALSE_BUSY, under 1%": kineto(with_stream("cpu_op", 1)),
+    "FALSE_KERNELS": kineto(operator_during_a_kernel),
     "FALSE_BUSY_BY_SYNCS": kineto(with_stream("cuda_sync", 9)),
     "ROUNDING": kineto(off_the_microsecond(12.5)),
     "not ROUNDING, under 10%": kineto(off_the_microsecond(13.5)),

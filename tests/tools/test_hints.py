@@ -21,7 +21,7 @@ SOURCE, OUT = Path("in"), Path("out")
 RULE_SNAPSHOTS = Path(__file__).parents[1] / "rules" / "snapshots" / "rules"
 REPAIR = re.compile(r"`trace-lint (repair PATH [^`]*)`")
 #: Hints whose repair needs more than the case holds, and that say so.
-CONDITIONAL = re.compile(r"with the host ET|if you add `--rank")
+CONDITIONAL = re.compile(r"afterwards|if the calls are nested|with the host ET|if you add `--rank")
 
 
 def follow(hint, cli, *flags):
@@ -80,7 +80,7 @@ def rule_cases_with_a_repair():
 def test_the_repair_that_a_rule_names(case, cli):
     found = (f for f in case.check(SOURCE).findings if f.rule == case.rule)
     finding = next(f for f in found if names_a_repair(f.hint))
-    follow(finding.hint, cli)
+    follow(finding.hint, cli, "--config", SOURCE.with_suffix(".toml"))
     after = lint(OUT, config=SOURCE.with_suffix(".toml"), extend_select=case.rule)
     assert (finding.rule, finding.key) not in {(f.rule, f.key) for f in after.findings}
 
@@ -137,8 +137,9 @@ def test_the_expected_ranks_setting():
     "flags", [["--ranks-from-names"], ["--rank", "in/rank-0.json=0", "--rank", "in/rank-1.json=1"]]
 )
 def test_the_flags_that_give_ranks(flags, cli):
-    hta.kineto(hta.without_rank, collectives=[])(SOURCE)
-    follow(forecast(lint(SOURCE), "hta", "load").hint, cli, *flags)
+    hta.CASES["RANK_NOT_STATED"](SOURCE)
+    loading = (f for run in lint(SOURCE).runs for f in run.forecasts if f.step == "load")
+    follow(next(loading).hint, cli, *flags)
     assert forecast(lint(OUT), "hta", "load").outcome == "ok"
 
 

@@ -12,6 +12,8 @@ from trace_lint_rules import hints
 from trace_lint_rules.tools.chakra import facts as chakra_facts
 from trace_lint_rules.tools.hta import facts as hta_facts
 
+_FOR_CHAKRA = f"{hints.repair_for('chakra')} renames them; then link and convert again"
+
 
 @rule(
     group="kineto",
@@ -50,6 +52,7 @@ def unrecognized_comm_kernel(run: Run) -> Iterator[Problem]:
                 f"event {longest.record}",
                 count=len(odd),
                 cause=_origin(odd),
+                hint=None if odd.mask("name", _blinds_hta).any() else _FOR_CHAKRA,
             )
 
 
@@ -63,6 +66,10 @@ def _origin(kernels: Kernels) -> str | None:
     libraries = filter(None, map(devices.table().library_of_kernel, kernels.tally("name")))
     titles = dict.fromkeys(library.title for library in libraries if not library.backends)
     return f"the job communicates through {listing(titles)}" if titles else None
+
+
+def _blinds_hta(name: str) -> bool:
+    return not all(version.comm.match(name) for version in hta_facts.VERSIONS.values())
 
 
 def _blind_tools(name: str) -> list[str]:

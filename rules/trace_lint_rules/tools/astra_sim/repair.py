@@ -125,9 +125,11 @@ def prepare_for_astra_sim(plan: Plan) -> None:
         for process, edit in graphs:
             if not edit.file.faults:
                 _mend_graph(plan, run, process, edit)
-        _name_graphs(plan, {edit: p.rank for p, edit in graphs if p.rank is not None})
-        for process, edit in graphs:
-            if process.rank is None and not edit.gzipped:
+        # A graph that is alone is simulated as rank 0.
+        ranks = {edit: p.rank or 0 for p, edit in graphs if p.rank is not None or len(graphs) == 1}
+        _name_graphs(plan, ranks)
+        for _, edit in graphs:
+            if edit not in ranks and not edit.gzipped:
                 rename(plan, edit, edit.name.removesuffix(".gz"))
         if graphs:
             number_groups(plan, run, {process.rank or 0: edit for process, edit in graphs})

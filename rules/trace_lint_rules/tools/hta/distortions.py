@@ -60,7 +60,7 @@ def distortions(rank: Rank) -> Iterator[Forecast]:
 def _false_times(rank: Rank) -> _Causes:
     times, inflated = rank.view.times, rank.view.gaps.inflated
     if times.outliers:
-        yield rank.fails(failures.IMPOSSIBLE_TIME), (TEMPORAL, IDLE, LAUNCH_STATS, CRITICAL_PATH)
+        yield rank.fails(failures.IMPOSSIBLE_TIME), (TEMPORAL, IDLE, CRITICAL_PATH)
     if inflated > MATTERS * times.work:
         share = percent(inflated, times.work)
         yield rank.fails(failures.INFLATED_KERNELS, share=share), (*_BY_LENGTH, STRAGGLERS)
@@ -107,6 +107,9 @@ def _false_work(rank: Rank) -> _Causes:
         share = percent(times.doubled, times.work)
         doubled = rank.fails(failures.KERNELS_COUNTED_TWICE, share=share)
         yield doubled, (KERNELS, IDLE, LAUNCH_STATS, QUEUE)
+    elif (launches := rank.view.launches).repeated > MATTERS * launches.counted:
+        share = percent(launches.repeated, launches.counted)
+        yield rank.fails(failures.LAUNCHES_COUNTED_TWICE, share=share), (LAUNCH_STATS,)
     if times.false_busy > MATTERS * times.span:
         share = percent(times.false_busy, times.span)
         evidence = {"category": times.false_busy_by, "share": share}
@@ -114,6 +117,9 @@ def _false_work(rank: Rank) -> _Causes:
             yield rank.fails(failures.FALSE_BUSY_BY_SYNCS, **evidence), (TEMPORAL,)
         else:
             yield rank.fails(failures.FALSE_BUSY, **evidence), _BY_CLASS
+    if times.false_kernels > MATTERS * times.work:
+        share = percent(times.false_kernels, times.work)
+        yield rank.fails(failures.FALSE_KERNELS, share=share), _BY_CLASS
 
 
 def _rounding(rank: Rank) -> _Causes:

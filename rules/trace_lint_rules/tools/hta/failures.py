@@ -272,6 +272,10 @@ KERNELS_COUNTED_TWICE = Failure(
     hint=_ONE_CALL_EACH,
     caused_by=("duplicate-correlation",),
 )
+LAUNCHES_COUNTED_TWICE = replace(
+    KERNELS_COUNTED_TWICE,
+    reason="each call with a kernel's correlation id gets a row, which adds $share to the launches",
+)
 _MISTAKEN = "$share of GPU time is {} that will be counted as {}, by names like $example"
 _NEITHER = "neither compute nor communication"
 COMMUNICATION_AS_COMPUTE = Failure(
@@ -303,6 +307,11 @@ FALSE_BUSY = Failure(
         " look busy and is not"
     ),
     hint=f"{_REPAIR} drops `stream` from the $category events",
+)
+FALSE_KERNELS = replace(
+    FALSE_BUSY,
+    reason="operators carry a stream, so HTA counts them as kernels, which adds $share to GPU time",
+    hint=f"{_REPAIR} drops `stream` from them",
 )
 FALSE_BUSY_BY_SYNCS = replace(
     FALSE_BUSY, hint="for breakdowns, record without `enable_cuda_sync_events`"

@@ -28,6 +28,8 @@ class Times(msgspec.Struct):
     #: Time that looks busy only through events that are not work, and their main category.
     false_busy: int = 0
     false_busy_by: str = ""
+    #: The summed length of those that are no sync records either, and so pass for kernels.
+    false_kernels: int = 0
     #: The number of events with an impossible time.
     outliers: int = 0
 
@@ -70,6 +72,8 @@ class Launches(msgspec.Struct):
 
     counted: int = 0
     uncorrelated: bool = False
+    #: The further calls with a counted event's id, each of which gets a row too.
+    repeated: int = 0
     omitted: int = 0
     commonest_omitted: str = ""
     #: The category of a launch that the critical path does not take for one.
@@ -170,6 +174,8 @@ def _times(kept: Kept) -> Times:
             looks_busy.total - Intervals.union_of(trace.ts[work], trace.end(work)).total
         )
         times.false_busy_by = trace.label_of(others[trace.dur[others].argmax()]).cat
+        on_host = kept.table.test(others, lambda e: e.role in facts.ROLES_WITHOUT_STREAM)
+        times.false_kernels = int(trace.dur[others[on_host]].sum())
     return times
 
 
@@ -237,9 +243,11 @@ def _launches(kept: Kept) -> Launches:
     counted = np.isin(trace.correlation[kept.gpu], trace.correlation[known])
     launched = kept.is_work & (kept.launch >= 0)
     omitted = kept.launch[launched & ~counted]
+    calls_of_each = tally(trace.correlation[kept.calls], trace.correlation[kept.gpu[counted]])
     found = Launches(
         counted=int(counted.sum()),
         uncorrelated=bool((trace.correlation[kept.gpu[counted]] < 0).any()),
+        repeated=int((calls_of_each[calls_of_each > 1] - 1).sum()),
         omitted=len(omitted),
         commonest_omitted=_commonest_name(kept, omitted),
     )
