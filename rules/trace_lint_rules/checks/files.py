@@ -34,10 +34,9 @@ _UNREADABLE_HINTS = {
     "not-chakra": "make it again with `chakra_converter PyTorch --input LINKED --output FILE`",
 }
 _NO_STACKS = "record with `with_stack=False`, and keep imports and compilation out of the window"
-_PLAIN_LABELS = (
-    "keep quotes and backslashes out of `record_function` names, or, in torch 2.13, call "
-    "`export_chrome_trace(path, use_python_export=True)`"
-)
+_PLAIN_LABELS = "keep quotes and backslashes out of `record_function` names"
+#: It writes only the Kineto trace.
+_PYTHON_EXPORTER = ", or, in torch 2.13, call `export_chrome_trace(path, use_python_export=True)`"
 _ONE_WRITER = "if several ranks wrote to this path, put the rank in the file name"
 _SYNTAX_PREVENTION = {
     "utf-8": _NO_STACKS,
@@ -158,6 +157,8 @@ def invalid_json(file: Summary) -> Iterator[Problem]:
             steps.append(f"{hints.REPAIR} {effect}")
         if problem.key in _SYNTAX_PREVENTION:
             steps.append(f"next time, {_SYNTAX_PREVENTION[problem.key]}")
+        if problem.key in ("escape", "quote") and file.kind == "kineto":
+            steps[-1] += _PYTHON_EXPORTER
         problem.hint = "; ".join(steps) or None
         yield problem
     if file.was_repaired(REMNANT):
