@@ -15,7 +15,7 @@ from trace_lint.testing import Collective, Job, lint
 from trace_lint.testing.recorder import NCCL_STREAM
 
 SEEDS = range(int(os.environ.get("HTA_SEEDS", "40")))
-#: The documented tolerances: the usual one, and that for rounding and for launches that are left out.
+#: The documented tolerances: the usual one, and that for rounding and for omitted launches.
 USUAL, WIDE = 0.01, 0.1
 COUNTS = ("cuda_kernel_launch_stats", "queue_length_summary")
 
