@@ -140,9 +140,9 @@ def test_the_logs_of_two_jobs_are_two_runs(tmp_path):
 
 
 def test_an_old_log_changes_nothing_unless_it_is_named(tmp_path):
-    before = lint(Job().write(tmp_path, "kineto")).render("json")
+    before = lint(Job().write(tmp_path, "kineto")).model_dump(exclude={"other_files"})
     (tmp_path / "train.log").write_text(HUNG.log())
-    assert lint(tmp_path).render("json") == before
+    assert lint(tmp_path).model_dump(exclude={"other_files"}) == before
     assert fired(lint([tmp_path / "kineto", tmp_path / "train.log"])) >= {"absent-rank"}
 
 

@@ -9,6 +9,8 @@ from trace_lint.formats.head import Head
 PICKLE_MAGIC = b"\x80"
 #: torch's default names, and the prefixes that trainers are known to set.
 DUMP_NAME = r"(trace_rank_\w*\d|^_dump_\d+|^rank_\d+)(\.pkl|\.pickle)?$"
+#: Those of them that no checkpoint has, so that anything else under one is a damaged dump.
+SURE_DUMP_NAME = r"trace_rank_\w*\d$"
 #: The rank is the last number, unless that is long enough to be a time.
 RANK_IN_NAME = r"(?<!\d)(\d{1,6})(?!\d)(?:\D|\d{7,}(?!\d))*$"
 
