@@ -34,6 +34,11 @@ def overlap(hta):
     return hta.get_comm_comp_overlap(visualize=False)
 
 
+def kernel_breakdown(hta, ranks):
+    types, kernels = hta.get_gpu_kernel_breakdown(False)
+    return types["percentage"].notna().any() and covers(kernels, "sum (us)", ranks)
+
+
 def sequences(hta, ranks):
     with tempfile.TemporaryDirectory() as out:
         return len(hta.get_frequent_cuda_kernel_sequences("::", out, 1, ranks[0], 5, False))
@@ -44,9 +49,7 @@ ANALYSES = {
     "temporal_breakdown": lambda hta, ranks: covers(
         hta.get_temporal_breakdown(False), "idle_time_pctg", ranks
     ),
-    "gpu_kernel_breakdown": lambda hta, ranks: covers(
-        hta.get_gpu_kernel_breakdown(False)[1], "sum (us)", ranks
-    ),
+    "gpu_kernel_breakdown": kernel_breakdown,
     "idle_time_breakdown": lambda hta, ranks: covers(idle(hta, ranks), "idle_time_ratio", ranks),
     "comm_comp_overlap": lambda hta, ranks: covers(overlap(hta), "comp_comm_overlap_pctg", ranks),
     "cuda_kernel_launch_stats": lambda hta, ranks: all(

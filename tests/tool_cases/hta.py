@@ -226,6 +226,7 @@ WITHOUT_GPU = {
     "IDLE_WITHOUT_GPU": kineto(no_work_before_last_step),
     "PATH_WITHOUT_QUEUE": kineto(edit({"name": "cuLaunchKernelEx"}, cat="cuda_runtime")),
     "PATH_WITHOUT_EVENTS": kineto(drop(name="ProfilerStep", rank=0)),
+    "SEQUENCES_WITHOUT_EVENTS": kineto(drop(name="ProfilerStep", rank=0)),
     "ATEN_WITHOUT_GPU": kineto(*on_gpu(drop)),
     "ATEN_WITHOUT_GPU_OR_LAUNCH": kineto(no_work_before_last_step),
 }
@@ -307,6 +308,8 @@ ANALYSES = {
     "SOME_GRAPH_LAUNCHES": kineto(edit_launches({"name": "cudaGraphLaunch"}, name="sgemm")),
     "UNBALANCED_QUEUE": kineto(repeat_first_launch, steps=1),
     "NO_BANDWIDTH": kineto(edit_args({"memory bandwidth (GB/s)": None})),
+    "COPIES_ROUNDED_AWAY": kineto(within_a_microsecond(cat="gpu_memcpy")),
+    "NEGATIVE_COPIES": kineto(edit({"dur": -3}, cat="gpu_memcpy")),
     "NO_ANNOTATIONS": kineto(drop(cat="gpu_user_annotation", rank=1)),
     "NO_COUNTERS": kineto(),
     "UNEVEN_COUNTERS": kineto(add(COUNTER)),

@@ -79,9 +79,13 @@ def _kernels(rank: Rank) -> Forecast | None:
 
 
 def _bandwidth(rank: Rank) -> Forecast | None:
-    if rank.classes.has_bandwidth:
-        return None
-    return failures.NO_BANDWIDTH.forecast(facts.BANDWIDTH, rank.file)
+    if not rank.classes.has_bandwidth:
+        return rank.fails(failures.NO_BANDWIDTH, facts.BANDWIDTH)
+    if rank.view.rounding.copies_are_negative:
+        return rank.fails(failures.NEGATIVE_COPIES, facts.BANDWIDTH)
+    if rank.version.rounds and rank.view.rounding.inverts_copies:
+        return rank.fails(failures.COPIES_ROUNDED_AWAY, facts.BANDWIDTH)
+    return None
 
 
 def _idle(rank: Rank) -> Forecast | None:
@@ -163,13 +167,15 @@ def _critical_path(rank: Rank) -> Forecast | None:
 
 def _sequences(rank: Rank) -> Forecast | None:
     view, step = rank.view, facts.SEQUENCES
+    if not view.events:
+        return failures.SEQUENCES_WITHOUT_EVENTS.after(no_gpu(rank, facts.LOAD), step)
     if view.named_thread:
         return rank.fails(failures.NAMED_THREAD, step)
     if rank.version.rounds and view.rounding.breaks_sorting:
         return rank.fails(failures.UNSORTABLE_EVENTS, step)
     if not view.gpu_events:
         return no_gpu(rank, step)
-    if view.times.doubled or not rank.queue.balanced:
+    if view.times.doubled:
         return rank.fails(failures.AMBIGUOUS_KERNEL, step)
     if not (view.launches.counted or view.launches.omitted) or view.launches.uncorrelated:
         return unless_cut(rank.fails(failures.NO_TIED_LAUNCH, step), rank.file)

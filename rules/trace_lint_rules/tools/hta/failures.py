@@ -244,6 +244,9 @@ TEMPORAL_WITHOUT_GPU = Failure(
 IDLE_WITHOUT_GPU = replace(TEMPORAL_WITHOUT_GPU, error="ValueError: No objects to concatenate")
 PATH_WITHOUT_QUEUE = replace(TEMPORAL_WITHOUT_GPU, error="$error")
 PATH_WITHOUT_EVENTS = replace(TEMPORAL_WITHOUT_GPU, error=_NO_WINDOW)
+SEQUENCES_WITHOUT_EVENTS = replace(
+    TEMPORAL_WITHOUT_GPU, error="ValueError: cannot set a frame with no defined index and a scalar"
+)
 
 # What makes the breakdowns silently wrong.
 IMPOSSIBLE_TIME = Failure(
@@ -500,6 +503,10 @@ NO_BANDWIDTH = Failure(
     outcome="empty",
     reason="no copy or fill reports a bandwidth",
     hint="record a window with copies, on CUDA",
+)
+COPIES_ROUNDED_AWAY = replace(ROUNDED_AWAY, reason=f"{_BELOW_ZERO}, as every copy here does")
+NEGATIVE_COPIES = replace(
+    NEGATIVE_GPU_TIME, outcome="empty", reason="every copy has a negative duration", error=""
 )
 NO_ANNOTATIONS = Failure(
     key="no-annotations",

@@ -16,6 +16,9 @@ class Rounding(msgspec.Struct):
     #: The versions whose temporal breakdown fails its own assertions, with rounding and without.
     fails_rounded: list[str] = []
     fails_exact: list[str] = []
+    #: Whether every copy that reports a bandwidth has a negative length, with rounding and without.
+    inverts_copies: bool = False
+    copies_are_negative: bool = False
     #: Whether a host event gets a negative length, and whether it then meets one of no length.
     inverts_host_events: bool = False
     breaks_sorting: bool = False
@@ -27,11 +30,14 @@ def measure_rounding(kept: Kept) -> Rounding:
     lengths = (ends - starts)[kept.is_work]
     total = max(int(trace.dur[gpu[kept.is_work]].sum()), 0)
     inverted, instant = _shortest_host_events(kept)
+    copies = np.intersect1d(gpu, trace.bandwidth_rows)
     return Rounding(
         loss=min(total - NS_PER_US * int(lengths.sum()), total),
         erases_all=total > 0 and not (lengths > 0).any(),
         fails_rounded=_failing_versions(kept, starts, ends),
         fails_exact=_failing_versions(kept, trace.ts[gpu], trace.end(gpu)),
+        inverts_copies=bool((table.end(copies) < table.start(copies)).all()),
+        copies_are_negative=bool((trace.dur[copies] < 0).all()),
         inverts_host_events=len(inverted) > 0,
         breaks_sorting=_any_meet(kept, inverted, instant),
     )
