@@ -159,7 +159,6 @@ def test_renamed_kernels_give_the_true_overlap(tmp_path, cli):
 
 ROUNDING = {
     "ROUNDED_BELOW_ZERO": "temporal_breakdown",
-    "ROUNDED_AWAY": "gpu_kernel_breakdown",
     "PATH_ROUNDED_AWAY": "critical_path_analysis",
     "UNSORTABLE_EVENTS": SEQUENCES,
 }
@@ -176,7 +175,9 @@ NEAR_MISSES = [
 ]
 
 
-@pytest.mark.parametrize("case", [*NEAR_MISSES, "NEGATIVE_GPU_TIME", "EMPTY_PATH", "NAMED_THREAD"])
+@pytest.mark.parametrize(
+    "case", [*NEAR_MISSES, "NEGATIVE_GPU_TIME", "ROUNDED_AWAY", "EMPTY_PATH", "NAMED_THREAD"]
+)
 def test_single_causes(case, tmp_path):
     cases.CASES[case](tmp_path)
     assert_forecasts_hold(tmp_path)

@@ -71,7 +71,8 @@ def _temporal(rank: Rank) -> Forecast | None:
 
 
 def _kernels(rank: Rank) -> Forecast | None:
-    if rank.version.rounds and rank.view.rounding.erases_all:
+    # This breakdown cuts times to whole microseconds even where loading does not round.
+    if rank.view.rounding.erases_all:
         return rank.fails(failures.ROUNDED_AWAY, facts.KERNELS)
     if rank.classes.any_classified:
         return None

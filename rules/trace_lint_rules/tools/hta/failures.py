@@ -375,7 +375,10 @@ CALL_STACKS_OFF = replace(
     ROUNDING, reason=f"{_BELOW_ZERO}, and takes its parent's place in the call stack"
 )
 ROUNDED_AWAY = replace(
-    ROUNDING, outcome="empty", reason="rounding to microseconds leaves no kernel with a length"
+    ROUNDING,
+    outcome="empty",
+    reason="rounding to microseconds leaves no kernel with a length",
+    hint="record a window with kernels that last several microseconds",
 )
 
 # The temporal, kernel and idle-time breakdowns.
@@ -504,7 +507,9 @@ NO_BANDWIDTH = Failure(
     reason="no copy or fill reports a bandwidth",
     hint="record a window with copies, on CUDA",
 )
-COPIES_ROUNDED_AWAY = replace(ROUNDED_AWAY, reason=f"{_BELOW_ZERO}, as every copy here does")
+COPIES_ROUNDED_AWAY = replace(
+    ROUNDING, outcome="empty", reason=f"{_BELOW_ZERO}, as every copy here does"
+)
 NEGATIVE_COPIES = replace(
     NEGATIVE_GPU_TIME, outcome="empty", reason="every copy has a negative duration", error=""
 )
