@@ -22,7 +22,10 @@ runs:
         PYTHON: ${{ inputs.python }}
       run: |
         "$PYTHON" -m venv "$RUNNER_TEMP/trace-lint"
-        "$RUNNER_TEMP/trace-lint/bin/pip" install --quiet "$GITHUB_ACTION_PATH"
+        # A virtual environment keeps its programs in bin or, on Windows, in Scripts.
+        programs="$RUNNER_TEMP/trace-lint/bin"
+        [ -d "$programs" ] || programs="$RUNNER_TEMP/trace-lint/Scripts"
+        "$programs/python" -m pip install --quiet "$GITHUB_ACTION_PATH"
     - name: Check the traces
       shell: bash
       env:
@@ -35,7 +38,9 @@ runs:
           if [ -n "$line" ]; then paths+=("$line"); fi
         done <<< "$PATHS"
         read -r -a args <<< "${ARGS//$'\n'/ }"
-        check() { "$RUNNER_TEMP/trace-lint/bin/trace-lint" check "${args[@]}" "$@" -- "${paths[@]}"; }
+        programs="$RUNNER_TEMP/trace-lint/bin"
+        [ -d "$programs" ] || programs="$RUNNER_TEMP/trace-lint/Scripts"
+        check() { "$programs/trace-lint" check "${args[@]}" "$@" -- "${paths[@]}"; }
         check --exit-zero --output-format markdown >> "$GITHUB_STEP_SUMMARY"
         if [ -n "$SARIF_FILE" ]; then
           check --exit-zero --output-format sarif --output-file "$SARIF_FILE"

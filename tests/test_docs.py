@@ -71,3 +71,15 @@ def test_the_gitlab_example_reports_and_fails(cli):
     job = yaml.safe_load((ROOT / "examples/ci/gitlab.yml").read_text())["trace-lint"]
     assert [cli(*shlex.split(line)[1:])[0] for line in job["script"][1:]] == [0, 1]
     assert "<failure" in Path(job["artifacts"]["reports"]["junit"]).read_text()
+
+
+@pytest.mark.parametrize("programs", ["bin", "Scripts"])
+def test_the_action_finds_the_programs_of_either_kind_of_environment(programs, tmp_path):
+    folder = tmp_path / "trace-lint" / programs
+    folder.mkdir(parents=True)
+    (folder / "python").write_text('#!/bin/sh\necho "$@"\n')
+    (folder / "python").chmod(0o755)
+    install = yaml.safe_load((ROOT / "action.yml").read_text())["runs"]["steps"][0]["run"]
+    variables = {"PYTHON": "true", "RUNNER_TEMP": str(tmp_path), "GITHUB_ACTION_PATH": "here"}
+    printed = subprocess.check_output([shutil.which("bash"), "-ec", install], env=variables)
+    assert printed == b"-m pip install --quiet here\n"

@@ -76,6 +76,14 @@ def test_junit_fails_only_at_the_threshold(hostile):
         assert (root.get("failures"), root.get("skipped")) == (failures, str(len(report.skipped)))
 
 
+def test_no_two_junit_cases_share_a_name():
+    report = lint(FIXTURES)
+    report.findings.append(report.findings[0])
+    cases = ElementTree.fromstring(report.render("junit")).iter("testcase")
+    names = [(case.get("classname"), case.get("name")) for case in cases]
+    assert len(names) == len(set(names)) > len(report.findings)
+
+
 def test_sarif_has_what_github_requires():
     Path(".git").mkdir()
     job = Job()
@@ -86,7 +94,7 @@ def test_sarif_has_what_github_requires():
         r["ruleId"] for r in run["results"]
     ]
     assert (
-        len({result["partialFingerprints"]["primaryLocationLineHash"] for result in run["results"]})
+        len({result["partialFingerprints"]["traceLintFinding/v1"] for result in run["results"]})
         == 2
     )
     place = run["results"][0]["locations"][0]["physicalLocation"]

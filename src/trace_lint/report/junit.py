@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from xml.etree import ElementTree as XML
 
 from trace_lint.report import wording
@@ -13,8 +13,12 @@ _OWN = "trace-lint"
 
 def render(report: ReportData) -> str:
     suites: dict[str, list[XML.Element]] = defaultdict(list)
+    uses: Counter[tuple[str, str]] = Counter()
 
     def case(suite: str, name: str) -> XML.Element:
+        # Of cases with one class and name, GitLab keeps only the first.
+        uses[suite, name] += 1
+        name += f" #{uses[suite, name]}" if uses[suite, name] > 1 else ""
         suites[suite].append(XML.Element("testcase", classname=suite, name=name))
         return suites[suite][-1]
 
@@ -26,7 +30,7 @@ def render(report: ReportData) -> str:
         else:
             detail = XML.SubElement(element, "system-out")
         detail.text = f"{finding.severity}: {wording.one_paragraph(finding)}"
-    fired = {finding.rule for finding in report.findings}
+    fired = {finding.rule for finding in report.findings} | {c.rule for c in report.crashes}
     for rule in report.checked:
         if rule not in fired:
             case(_OWN, rule)

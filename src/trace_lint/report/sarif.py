@@ -20,6 +20,8 @@ SCHEMA = (
 )
 #: GitHub refuses a rule with a longer description.
 _MAX_DESCRIPTION = 1024
+#: Not `primaryLocationLineHash`: upload-sarif computes that itself, and warns if ours differs.
+_FINGERPRINT = "traceLintFinding/v1"
 #: In SARIF text, brackets make links and braces placeholders.
 _LITERAL = str.maketrans({"[": "\\[", "]": "\\]", "{": "{{", "}": "}}"})
 
@@ -67,7 +69,7 @@ def _result(finding: Finding, seen: Counter[str]) -> dict[str, Any]:
         "message": {"text": text},
         "locations": [first],
         "relatedLocations": [{"id": at, **other} for at, other in enumerate(others, start=1)],
-        "partialFingerprints": {"primaryLocationLineHash": fingerprint},
+        "partialFingerprints": {_FINGERPRINT: fingerprint},
     }
 
 
