@@ -23,6 +23,8 @@ class Found(NamedTuple):
     #: Why it cannot be read, if that is known without opening it.
     obstacle: str | None = None
     is_folder: bool = False
+    #: How many further processes may share the reading of it.
+    helpers: int = 0
 
 
 def stamp_of(status: os.stat_result) -> str:

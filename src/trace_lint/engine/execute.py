@@ -26,6 +26,8 @@ Results = Generator[tuple[Found, bytes], None, None]
 _POOL_BYTES = 8 << 20
 #: About how much JSON traces shrink, by which a gzipped file is that much more work.
 _GZIP_RATIO = 15
+#: A helper process pays for its start with about this much of a file to read.
+_HELPER_BYTES = 8 << 20
 
 
 def available_cpus() -> int:
@@ -54,21 +56,21 @@ def inspect_all(
     progress: Progress | None = None,
 ) -> list[worker.Inspection]:
     cache = Cache(session)
-    done: dict[Found, worker.Inspection] = {}
+    done: dict[str, worker.Inspection] = {}
     for file in files:
         try:
             cached = worker.decode(data) if (data := cache.get(file)) else None
         except msgspec.DecodeError:
             continue
         if cached and session.registry.dependencies.unchanged(cached.dependencies):
-            done[file] = cached
-    todo = sorted((file for file in files if file not in done), key=_weight, reverse=True)
+            done[file.path] = cached
+    todo = sorted((file for file in files if file.path not in done), key=_weight, reverse=True)
     total, finished = sum(map(_weight, todo)), 0
     with closing(
         _run(todo, session, scheduler, lambda: progress and progress(0, total))
     ) as results:
         for file, data in results:
-            inspection = done[file] = worker.decode(data)
+            inspection = done[file.path] = worker.decode(data)
             unsettled = inspection.moving or any(
                 f.key == "access" for f in inspection.summary.faults
             )
@@ -82,23 +84,35 @@ def inspect_all(
 
 
 def _located(
-    files: Sequence[Found], done: dict[Found, worker.Inspection]
+    files: Sequence[Found], done: dict[str, worker.Inspection]
 ) -> Iterator[worker.Inspection]:
     for file in files:
-        summary = done[file].summary
+        summary = done[file.path].summary
         summary.path, summary.named = file.path, file.named
-        if done[file].moving and (summary.is_trace or summary.faults):
+        if done[file.path].moving and (summary.is_trace or summary.faults):
             message = "the file changed while it was being read: it is still being written"
             summary.faults = [f for f in summary.faults if f.kind != "truncated"]
             summary.faults.append(Fault("truncated", "moving", message, 1, []))
-        yield done[file]
+        yield done[file.path]
+
+
+def _with_helpers(files: list[Found], cpus: int) -> list[Found]:
+    """Share out the CPUs by the size of each file, where that gives a file more than one."""
+    total = max(1, sum(map(_weight, files)))
+    shares = (min(round(cpus * _weight(f) / total), _weight(f) // _HELPER_BYTES) for f in files)
+    return [f._replace(helpers=n) if n > 1 else f for f, n in zip(files, shares, strict=True)]
 
 
 def _run(
     files: list[Found], session: Session, scheduler: str | None, started: Callable[[], object]
 ) -> Results:
-    jobs = min(session.settings.jobs or available_cpus(), len(files))
+    cpus = session.settings.jobs or available_cpus()
+    jobs = min(cpus, len(files))
     worthwhile = session.settings.jobs or sum(map(_weight, files[1:])) > _POOL_BYTES
+    # fsspec keeps an event loop in a thread, which a fork would leave behind.
+    fork = can_fork() and not any(is_url(file.path) for file in files)
+    if fork and not scheduler:
+        files = _with_helpers(files, cpus)
     if scheduler:
         from trace_lint.engine.cluster import run_on_cluster
 
@@ -106,8 +120,6 @@ def _run(
     elif jobs > 1 and worthwhile:
         from trace_lint.engine.pool import run_in_pool
 
-        # fsspec keeps an event loop in a thread, which a fork would leave behind.
-        fork = can_fork() and not any(is_url(file.path) for file in files)
         yield from run_in_pool(files, session, jobs, fork, started)
     elif files:
         started()

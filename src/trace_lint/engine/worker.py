@@ -136,7 +136,7 @@ def inspect(file: Found, session: Session) -> bytes:
     devices.use(session.devices)
     dependencies = session.registry.dependencies
     with paused_gc(), dependencies.watching(but=file.path):
-        summary, trace = session.reader.read_path(file.path)
+        summary, trace = session.reader.read_path(file.path, file.helpers)
         inspection = Inspection(summary)
         if trace is not None:
             inspection.outcomes += _examine(trace, session)

@@ -10,7 +10,12 @@ import numpy as np
 
 K = TypeVar("K", bound=Hashable)
 #: The types of a column, in the letters that both ``struct`` and NumPy use.
-BOOL, INT32, INT64, UINT64 = "?", "i", "q", "Q"
+BOOL, INT32, INT64, UINT64, DOUBLE = "?", "i", "q", "Q", "d"
+
+
+def packed(values: Sequence[Any], code: str) -> Any:
+    """A read-only array of these numbers, made several times faster than ``np.array`` makes one."""
+    return np.frombuffer(struct.pack(f"={len(values)}{code}", *values), code)
 
 
 class Column:
@@ -27,6 +32,28 @@ class Column:
     def array(self) -> Any:
         """The values; unsigned ones come back as the signed numbers of the same bits."""
         return np.frombuffer(self._data, dtype=self._code.replace(UINT64, INT64))
+
+
+class IdColumn(Column):
+    """Ids, in half the memory for as long as they all fit 32 bits, as nearly every trace's do."""
+
+    def __init__(self) -> None:
+        super().__init__(INT32)
+
+    def _widen(self) -> None:
+        self._data, self._code = bytearray(self.array().astype(INT64).tobytes()), INT64
+
+    def extend(self, values: Sequence[Any]) -> None:
+        try:
+            super().extend(values)
+        except struct.error:
+            self._widen()
+            super().extend(values)
+
+    def extend_array(self, values: Any) -> None:
+        if values.itemsize > struct.calcsize(f"={self._code}"):
+            self._widen()
+        super().extend_array(values)
 
 
 class Interner(dict[K, int]):

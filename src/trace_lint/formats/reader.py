@@ -29,12 +29,12 @@ class Reader:
     #: The further keys of records that rules and digests ask for.
     fields: Sequence[str] = ()
 
-    def read_path(self, path: str) -> tuple[Summary, Trace | None]:
+    def read_path(self, path: str, helpers: int = 0) -> tuple[Summary, Trace | None]:
         """A file's summary and, if it is a trace, its columns. Damage is logged, never raised."""
         name = os.path.basename(path)
         try:
             with open_binary(path) as file:
-                return self.read_file(file, name)
+                return self.read_file(file, name, helpers=helpers)
         except OSError as error:
             return self.unreadable(name, error.strerror or str(error)), None
 
@@ -47,10 +47,10 @@ class Reader:
         return Summary("unknown", faults=faults.all())
 
     def read_file(
-        self, file: BinaryIO, name: str, chunk_bytes: int = CHUNK_BYTES
+        self, file: BinaryIO, name: str, chunk_bytes: int = CHUNK_BYTES, helpers: int = 0
     ) -> tuple[Summary, Trace | None]:
         faults = FaultLog()
-        source = Source(file, faults, chunk_bytes, self.searches)
+        source = Source(file, faults, chunk_bytes, self.searches, helpers)
         summary, trace = Summary("unknown"), None
         try:
             trace = self._read(source, summary, name)
@@ -69,7 +69,8 @@ class Reader:
             # Damaged gzip cuts the text inside it short, which is no second fault.
             summary.faults = [
                 fault
-                for fault in faults.all()
+                # When damage to the gzip is met depends on how far ahead the file is read.
+                for fault in sorted(faults.all(), key=lambda fault: fault.key != "gzip")
                 if not (damaged_gzip and fault.kind == "truncated" and fault.key != "gzip")
             ]
         return summary, trace

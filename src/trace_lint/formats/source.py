@@ -58,7 +58,10 @@ class Source:
         faults: FaultLog,
         chunk_bytes: int = CHUNK_BYTES,
         searches: Sequence[TextSearch] = (),
+        helpers: int = 0,
     ) -> None:
+        #: How many processes a reader may fork to decode ahead of it.
+        self.helpers = helpers
         self.faults = faults
         self.chunk_bytes = chunk_bytes
         self.gzipped = False

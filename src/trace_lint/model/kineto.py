@@ -10,6 +10,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from trace_lint import compat
 from trace_lint.model import devices, names
 from trace_lint.model.arrays import Ints, Mask, lookup, np, take
+from trace_lint.model.comm_args import CommArgs
+from trace_lint.model.labels import Label as Label
+from trace_lint.model.labels import Labels
 from trace_lint.model.trace import Trace
 
 HOST_ROLES = ("op", "annotation", "python", "runtime")
@@ -30,22 +33,6 @@ _TIME_SAMPLE = 100_000
 _NEVER = 2**62
 
 
-class Label(NamedTuple):
-    """What many events have in common. Rules select events by testing labels, not rows."""
-
-    cat: str
-    name: str
-    pid: int | str
-    tid: int | str
-    stream: int | str | None
-    collective: str | None
-
-    @property
-    def role(self) -> str:
-        """What its events are, by their category: ``op``, ``kernel`` and so on, or ``other``."""
-        return devices.table().role_of.get(self.cat, "other")
-
-
 class Launches(NamedTuple):
     """Kernels and copies (``device``) and, row for row, the call that launched each, or -1."""
 
@@ -55,9 +42,9 @@ class Launches(NamedTuple):
 
 @dataclass(eq=False)
 class KinetoTrace(Trace):
-    """Times are integer nanoseconds. An absent id is -1."""
+    """Times are integer nanoseconds. An absent id is -1, and ids have 32 bits where they fit."""
 
-    labels: list[Label]
+    labels: Labels
     label: Ints
     index: Ints  #: the position in ``traceEvents``
     ts: Ints
@@ -66,7 +53,7 @@ class KinetoTrace(Trace):
     external_id: Ints
     rf_id: Ints
     #: The parsed ``args`` of communication events, by row.
-    comm_args: dict[int, Any]
+    comm_args: CommArgs
     #: The rows that report a positive memory bandwidth.
     bandwidth_rows: Ints
     #: For each key that a selected rule or digest names in ``fields``: its values by row.
@@ -76,21 +63,30 @@ class KinetoTrace(Trace):
     operator_inputs: dict[int, tuple[bytes, bytes, bytes]] = field(default_factory=dict)
     _roles: dict[tuple[str, ...], Ints] = field(default_factory=dict, repr=False)
 
+    def __post_init__(self) -> None:
+        self.labels = Labels.of(self.labels)
+
     def __len__(self) -> int:
         return len(self.label)
 
     def per_label(self, value: Callable[[Label], Any], dtype: Any = bool) -> Any:
         """An array to index with ``trace.label``."""
-        return np.array([value(label) for label in self.labels], dtype=dtype)
+        return self.labels.each(value, dtype)
 
     def mask(self, test: Callable[[Label], Any]) -> Mask:
-        mask: Mask = self.per_label(lambda label: bool(test(label)))[self.label]
+        mask: Mask = self.per_label(test)[self.label]
         return mask
 
     def rows(self, test: Callable[[Label], Any]) -> Ints:
-        """The rows whose label passes the test."""
-        passing = self.per_label(lambda label: bool(test(label)))
-        return np.flatnonzero(passing[self.label] if passing.any() else passing[:0])
+        """The rows whose label passes the test. It is quickest if it looks at the name last."""
+        return self._rows_of(self.per_label(test))
+
+    def rows_named(self, test: Callable[[str], Any]) -> Ints:
+        """The rows of any category whose name passes the test."""
+        return self._rows_of(self.labels.named(test))
+
+    def _rows_of(self, passing: Mask) -> Ints:
+        return (passing[self.label] if passing.any() else passing[:0]).nonzero()[0]
 
     def with_role(self, *roles: str) -> Ints:
         if roles not in self._roles:
@@ -167,12 +163,11 @@ class KinetoTrace(Trace):
     @cached_property
     def processes(self) -> list[str]:
         """The pids that run operators or launch kernels. A device's own track is no process."""
-        on_device = {str(label.pid) for label in self.labels if label.role in DEVICE_ROLES}
+        on_device = {str(kind.pid) for kind in self.labels.kinds if kind.role in DEVICE_ROLES}
         working = dict.fromkeys(
             str(label.pid)
-            for label in self.labels
-            if label.role == "op"
-            or (label.role == "runtime" and names.is_kernel_launch(label.name))
+            for label in self.labels.with_role("op", "runtime")
+            if label.role == "op" or names.is_kernel_launch(label.name)
         )
         return [pid for pid in working if pid not in on_device]
 
@@ -239,7 +234,7 @@ class KinetoTrace(Trace):
             return silent[:0]
         tracks = self.track_of(device)
         busy = np.unique(tracks[self.end(device) >= self.ts[device].max()])
-        last_launched = np.full(len(self.labels), -_NEVER)
+        last_launched = np.full(len(self.labels.kinds), -_NEVER)
         np.maximum.at(last_launched, tracks, self.ts[launch])
         since = int(last_launched[busy].min(initial=_NEVER))
         return silent[int(np.searchsorted(self.ts[silent], since, side="right")) :]
@@ -267,7 +262,7 @@ class KinetoTrace(Trace):
     @property
     def _has_other_devices(self) -> bool:
         listed = self.header.get("deviceProperties")
-        used = {str(label.pid) for label in self.labels if label.role == "kernel"}
+        used = {str(kind.pid) for kind in self.labels.kinds if kind.role == "kernel"}
         return (isinstance(listed, list) and len(listed) > 1) or used != {"0"}
 
     def _last_call(self, test: Callable[[str], Any]) -> int:

@@ -56,7 +56,7 @@ _DTYPES = {
     "unsigned int": "UInt32", "long unsigned int": "UInt64",
     "c10::complex<float>": "ComplexFloat", "c10::complex<double>": "ComplexDouble",
 }  # fmt: skip
-_STEP = re.compile(r"ProfilerStep#(\d{1,18})")
+STEP = re.compile(r"ProfilerStep#(\d{1,18})")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -110,7 +110,7 @@ def dtype(name: str) -> str | None:
 
 
 def step_number(name: str) -> int | None:
-    match = _STEP.match(name)
+    match = STEP.match(name)
     return int(match[1]) if match else None
 
 

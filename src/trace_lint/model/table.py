@@ -11,7 +11,7 @@ import msgspec
 
 from trace_lint.model.arrays import Ints, Mask, expand_ranges, np
 
-Row = TypeVar("Row", bound=msgspec.Struct)
+Row = TypeVar("Row")
 SomeTable = TypeVar("SomeTable", bound="Table[Any]")
 
 #: Stands for None among a column's numbers.
@@ -59,11 +59,22 @@ class Column(msgspec.Struct, array_like=True):
         column.values = list(different.values())
         return column
 
+    @classmethod
+    def of_flags(cls, flags: Mask) -> Column:
+        return cls(flags.tobytes(), "b", [False, True])
+
     def codes(self, size: int) -> Ints:
         stored = np.frombuffer(self.data, self.typecode)
         wide = stored.astype(np.int64)
         wide[stored == _LOWEST[self.typecode]] = ABSENT
         return wide if len(wide) == size else np.repeat(wide, size)
+
+    def numbers(self, size: int) -> Ints:
+        """The values themselves, which must be integers or None, with ``ABSENT`` for None."""
+        if self.values is None:
+            return self.codes(size)
+        known = [ABSENT if value is None else value for value in self.values]
+        return np.array(known, dtype=np.int64)[self.codes(size)]
 
     def decode(self, codes: list[int], absent: int = ABSENT) -> list[Any]:
         if self.values is not None:
@@ -191,11 +202,7 @@ class Table(Rows[Row]):
 
     def numbers(self, field: str, absent: int = -1) -> Ints:
         """An integer field of every row, with ``absent`` in place of None."""
-        column = self._column(field)
-        numbers = column.codes(len(self))
-        if column.values is not None:
-            known = [ABSENT if value is None else value for value in column.values]
-            numbers = np.array(known, dtype=np.int64)[numbers]
+        numbers = self._column(field).numbers(len(self))
         numbers[numbers == ABSENT] = absent
         return numbers
 

@@ -52,6 +52,8 @@ def _newlines(data: bytes, start: int, end: int) -> int:
 class JsonBuffer:
     def __init__(self, source: Source) -> None:
         self.source = source
+        #: Where more text comes from.
+        self.read = source.read
         self.data = b""
         self.position = 0
         self.final = False
@@ -65,7 +67,7 @@ class JsonBuffer:
 
     def fill(self, at_least: int = 1) -> bool:
         """Drop what was consumed and read on. False at the end of the file."""
-        more = b"" if self.final else self.source.read(at_least)
+        more = b"" if self.final else self.read(at_least)
         if not more:
             self.final = True
             return False
@@ -74,6 +76,15 @@ class JsonBuffer:
         self.data = self.data[self.position :] + more
         self.position = self._counted = 0
         return True
+
+    def advance(self, length: int) -> None:
+        """Step over so many bytes, which are known to be there."""
+        end = self.offset + length
+        while self._base + len(self.data) < end:
+            self.position = len(self.data)
+            if not self.fill():
+                raise EndOfData
+        self.position = end - self._base
 
     def _line_at(self, position: int) -> int:
         if position >= self._counted:
@@ -160,7 +171,11 @@ class JsonBuffer:
     def at_last_byte(self, end: int) -> bool:
         """Whether only white space follows this position, to the end of the file."""
         rest = jsonscan.SPACE.match(self.data, end)
-        return bool(rest and rest.end() == len(self.data) and not self.source.peek(1).strip())
+        if not rest or rest.end() < len(self.data):
+            return False
+        more = self.read(1)
+        self.data += more
+        return not more.strip()
 
     def skip_to(self, pattern: re.Pattern[bytes]) -> re.Match[bytes]:
         """Pass over damage, to the next match."""

@@ -1,8 +1,9 @@
 """Streams a JSON document whose bulk is one array of records.
 
 The fast path guesses a record boundary near the end of the buffer and lets the decoder prove
-it: text that starts on a boundary and parses as a list also ends on one. When that fails, the
-same bytes are read again record by record, which locates and mends the faults.
+it: text that starts on a boundary and parses as a list also ends on one. When that fails, it
+reaches less far, until a few records are left. Those are read one by one, which locates and mends
+the faults.
 
 Damage can make an inner bracket look like the end of the array or of the document. So members
 are held back until what follows bears them out, and an end counts only if no record comes after.
@@ -19,6 +20,7 @@ import msgspec
 
 from trace_lint.formats import limits
 from trace_lint.formats.json import scan as jsonscan
+from trace_lint.formats.json.ahead import Decoded, ReadAhead
 from trace_lint.formats.json.buffer import EndOfData, JsonBuffer, is_utf8
 from trace_lint.formats.json.punctuation import (
     CLOSE_ARRAY,
@@ -50,6 +52,8 @@ _AFTER_HEADER = re.compile(OBJECT + b"|" + _CLOSING_KEY + rb"|\](?=\s*\}\s*\Z)")
 #: A file that has lost its header opens with a record, which ends within this many bytes.
 _FIRST_RECORD_BYTES = 16 << 10
 _SLOW_BATCH = 1024
+#: After a failed guess, the next reaches this fraction as far, down to a few records.
+_RETREAT, _LEAST_REACH = 4, 2 << 10
 _HEADER = "header"
 
 
@@ -112,8 +116,27 @@ class JsonStream(Generic[T]):
         #: Where the item that is being read starts, and where reading last went on after damage.
         self._item_from = 0
         self._resumed_at = -1
+        #: How far the next guess reaches, and the offset within which the last one failed.
+        self._reach = self._furthest = 2 * source.chunk_bytes
+        self._fault_before = -1
+        self._digest: Callable[[Batch[T]], Any] | None = None
+        self._ahead: ReadAhead | None = None
 
     def __iter__(self) -> Iterator[Member | Batch[T]]:
+        return (item for item in self._items() if not isinstance(item, Decoded))
+
+    def with_helpers(
+        self, digest: Callable[[Batch[T]], Any]
+    ) -> Iterator[Member | Batch[T] | Decoded]:
+        """The same items, but for batches that the source's helpers have digested already."""
+        self._digest = digest if self._buffer.source.helpers else None
+        try:
+            yield from self._items()
+        finally:
+            if self._ahead:
+                self._ahead.close()
+
+    def _items(self) -> Iterator[Member | Batch[T] | Decoded]:
         buffer = self._buffer
         try:
             yield from self._document()
@@ -128,7 +151,7 @@ class JsonStream(Generic[T]):
             buffer.log("limit", error.key, str(error), buffer.place(self._name()))
         yield from self._release()
 
-    def _document(self) -> Iterator[Member | Batch[T]]:
+    def _document(self) -> Iterator[Member | Batch[T] | Decoded]:
         at = self._open()
         while at is not _At.END:
             if at in (_At.ARRAY, _At.RECORD):
@@ -273,7 +296,7 @@ class JsonStream(Generic[T]):
         buffer.position += 1
         return key
 
-    def _records(self, at: _At) -> Generator[Batch[T], None, _At]:
+    def _records(self, at: _At) -> Generator[Batch[T] | Decoded, None, _At]:
         buffer = self._buffer
         self.has_array = True
         if at is _At.ARRAY:
@@ -281,31 +304,70 @@ class JsonStream(Generic[T]):
             self._item_from = buffer.offset
             at = _At.RECORD if self._next_item(CLOSE_ARRAY, first=True) else self._end_array()
         while at is _At.RECORD:
-            chunk = buffer.source.chunk_bytes
-            if len(buffer.data) - buffer.position < chunk // 2:
+            if decoded := self._from_helper():
+                yield decoded
+                continue
+            if len(buffer.data) - buffer.position < buffer.source.chunk_bytes // 2:
                 buffer.fill()
-            cut = -1
-            if self._gap:
-                boundary = b"}" + self._gap + self._opening
-                cut = buffer.data.rfind(boundary, buffer.position, buffer.position + 2 * chunk)
+            cut = self._cut()
             if cut >= 0 and (batch := self._guess(cut + 1)):
                 yield batch
+            elif cut - buffer.position > _LEAST_REACH:
+                self._reach = (cut - buffer.position) // _RETREAT
+                self._fault_before = buffer.offset + cut - buffer.position
             else:
                 at = yield from self._one_by_one(buffer.offset + cut - buffer.position)
+                # Faults come in crowds as often as alone, so the reach grows back by degrees.
+                self._fault_before = -1
         return at
+
+    def _cut(self) -> int:
+        """The position of the brace that seems to close the last record within reach, or -1."""
+        buffer = self._buffer
+        if not self._gap:
+            return -1
+        if buffer.offset >= self._fault_before:
+            self._reach = min(self._furthest, _RETREAT * max(self._reach, 1))
+        reach = self._reach
+        # Stopping where a helper's piece starts lets the reader take that one.
+        if self._ahead and (start := self._ahead.next_start(buffer.offset)):
+            reach = min(reach, start - buffer.offset + len(self._opening))
+        boundary = b"}" + self._gap + self._opening
+        return buffer.data.rfind(boundary, buffer.position, buffer.position + reach)
+
+    def _from_helper(self) -> Decoded | None:
+        buffer = self._buffer
+        if self._ahead is None and self._digest and self._gap:
+            self._ahead = ReadAhead(buffer.source, self._digested, self._gap, self._opening)
+            self._ahead.start_at(buffer.offset, buffer.data[buffer.position :])
+            buffer.read = self._ahead.read
+        decoded = self._ahead.take(buffer.offset) if self._ahead else None
+        if decoded:
+            buffer.advance(decoded.length)
+            self.count += decoded.records
+        return decoded
+
+    def _digested(self, text: bytes) -> tuple[int, Any] | None:
+        """A helper's work."""
+        records = self._sound_records(text)
+        if not records or self._digest is None:
+            return None
+        return len(records), self._digest(Batch(records, range(len(records)), text))
 
     def _end_array(self) -> _At:
         self._item_from = self._doubted_from = self._buffer.offset
         return _At.AFTER_DOCUMENT if self.bare else _At.AFTER_ARRAY
 
+    def _sound_records(self, text: bytes) -> list[T] | None:
+        try:
+            return self._decode(text) if is_utf8(text) else None
+        except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
+            return None
+
     def _guess(self, end: int) -> Batch[T] | None:
         buffer = self._buffer
         text = b"".join((b"[", memoryview(buffer.data)[buffer.position : end], b"]"))
-        try:
-            records = self._decode(text)
-        except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
-            return None
-        if not is_utf8(text):
+        if (records := self._sound_records(text)) is None:
             return None
         buffer.position = end + len(self._gap)
         self.count += len(records)

@@ -10,7 +10,7 @@ from typing import Any
 
 from trace_lint.analysis import calls as analysis
 from trace_lint.analysis import workers
-from trace_lint.analysis.operators import Argument, Facts, facts_of
+from trace_lint.analysis.operators import Argument, Facts, count, facts_of
 from trace_lint.formats.columns import Interner
 from trace_lint.formats.kineto.inputs import InputsText, parse_inputs
 from trace_lint.model import names
@@ -110,7 +110,7 @@ def find_spans(trace: KinetoTrace) -> Spans:
 
 def _libraries_seen(trace: KinetoTrace) -> list[str]:
     """The libraries that have kernels in the trace."""
-    on_device = (label.name for label in trace.labels if label.role in ("kernel", "device"))
+    on_device = (label.name for label in trace.labels.with_role("kernel", "device"))
     return [library.name for library in map(table().library_of_kernel, on_device) if library]
 
 
@@ -119,7 +119,9 @@ def _followed_across_records(spans: Spans, labels: Ints) -> Calls:
     trace, calls = spans.trace, spans.calls.tolist()
     for own in spans.by_track.values():
         analysis.adopt_queued([calls[at] for at in own.tolist()])
-    is_threaded = trace.per_label(lambda e: table().runs_on_threads(names.backend_of(e.name)))
+    is_threaded = trace.per_label(
+        lambda e: _is_part(e) and table().runs_on_threads(names.backend_of(e.name))
+    )
     labels = labels[is_threaded[trace.label[labels]]]
     labels = labels[np.argsort(trace.ts[labels], kind="stable")]
     owners = take(spans.part_of, lookup(spans.part_rows, labels)).tolist()
@@ -204,40 +206,33 @@ def _shapes(trace: KinetoTrace, rows: Ints, bounds: Ints) -> tuple[list[tuple[in
     return list(shapes), np.array(shape, dtype=np.int64)
 
 
-def _counts(values: list[Any]) -> Ints:
-    """Arguments of any type as a column of counts, in which any other value is absent."""
-    return np.array([v if type(v) is int and 0 <= v < 2**63 else ABSENT for v in values], np.int64)
-
-
 def _with_stated_facts(calls: Calls, trace: KinetoTrace, rows: Ints) -> Calls:
     """Add the group, sizes and peer that each call's record states. A row of -1 states nothing."""
-    stated = [trace.comm_args[row] for row in rows[rows >= 0].tolist()]
-    position = np.where(rows >= 0, np.cumsum(rows >= 0) - 1, len(stated))
+    facts, kind = trace.comm_args.facts, trace.comm_args.kind_of(rows)
+    if not facts:
+        return calls
 
     def column(values: list[Any]) -> Column:
-        return Column.of_values([*values, None], position)
-
-    def counts(values: list[Any]) -> Ints:
-        return np.append(_counts(values), ABSENT)[position]
+        # A kind of -1 takes the last value.
+        return Column.of_values([*values, None], kind)
 
     # For a send or a receive, the record's rank is the peer's. A label's arrow is surer.
-    labelled, is_p2p = calls.numbers("peer", ABSENT), calls.mask("op", names.P2P.__contains__)
-    peers = np.where(is_p2p & (labelled == ABSENT), counts([a.own_rank for a in stated]), labelled)
+    peers = calls.numbers("peer", ABSENT)
+    unlabelled = calls.mask("op", names.P2P.__contains__) & (peers == ABSENT)
+    if unlabelled.any():
+        peers[unlabelled] = column([count(f.own_rank) for f in facts]).numbers(len(kind))[
+            unlabelled
+        ]
     return calls.replace(
-        group=column([group_of(args) for args in stated]),
-        group_size=column([args.group_size for args in stated]),
-        in_elements=column([args.in_elements for args in stated]),
-        out_elements=column([args.out_elements for args in stated]),
-        dtype=column([args.dtype if type(args.dtype) is str else None for args in stated]),
-        seq=counts([args.seq for args in stated]),
+        group=column([f.group_name for f in facts]),
+        group_size=column([f.group_size for f in facts]),
+        in_elements=column([f.in_elements for f in facts]),
+        out_elements=column([f.out_elements for f in facts]),
+        dtype=column([f.dtype if type(f.dtype) is str else None for f in facts]),
+        seq=or_absent(trace.comm_args.seq_of(rows)),
         peer=peers,
-        global_peer=counts([_global_peer(args) for args in stated]),
+        global_peer=column([count(_global_peer(f)) for f in facts]),
     )
-
-
-def group_of(args: Any) -> str | None:
-    """The name of the process group in an event's arguments, which may be a number."""
-    return None if args is None or args.group is None else str(args.group) or None
 
 
 def _global_peer(args: Any) -> Any:

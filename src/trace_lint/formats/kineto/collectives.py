@@ -7,7 +7,7 @@ from collections import defaultdict, deque
 from functools import cached_property
 
 from trace_lint.analysis.calls import batch_before
-from trace_lint.formats.kineto.calls import find_spans, group_of
+from trace_lint.formats.kineto.calls import find_spans
 from trace_lint.formats.kineto.owners import Owners
 from trace_lint.model import devices, names
 from trace_lint.model.arrays import Ints, Mask, lookup, np, take
@@ -215,13 +215,14 @@ class Collectives:
         owners = np.where(launches < 0, -1, self._owners.find(trace.external_id[rows], launches))
         firsts, kind = different_rows([trace.label[rows], take(trace.label, launches)])
         kinds = Kernels.of([self._named(rows[first], launches[first]) for first in firsts])
+        groups = [facts.group_name for facts in trace.comm_args.facts]
         return kinds.where(kind).replace(
             record=trace.index[rows],
             ts=trace.ts[rows],
             dur=trace.dur[rows],
             call=or_absent(call_of[order]),
-            group=[group_of(trace.comm_args.get(row)) for row in rows.tolist()],
-            before_window=(self._before_window(rows) & (call_of[order] < 0)).tolist(),
+            group=Column.of_values([*groups, None], trace.comm_args.kind_of(rows)),
+            before_window=Column.of_flags(self._before_window(rows) & (call_of[order] < 0)),
             owner_rf_id=take(trace.rf_id, owners, ABSENT),
             owner_copies=np.where(owners < 0, 1, self._owners.sharing(owners)),
         )

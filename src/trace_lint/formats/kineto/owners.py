@@ -16,7 +16,11 @@ def _is_operator(label: Label) -> bool:
 
 def _is_batch_label(label: Label) -> bool:
     """A label such as ``nccl:coalesced``, which stands beside a batch and owns no launch."""
-    return label.name.endswith(":" + names.BATCH) and names.backend_of(label.name) is not None
+    return (
+        _is_operator(label)
+        and label.name.endswith(":" + names.BATCH)
+        and names.backend_of(label.name) is not None
+    )
 
 
 class Owners:

@@ -31,15 +31,14 @@ def summarize(trace: KinetoTrace) -> None:
     _window(trace)
     _steps(trace)
     operators = trace.with_role("op", "annotation")
-    label_names = [label.name for label in trace.labels]
-    sample_record_ids(summary, trace.rf_id[operators], trace.label[operators], label_names)
+    sample_record_ids(summary, trace.rf_id[operators], trace.label[operators], trace.labels.names)
 
     found = Collectives(trace)
     summary.calls, summary.kernels = found.calls, found.kernels
     # An all-reduce records the caller's rank, which in the default group is global.
     own = {
         args.own_rank
-        for args in trace.comm_args.values()
+        for args in trace.comm_args.facts
         if type(args.own_rank) is int and args.collective == "allreduce" and str(args.group) == "0"
     }
     if len(own) == 1 and 0 <= min(own) <= MAX_WORLD_SIZE:
@@ -67,7 +66,7 @@ def _is_work(label: Label) -> bool:
 
 def _categories(trace: KinetoTrace) -> None:
     table, summary = devices.table(), trace.summary
-    categories = sorted({label.cat for label in trace.labels})
+    categories = sorted({kind.cat for kind in trace.labels.kinds})
     families = filter(None, map(table.family_of_category, categories))
     summary.families = list(dict.fromkeys(family.name for family in families))
     unknown = [c for c in categories if c not in table.role_of and c not in _OF_NO_DEVICE]
@@ -92,9 +91,8 @@ def _window(trace: KinetoTrace) -> None:
 
 
 def _steps(trace: KinetoTrace) -> None:
-    rows = trace.rows(
-        lambda e: e.role != "gpu_annotation" and names.step_number(e.name) is not None
-    )
+    rows = trace.rows_named(names.STEP.match)
+    rows = rows[~np.isin(rows, trace.with_role("gpu_annotation"))]
     steps = [
         Step(
             names.step_number(trace.label_of(row).name) or 0,

@@ -1,0 +1,173 @@
+"""Collects batches of Kineto events into columns."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from itertools import compress, islice, repeat
+from typing import Any
+
+import numpy as np
+
+from trace_lint.formats import identity
+from trace_lint.formats.columns import INT32, Column, IdColumn, Interner, packed
+from trace_lint.formats.json.stream import Batch
+from trace_lint.formats.kineto import inputs, schema, times
+from trace_lint.formats.kineto.inputs import InputsText
+from trace_lint.model import devices, names
+from trace_lint.model.comm_args import CommArgs, CommFacts
+
+#: What else is kept of an event: its collective's facts, its bandwidth, or its inputs.
+_NOTHING, _COMM, _COPY, _INPUTS = range(4)
+_UNPARSED = ("group_ranks", "input_dims", "input_types", "concrete_inputs")
+_facts_of = operator.attrgetter(*CommFacts._fields[:-1])
+_ATTRIBUTES = {info.alias or name: name for name, info in schema.Args.model_fields.items()}
+
+
+def _interest(role: str | None, name: str, collective: str | None) -> int:
+    if collective or name == names.RECORD_PARAM_COMMS:
+        return _COMM
+    if role in ("kernel", "device") and names.is_comm_kernel(name):
+        return _COMM
+    if role in ("copy", "device"):
+        return _COPY
+    return _INPUTS if role in ("op", "annotation") and names.call_role(name) else _NOTHING
+
+
+def _hashable(facts: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A list or an object is no rank and no type."""
+    return tuple(None if isinstance(value, (list, dict)) else value for value in facts)
+
+
+class Builder:
+    """Holds plain data alone, so that a helper process can hand one over to be merged."""
+
+    def __init__(self, fields: Sequence[str]) -> None:
+        self.labels: Interner[tuple[Any, ...]] = Interner()
+        self.label, self.index = Column(INT32), Column(INT32)
+        self.ts, self.dur = Column(), Column()
+        self.correlation, self.external_id, self.rf_id = IdColumn(), IdColumn(), IdColumn()
+        self.bandwidth = Column()
+        self.fields: dict[str, dict[int, Any]] = {key: {} for key in fields}
+        self.operator_inputs: dict[int, InputsText] = {}
+        #: What the first collective of each group says about its members.
+        self.described: dict[str, identity.Described] = {}
+        self.rows = self.accepted = 0
+        self._interest = bytearray()
+        self._texts: dict[InputsText, InputsText] = {}
+        self._facts: Interner[tuple[Any, ...]] = Interner()
+        self._comm_rows, self._comm_kind, self._comm_seq = Column(INT32), Column(INT32), IdColumn()
+
+    def add(self, batch: Batch[Any], slice_type: type) -> None:
+        self.accepted += len(batch.records)
+        is_slice = [type(event) is slice_type for event in batch.records]
+        events = list(compress(batch.records, is_slice))
+        if not events:
+            return
+        args = [e.args for e in events]
+        known = self.labels
+        labels = packed(
+            [
+                known[e.cat, e.name, e.pid, e.tid, a.stream, a.collective]
+                for e, a in zip(events, args, strict=True)
+            ],
+            INT32,
+        )
+        self.label.extend_array(labels)
+        self.index.extend(list(compress(batch.indexes, is_slice)))
+        self.correlation.extend([a.correlation for a in args])
+        self.rf_id.extend([a.rf_id for a in args])
+        self.external_id.extend(
+            [a.legacy_external_id if a.external_id < 0 else a.external_id for a in args]
+        )
+        self.dur.extend_array(times.nanoseconds([e.dur for e in events]))
+        self.ts.extend_array(times.starts([e.ts for e in events], batch.text, is_slice))
+        self._keep_rare(labels, args)
+        self._keep_fields(args)
+        self.rows += len(events)
+
+    def _keep_rare(self, labels: Any, args: list[Any]) -> None:
+        role_of = devices.table().role_of.get
+        newest = list(islice(reversed(self.labels), len(self.labels) - len(self._interest)))
+        self._interest += bytes(
+            _interest(role_of(cat), name, collective)
+            for cat, name, _, _, _, collective in reversed(newest)
+        )
+        interest = np.frombuffer(self._interest, dtype=np.uint8)[labels]
+        if not interest.any():
+            return
+        if len(chosen := (interest == _COMM).nonzero()[0]):
+            self._keep_comm_args(chosen + self.rows, [args[at] for at in chosen.tolist()])
+        for at in (interest == _INPUTS).nonzero()[0].tolist():
+            if (own := args[at]).input_dims:
+                # Copied, since unparsed text would keep its whole chunk of the file in memory.
+                types, concrete = own.input_types or b"[]", own.concrete_inputs or b"[]"
+                text = bytes(own.input_dims), bytes(types), bytes(concrete)
+                self.operator_inputs[self.rows + at] = self._texts.setdefault(text, text)
+        copies = (interest == _COPY).nonzero()[0].tolist()
+        self.bandwidth.extend(
+            [self.rows + at for at in copies if type(b := args[at].bandwidth) is float and b > 0]
+        )
+
+    def _keep_comm_args(self, rows: Any, args: list[Any]) -> None:
+        before = len(self._facts)
+        try:
+            kinds = list(map(self._facts.__getitem__, map(_facts_of, args)))
+        except TypeError:
+            kinds = [self._facts[_hashable(_facts_of(own))] for own in args]
+        self._comm_rows.extend_array(rows)
+        self._comm_kind.extend(kinds)
+        self._comm_seq.extend(
+            [seq if type(seq := own.seq) is int and 0 <= seq < 2**63 else -1 for own in args]
+        )
+        for own in args if len(self._facts) > before else ():
+            if own.group is not None and str(own.group) not in self.described:
+                ranks = own.group_ranks and inputs.decode(own.group_ranks)
+                members = identity.Described(
+                    own.group_size, ranks, own.group_start, own.group_stride
+                )
+                self.described[str(own.group)] = members
+
+    def _keep_fields(self, args: list[Any]) -> None:
+        if not self.fields:
+            return
+        attributes = [_ATTRIBUTES.get(key, f"extra_{at}") for at, key in enumerate(self.fields)]
+        rows = range(self.rows, self.rows + len(args))
+        for kept, attribute in zip(self.fields.values(), attributes, strict=True):
+            values: Any = list(map(operator.attrgetter(attribute), args))
+            present = list(map(operator.is_not, values, repeat(None)))
+            if any(present):
+                values = compress(values, present)
+                values = map(inputs.decode, values) if attribute in _UNPARSED else values
+                kept.update(zip(compress(rows, present), values, strict=True))
+
+    def merge(self, other: Builder, first_index: int) -> None:
+        """Add the events that another builder has, as if they had been added here."""
+        own_label = packed([self.labels[label] for label in other.labels], INT32)
+        self.label.extend_array(own_label[other.label.array()])
+        self._interest += bytes(
+            compress(other._interest, (own_label >= len(self._interest)).tolist())
+        )
+        self.index.extend_array(other.index.array() + first_index)
+        for column in ("ts", "dur", "correlation", "external_id", "rf_id", "_comm_seq"):
+            getattr(self, column).extend_array(getattr(other, column).array())
+        self.bandwidth.extend_array(other.bandwidth.array() + self.rows)
+        own_facts = packed([self._facts[facts] for facts in other._facts], INT32)
+        self._comm_kind.extend_array(own_facts[other._comm_kind.array()])
+        self._comm_rows.extend_array(other._comm_rows.array() + self.rows)
+        for row, text in other.operator_inputs.items():
+            self.operator_inputs[self.rows + row] = self._texts.setdefault(text, text)
+        for key, values in other.fields.items():
+            self.fields[key].update(
+                zip(map(self.rows.__add__, values), values.values(), strict=True)
+            )
+        for group, members in other.described.items():
+            self.described.setdefault(group, members)
+        self.rows += other.rows
+        self.accepted += other.accepted
+
+    def comm_args(self) -> CommArgs:
+        facts = [CommFacts(*each) for each in self._facts]
+        return CommArgs(
+            facts, self._comm_rows.array(), self._comm_kind.array(), self._comm_seq.array()
+        )

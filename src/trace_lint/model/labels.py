@@ -1,0 +1,134 @@
+"""The labels of a Kineto trace: what many events have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from trace_lint.model import devices
+from trace_lint.model.arrays import Ints, np
+from trace_lint.model.table import Rows, rows_by_kind
+
+#: Up to this many labels, testing each is as quick as testing their kinds first.
+_FEW = 200
+
+
+class Label(NamedTuple):
+    """What many events have in common. Rules select events by testing labels, not rows."""
+
+    cat: str
+    name: str
+    pid: int | str
+    tid: int | str
+    stream: int | str | None
+    collective: str | None
+
+    @property
+    def role(self) -> str:
+        """What its events are, by their category: ``op``, ``kernel`` and so on, or ``other``."""
+        return devices.table().role_of.get(self.cat, "other")
+
+
+class _NeedsName(BaseException):
+    """Not an ``Exception``, so that no handler in a rule's test takes it for its own."""
+
+
+class _Nameless:
+    """Stands for all the labels that differ only in their names, until a test asks for more."""
+
+    def __init__(self, label: Label) -> None:
+        self.cat, _, self.pid, self.tid, self.stream, self.collective = label
+        self.role = label.role
+
+    def _refuse(self, *_: object) -> Any:
+        raise _NeedsName
+
+    __getattr__ = __getitem__ = __iter__ = __len__ = __eq__ = __hash__ = __repr__ = _refuse
+
+
+class Labels(Rows[Label]):
+    """A read-only list of labels, as their names and their kinds: all else that a label says.
+
+    Python frames give a trace hundreds of thousands of names, in a handful of kinds.
+    """
+
+    def __init__(self, names: list[str], kinds: list[Label], kind: Ints) -> None:
+        #: Each label's name; one label of each kind; and each label's position among those.
+        self.names, self.kinds, self.kind = names, kinds, kind
+
+    @classmethod
+    def of(cls, labels: Sequence[Sequence[Any]]) -> Labels:
+        """From labels, or from plain tuples with their fields."""
+        if isinstance(labels, Labels):
+            return labels
+        numbers: dict[tuple[Any, ...], int] = {}
+        kind = [
+            numbers.setdefault((cat, pid, tid, stream, collective), len(numbers))
+            for cat, _, pid, tid, stream, collective in labels
+        ]
+        kinds = [Label(cat, "", *rest) for cat, *rest in numbers]
+        return cls([label[1] for label in labels], kinds, np.array(kind, dtype=np.int64))
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def _between(self, start: int, stop: int) -> list[Label]:
+        if len(self) <= _FEW:
+            return self._all[start:stop]
+        return self._make(range(start, stop), self.kind[start:stop].tolist())
+
+    def _make(self, positions: Sequence[int], kind: Sequence[int]) -> list[Label]:
+        kinds = map(self.kinds.__getitem__, kind)
+        return [Label(k[0], self.names[at], *k[2:]) for at, k in zip(positions, kinds, strict=True)]
+
+    @cached_property
+    def _all(self) -> list[Label]:
+        return self._make(range(len(self)), self.kind.tolist())
+
+    @cached_property
+    def _by_kind(self) -> list[tuple[_Nameless, Ints]]:
+        own = rows_by_kind(self.kind, len(self.kinds))
+        return list(zip(map(_Nameless, self.kinds), own, strict=True))
+
+    def of_kind(self, kind: int) -> list[Label]:
+        if kind not in self._made:
+            positions = self._by_kind[kind][1].tolist()
+            self._made[kind] = self._make(positions, [kind] * len(positions))
+        return self._made[kind]
+
+    @cached_property
+    def _made(self) -> dict[int, list[Label]]:
+        return {}
+
+    def with_role(self, *roles: str) -> list[Label]:
+        if len(self) <= _FEW:
+            return [label for label in self._all if label.role in roles]
+        chosen = np.array([kind.role in roles for kind in self.kinds])[self.kind]
+        return self._make(np.flatnonzero(chosen).tolist(), self.kind[chosen].tolist())
+
+    def each(self, value: Callable[[Label], Any], dtype: Any) -> Any:
+        """An array of each label's value.
+
+        A kind whose value does not depend on the name is asked about once. So a test that looks
+        at the role or the category before the name takes no time over Python frames.
+        """
+        convert = bool if dtype is bool else lambda own: own
+        if len(self) <= _FEW:
+            return np.array([convert(value(label)) for label in self._all], dtype=dtype)
+        positions, parts = [], []
+        for kind, (nameless, own) in enumerate(self._by_kind):
+            try:
+                shared = np.array([convert(value(nameless))], dtype=dtype)  # type: ignore[arg-type]
+                parts.append(shared.repeat(len(own), axis=0))
+            except _NeedsName:
+                parts.append(np.array(list(map(convert, map(value, self.of_kind(kind)))), dtype))
+            positions.append(own)
+        joined = np.concatenate(parts)
+        values = np.empty_like(joined)
+        values[np.concatenate(positions)] = joined
+        return values
+
+    def named(self, test: Callable[[str], Any]) -> Any:
+        """For each label, whether its name passes a test. Far quicker than making the labels."""
+        return np.fromiter(map(bool, map(test, self.names)), dtype=bool, count=len(self))
