@@ -184,9 +184,13 @@ class _Joins:
         live = ~np.isin(entries, self.superseded)
         return found | dict(zip(ids[live].tolist(), entries[live].tolist(), strict=True))
 
+    def _marked(self, entries: Ints) -> Mask:
+        mask = np.zeros(self.size, dtype=bool)
+        mask[entries] = True
+        return mask
+
     def ledger(self) -> Ledger:
-        numbers = np.arange(self.size)
-        kept = ~np.isin(numbers, self.superseded)
+        kept = ~self._marked(self.superseded)
         renumbered = np.where(kept, np.cumsum(kept) - 1, -1)
 
         def calls(stage: str) -> CallsAt:
@@ -202,8 +206,8 @@ class _Joins:
             kernels=attached(self.kernels),
             device_nodes=attached(self.device_nodes),
             comm_nodes=attached(self.comm_nodes),
-            misattached=np.isin(numbers[kept], self.misattached),
-            outside_window=np.isin(numbers[kept], self.outside_window),
+            misattached=self._marked(self.misattached)[kept],
+            outside_window=self._marked(self.outside_window)[kept],
             lost_stage=np.full(int(kept.sum()), -1, dtype=np.int8),
         )
         if len(self.misattached):

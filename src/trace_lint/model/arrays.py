@@ -42,11 +42,16 @@ __all__ = [
 
 def lookup(keys: Ints, wanted: Ints) -> Ints:
     """For each wanted value, the position of its last occurrence in ``keys``, or -1."""
-    if not len(keys):
+    if not len(keys) or not len(wanted):
         return np.full(len(wanted), -1, dtype=np.int64)
-    order = np.argsort(keys, kind="stable")
-    found = order[np.searchsorted(keys[order], wanted, side="right") - 1]
-    return np.where(keys[found] == wanted, found, -1)
+    # Ids mostly come in order already, and then neither the time nor the memory to sort is spent.
+    if (keys[1:] >= keys[:-1]).all():
+        found = keys.searchsorted(wanted, side="right") - 1
+    else:
+        order = keys.argsort(kind="stable")
+        found = order[keys[order].searchsorted(wanted, side="right") - 1]
+    found[keys[found] != wanted] = -1
+    return found
 
 
 def tally(keys: Ints, wanted: Ints) -> Ints:

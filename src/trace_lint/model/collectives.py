@@ -205,7 +205,8 @@ class Calls(Table[Call]):
 
     def answered(self, served: Ints) -> Mask:
         """The calls that have a kernel, or share one. ``served`` holds each kernel's ``call``."""
-        mask: Mask = np.isin(np.arange(len(self)), served) | (self.numbers("batch") > 0)
+        mask: Mask = self.numbers("batch") > 0
+        mask[served[served >= 0]] = True
         return mask
 
 

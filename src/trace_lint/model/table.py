@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 import typing
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, TypeVar, overload
@@ -20,6 +21,11 @@ ABSENT = -(2**63)
 _BLOCK = 1024
 #: The integer types as both NumPy and ``memoryview`` spell them, with their lowest values.
 _LOWEST = {"b": -(2**7), "h": -(2**15), "i": -(2**31), "q": ABSENT}
+_BYTES = {"b": 1, "h": 2, "i": 4, "q": 8}
+
+
+def _narrowest(magnitude: int) -> str:
+    return next(code for code, lowest in _LOWEST.items() if magnitude < -lowest)
 
 
 class Column(msgspec.Struct, array_like=True):
@@ -34,18 +40,32 @@ class Column(msgspec.Struct, array_like=True):
 
     @classmethod
     def of_numbers(cls, numbers: Ints) -> Column:
-        numbers = np.asarray(numbers, dtype=np.int64)
-        if (numbers == numbers[:1]).all():
-            numbers = numbers[:1]
+        if not len(numbers):
+            return cls(b"", "b")
+        lowest, highest = int(numbers.min()), int(numbers.max())
+        if lowest == highest:
+            return cls._constant(lowest)
+        if lowest != ABSENT:
+            typecode = _narrowest(max(-lowest, highest))
+            return cls(numbers.astype(typecode).tobytes(), typecode)
         known = numbers != ABSENT
-        widest = int(np.abs(numbers[known]).max(initial=0))
-        typecode = next(code for code, lowest in _LOWEST.items() if widest < -lowest)
+        typecode = _narrowest(int(np.abs(numbers[known]).max()))
         return cls(np.where(known, numbers, _LOWEST[typecode]).astype(typecode).tobytes(), typecode)
+
+    @classmethod
+    def _constant(cls, number: int) -> Column:
+        return cls(number.to_bytes(_BYTES["q"], sys.byteorder, signed=True), "q")
+
+    @property
+    def is_constant(self) -> bool:
+        return len(self.data) == _BYTES[self.typecode]
 
     @classmethod
     def of_values(cls, values: Sequence[Any], rows: Ints | None = None) -> Column:
         """The column of these values or, with ``rows``, of ``values[row]`` for each row."""
         types = set(map(type, values))
+        if len(types) == 1 and values.count(values[0]) == len(values):
+            return cls(b"\0", "b", [values[0]])
         if int in types and types <= {int, type(None)}:
             numbers = [ABSENT if value is None else value for value in values]
             if max(numbers) < -ABSENT:
@@ -64,17 +84,23 @@ class Column(msgspec.Struct, array_like=True):
         return cls(flags.tobytes(), "b", [False, True])
 
     def codes(self, size: int) -> Ints:
+        if self.values is None:
+            return self.numbers(size)
+        wide = np.frombuffer(self.data, self.typecode).astype(np.int64)
+        return wide if len(wide) == size else wide.repeat(size)
+
+    def numbers(self, size: int, absent: int = ABSENT) -> Ints:
+        """The values themselves, which must be integers or None."""
+        if self.is_constant:
+            (only,) = self.between(0, 1)
+            return np.full(size, absent if only is None else only, dtype=np.int64)
+        if self.values is not None:
+            known = [absent if value is None else value for value in self.values]
+            return np.array(known, dtype=np.int64)[self.codes(size)]
         stored = np.frombuffer(self.data, self.typecode)
         wide = stored.astype(np.int64)
-        wide[stored == _LOWEST[self.typecode]] = ABSENT
-        return wide if len(wide) == size else np.repeat(wide, size)
-
-    def numbers(self, size: int) -> Ints:
-        """The values themselves, which must be integers or None, with ``ABSENT`` for None."""
-        if self.values is None:
-            return self.codes(size)
-        known = [ABSENT if value is None else value for value in self.values]
-        return np.array(known, dtype=np.int64)[self.codes(size)]
+        wide[stored == _LOWEST[self.typecode]] = absent
+        return wide
 
     def decode(self, codes: list[int], absent: int = ABSENT) -> list[Any]:
         if self.values is not None:
@@ -88,9 +114,10 @@ class Column(msgspec.Struct, array_like=True):
         return self.decode(stored[start:stop].tolist(), _LOWEST[self.typecode])
 
     def take(self, rows: Ints) -> Column:
-        stored = np.frombuffer(self.data, self.typecode)
-        data = self.data if len(stored) == 1 else stored[rows].tobytes()
-        return Column(data, self.typecode, self.values)
+        if self.is_constant:
+            return self
+        taken = np.frombuffer(self.data, self.typecode)[rows]
+        return Column(taken.tobytes(), self.typecode, self.values)
 
 
 class Stored(msgspec.Struct, array_like=True):
@@ -188,10 +215,12 @@ class Table(Rows[Row]):
         return typing.cast("list[Row]", list(map(self.row_type, *fields)))
 
     def _column(self, field: str) -> Column:
+        if found := self.stored.columns.get(field):
+            return found
         if field not in self.row_type.__struct_fields__:
             known = ", ".join(self.row_type.__struct_fields__)
             raise KeyError(f"a {self.row_type.__name__} has no `{field}`; it has {known}")
-        return self.stored.columns[field] if self else Column(b"", "b", [])
+        return Column(b"", "b", [])
 
     def _inner(self, field: str) -> Table[Any]:
         return self.nested_types[field](self.stored.nested.get(field))
@@ -202,9 +231,7 @@ class Table(Rows[Row]):
 
     def numbers(self, field: str, absent: int = -1) -> Ints:
         """An integer field of every row, with ``absent`` in place of None."""
-        numbers = self._column(field).numbers(len(self))
-        numbers[numbers == ABSENT] = absent
-        return numbers
+        return self._column(field).numbers(len(self), absent)
 
     def coded(self, field: str) -> tuple[list[Any], Ints]:
         """A field as a list of values, some perhaps unused, and each row's position in it."""
@@ -216,6 +243,9 @@ class Table(Rows[Row]):
 
     def mask(self, field: str, test: Callable[[Any], Any] = bool) -> Mask:
         """Whether each row's field passes the test, which sees each different value once."""
+        column = self._column(field)
+        if column.is_constant:
+            return np.full(len(self), bool(test(column.between(0, 1)[0])))
         values, codes = self.coded(field)
         mask: Mask = np.array([bool(test(value)) for value in values], dtype=bool)[codes]
         return mask
@@ -223,6 +253,9 @@ class Table(Rows[Row]):
     def kinds(self, *fields: str) -> tuple[list[tuple[Any, ...]], Ints]:
         """The different values of these fields, as they first appear, and each row's among them."""
         columns = [self._column(field) for field in fields]
+        if self and all(column.is_constant for column in columns):
+            only = tuple(column.between(0, 1)[0] for column in columns)
+            return [only], np.zeros(len(self), dtype=np.int64)
         codes = [column.codes(len(self)) for column in columns]
         firsts, kind = different_rows(codes)
         values = [c.decode(own[firsts].tolist()) for c, own in zip(columns, codes, strict=True)]
@@ -235,12 +268,15 @@ class Table(Rows[Row]):
 
     def nested(self, field: str) -> tuple[Table[Any], Ints]:
         """All the records in a field that holds lists of them, and the row that each is of."""
-        counts = np.diff(self._column(field).codes(len(self)), prepend=0)
+        counts = self._column(field).codes(len(self))
+        counts[1:] -= counts[:-1].copy()
         return self._inner(field), np.repeat(np.arange(len(self)), counts)
 
     def where(self: SomeTable, chosen: Mask | Ints) -> SomeTable:
         """The table of the rows that a mask, or an array of positions, chooses."""
-        rows = np.flatnonzero(chosen) if chosen.dtype == bool else chosen.astype(np.int64)
+        rows = chosen.nonzero()[0] if chosen.dtype == bool else chosen
+        if chosen.dtype == bool and len(rows) == len(self):
+            return self
         if not len(rows):
             return type(self)()
         stored = Stored(len(rows))
