@@ -11,6 +11,8 @@ from trace_lint.text import duration, percent, shorten
 
 #: The example is the worst among this many slices, which bounds the search on a bad track.
 _EXAMINED = 50
+#: So many slices are looked at together, which keeps the memory small and in the CPU's cache.
+_BLOCK = 1 << 16
 #: Two names share the message, so each gets half the usual width.
 _NAME_WIDTH = 30
 
@@ -99,23 +101,48 @@ def crossing(starts: Ints, ends: Ints) -> Ints:
 def _tracks(trace: KinetoTrace, *roles: str) -> Iterator[Ints]:
     """The rows of each track that has several such slices, sorted by start, longest first."""
     drawn = trace.per_label(lambda label: label.role in roles)
-    tracks = np.where(drawn, trace.track_of_label, -1).astype(np.int32)[trace.label]
-    tracks[trace.dur <= 0] = -1
-    order = np.argsort(tracks, kind="stable").astype(np.int32)  # Half the memory.
-    _left_out, *by_track = np.split(order, np.cumsum(np.bincount(tracks + 1)))
-    for unsorted in by_track:
-        if len(unsorted) < 2:
-            continue
-        rows: Any = unsorted[np.argsort(trace.ts[unsorted], kind="stable")]
-        starts = trace.ts[rows]
-        # Sorting by two keys is slower, and only ties need it.
-        if (starts[1:] == starts[:-1]).any():
-            rows = rows[np.lexsort((-trace.dur[rows], starts))]
-        yield rows
+    chosen = (
+        (drawn[trace.label] & (trace.dur > 0)).nonzero()[0].astype(np.int32)
+    )  # Half the memory.
+    tracks = trace.track_of(chosen)
+    chosen = chosen[np.argsort(tracks, kind="stable")]
+    for rows in np.split(chosen, np.cumsum(np.bincount(tracks))):
+        if len(rows) > 1:
+            yield _by_start(trace, rows)
+
+
+def _by_start(trace: KinetoTrace, rows: Any) -> Any:
+    rows = rows[np.argsort(trace.ts[rows], kind="stable")]
+    # Sorting by two keys is slower, and only ties need it.
+    same_start = np.diff(trace.ts[rows]) == 0
+    tied = (np.append(same_start, False) | np.append(False, same_start)).nonzero()[0]
+    rows[tied] = rows[tied][np.lexsort((-trace.dur[rows[tied]], trace.ts[rows[tied]]))]
+    return rows
+
+
+def _blocks(trace: KinetoTrace, rows: Ints) -> Iterator[Ints]:
+    """A track in parts of about ``_BLOCK`` slices, cut only where none is open."""
+    start, size = 0, _BLOCK
+    while start + size < len(rows):
+        part = rows[start : start + size]
+        idle = np.maximum.accumulate(trace.end(part))[:-1] <= trace.ts[part[1:]]
+        if idle.any():
+            stop = start + int(idle.nonzero()[0][-1]) + 1
+            yield rows[start:stop]
+            start, size = stop, _BLOCK
+        else:
+            size *= 2
+    yield rows[start:]
 
 
 def _worst_overlap(trace: KinetoTrace, rows: Ints) -> tuple[_Overlap | None, int]:
     """The pair of a track's slices that overlaps most, and the number of slices involved."""
+    found = [_worst_in_block(trace, block) for block in _blocks(trace, rows)]
+    worst = max(filter(None, (overlap for overlap, _ in found)), default=None)
+    return worst, sum(involved for _, involved in found)
+
+
+def _worst_in_block(trace: KinetoTrace, rows: Ints) -> tuple[_Overlap | None, int]:
     starts, ends = trace.ts[rows], trace.end(rows)
     involved, found = crossing(starts, ends), []
     for at in involved[:_EXAMINED].tolist():

@@ -18,6 +18,8 @@ _SKEW = 60 * 10**9
 #: Ranks on one host share its clock, and are in the same steps at nearly the same time. To start
 #: a job again takes longer than this.
 _RELAUNCH = 5 * 10**9
+#: A file's window is among so many that are nearest in time. The bound keeps the search linear.
+_NEIGHBOURS = 64
 
 
 class _Cluster(msgspec.Struct, eq=False):
@@ -116,8 +118,9 @@ def _profiled(processes: list[Process]) -> list[_Cluster]:
                 only = min(sizes, key=str) if len(sizes) == 1 else None
                 jobs[anchor(process).world_size or only].append(process)
         for world, members in jobs.items():
-            for cluster in _windows(folder, members):
-                _merge(cluster, worlds[world], world)
+            elsewhere = list(worlds[world])
+            windows = _windows(folder, members)
+            worlds[world] += [own for own in windows if not _merge(own, elsewhere, world)]
     return clusters + [cluster for same in worlds.values() for cluster in same]
 
 
@@ -136,27 +139,37 @@ def _windows(folder: str, processes: list[Process]) -> list[_Cluster]:
         return [_cluster(folder, processes)]
     overlapping: list[_Cluster] = []
     for single in singles:
-        same = (other for other in reversed(overlapping) if other.same_window(single))
+        same = (
+            other for other in reversed(overlapping[-_NEIGHBOURS:]) if other.same_window(single)
+        )
         if home := next(same, None):
             home.absorb(single)
         else:
             overlapping.append(single)
     windows: list[_Cluster] = []
+    by_steps: dict[frozenset[int], list[_Cluster]] = defaultdict(list)
     for cluster in overlapping:
         # On skewed clocks, one window falls apart; its pieces have other ranks and the same steps.
         alike = [
             window
-            for window in windows
+            for window in _candidates(cluster, windows, by_steps)
             if not window.shares_rank(cluster)
             and not window.is_other_launch(cluster)
             and None not in cluster.ranks
-            and (window.steps == cluster.steps or not cluster.steps)
         ]
         if alike:
             min(alike, key=cluster.gap).absorb(cluster)
         else:
             windows.append(cluster)
+            by_steps[frozenset(cluster.steps)].append(cluster)
     return windows
+
+
+def _candidates(
+    cluster: _Cluster, windows: list[_Cluster], by_steps: dict[frozenset[int], list[_Cluster]]
+) -> list[_Cluster]:
+    """The latest windows with a cluster's steps or, if it has none, with any."""
+    return (by_steps[frozenset(cluster.steps)] if cluster.steps else windows)[-_NEIGHBOURS:]
 
 
 def _holds_two_launches(singles: list[_Cluster]) -> bool:
@@ -165,23 +178,22 @@ def _holds_two_launches(singles: list[_Cluster]) -> bool:
     return any(earliest.setdefault(frozenset(c.hosts), c).is_other_launch(c) for c in singles)
 
 
-def _merge(cluster: _Cluster, others: list[_Cluster], world_size: int | None) -> None:
-    """Join the ranks that one job wrote into different folders."""
+def _merge(cluster: _Cluster, others: list[_Cluster], world_size: int | None) -> bool:
+    """Join the ranks that one job wrote into another folder, if there are any."""
     fitting = [
         other
         for other in others
         if world_size != 1
-        and other.folder != cluster.folder
         and None not in cluster.ranks
         and not other.shares_rank(cluster)
         and not other.is_other_launch(cluster)
         and other.gap(cluster) <= _SKEW
     ]
     if not fitting:
-        others.append(cluster)
-        return
+        return False
     depth = filenames.shared_depth
     min(fitting, key=lambda o: (-depth(o.folder, cluster.folder), o.gap(cluster))).absorb(cluster)
+    return True
 
 
 def _unprofiled(processes: list[Process], profiled: list[_Cluster]) -> list[_Cluster]:

@@ -274,7 +274,7 @@ class Table(Rows[Row]):
 
     def where(self: SomeTable, chosen: Mask | Ints) -> SomeTable:
         """The table of the rows that a mask, or an array of positions, chooses."""
-        rows = chosen.nonzero()[0] if chosen.dtype == bool else chosen
+        rows: Any = chosen.nonzero()[0] if chosen.dtype == bool else chosen
         if chosen.dtype == bool and len(rows) == len(self):
             return self
         if not len(rows):
