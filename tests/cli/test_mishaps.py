@@ -180,7 +180,6 @@ def test_a_baseline_does_not_hide_other_missing_ranks(cli):
     assert (status, "ranks 6-7" in output) == (1, True)
 
 
-@pytest.mark.xfail(reason="collective-mismatch does not yet say which group it is about")
 def test_a_baseline_does_not_hide_a_mismatch_in_another_group(cli):
     def capture(folder, *groups):
         calls = [Collective("all_reduce", group=group) for group in "01"]
@@ -191,6 +190,63 @@ def test_a_baseline_does_not_hide_a_mismatch_in_another_group(cli):
     assert lint(capture("same", "0"), baseline="b.json").passed
     report = lint(capture("new", "0", "1"), baseline="b.json")
     assert "group 1" in only(report, "collective-mismatch").message
+
+
+def unanswered_sends(*groups):
+    calls = [Collective("send", group=group, ranks=[0], peer=1) for group in groups]
+    return Job(collectives=[Collective("all_reduce"), *calls], groups={"1": [0, 1]})
+
+
+def stalls(*groups):
+    calls = [Collective("all_reduce", group=group) for group in "01"]
+    job = Job(steps=1, collectives=calls, groups={"1": [0, 1]})
+    for group in groups:
+        job.events("AllReduce", rank=0)[int(group)]["dur"] = 400_000_000
+    return job
+
+
+def short_cycles(*groups):
+    job = Job(5, steps=3)
+    for group in groups:
+        job.drop(job.events("ProfilerStep#3", rank=3 + int(group)))
+    return job
+
+
+@pytest.mark.parametrize(
+    ("rule", "build"),
+    [
+        ("unmatched-send-recv", unanswered_sends),
+        ("stalled-collective", stalls),
+        ("step-mismatch", short_cycles),
+    ],
+)
+def test_a_baseline_does_not_hide_the_same_problem_elsewhere(cli, rule, build):
+    old = build("0").write(Path("old"), kineto=FLAT)
+    cli(old, "--select", rule, "--write-baseline", "b.json")
+    assert not lint(old, select=[rule], baseline="b.json").findings
+    new = build("0", "1").write(Path("new"), kineto=FLAT)
+    assert [each.rule for each in lint(new, select=[rule], baseline="b.json").findings] == [rule]
+
+
+def test_the_twin_that_macos_leaves_does_not_block_a_commit(cli, run):
+    twin = run / "._rank-0.json"
+    twin.write_bytes(b"\0\5\26\7\0\2\0\0Mac OS X" + bytes(64))
+    assert cli("--files-only", *run.iterdir())[0] == 0
+    assert cli(twin)[0] == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "fix"),
+    [
+        ("old.json", b'[{"ph": "X", "pid": "CPU functions"}]', "use_kineto=True"),
+        ("traces.zip", b"PK\3\4", "unpack"),
+    ],
+)
+def test_a_folder_without_a_trace_says_how_to_get_one(cli, name, content, fix):
+    RUN.mkdir()
+    (RUN / name).write_bytes(content)
+    status, _, errors = cli(RUN)
+    assert (status, fix in errors) == (2, True)
 
 
 @pytest.mark.parametrize(

@@ -132,3 +132,9 @@ def test_a_format_that_does_not_fit_is_refused(old, new, said):
     plug_in(EXAMPLE.replace(old, new))
     with pytest.raises(TraceLintError, match=said):
         check(write_logs(JOB))
+
+
+def test_a_rank_pattern_without_a_group_is_refused_when_it_loads():
+    plug_in(EXAMPLE.replace(r"^steps-(\d{1,6})", r"^steps-\d+"))
+    with pytest.raises(TraceLintError, match="`rank_in_name` of step-log needs parentheses"):
+        check(write_logs(JOB))

@@ -122,3 +122,17 @@ def test_a_declared_rule_skips_what_the_trace_does_not_record():
 def test_a_declared_rule_that_could_never_fire_is_an_error(require, said):
     with pytest.raises(TraceLintError, match=said):
         declared(require)
+
+
+def test_a_forecast_with_an_unknown_outcome_is_told_the_known_ones(cli):
+    Path("trace-lint.toml").write_text('plugins = ["mine.py"]')
+    Path("mine.py").write_text(
+        "from trace_lint import Forecast, forecaster\n"
+        "@forecaster(tool='viewer', steps=['open'], versions=['1'], needs='a trace', hint='h')\n"
+        "def viewer(run, version):\n"
+        "    yield Forecast('open', 'fail')\n"
+    )
+    status, output, errors = cli(Job().write(Path("run"), "kineto"), "--for", "viewer")
+    assert status == 2
+    assert "'fail' is not among the outcomes ok, wrong" in errors
+    assert "none was found" not in output

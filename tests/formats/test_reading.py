@@ -8,9 +8,11 @@ import zipfile
 import jsonschema
 import pytest
 from google.protobuf.json_format import MessageToJson
+from pydantic import ValidationError, create_model
 
 from helpers import FIXTURES, READER, faults, read
 from trace_lint.formats.chakra.proto import frames, messages, unframe
+from trace_lint.formats.json.structs import describe
 from trace_lint.formats.source import Source
 from trace_lint.model.chakra import NODE_TYPES
 from trace_lint.model.faults import FaultLog
@@ -259,3 +261,10 @@ def test_a_fault_many_chunks_in_has_its_line_and_offset():
 def test_lines_are_whole_wherever_the_chunks_end(chunk):
     source = Source(io.BytesIO(b"\xef\xbb\xbfone\r\n\na longer one\nlast"), FaultLog(), chunk)
     assert list(source.lines()) == [b"one", b"", b"a longer one", b"last"]
+
+
+@pytest.mark.parametrize("union", [int | str, str | int])
+def test_the_order_of_a_union_does_not_change_the_message(union):
+    with pytest.raises(ValidationError) as caught:
+        create_model("Event", stream=(union, ...)).model_validate({"stream": []})
+    assert describe(caught.value, "stream") == "`stream` is []: input should be a valid integer"

@@ -42,3 +42,13 @@ def only_broadcasts():
     job = Job(collectives=[Collective("broadcast")])
     job.kineto[1]["baseTimeNanoseconds"] = 200_000_000
     return job
+
+
+@skips("clock-skew", "kineto", hosts="aa")
+@finds("clock-skew", "kineto", hosts="ab")
+def gloo_ends_later_on_rank_1(hosts):
+    job = Job(backend="gloo")
+    job.kineto[1]["baseTimeNanoseconds"] = 200_000_000
+    for rank, host in enumerate(hosts):
+        job.kineto[rank]["host_name"] = host
+    return job

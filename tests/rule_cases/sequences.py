@@ -77,6 +77,15 @@ def without_step_markers(sizes):
     return job.drop(job.events("ProfilerStep"))
 
 
+@finds("collective-mismatch", "kineto", ranks=[0, 1])
+@finds("collective-mismatch", "kineto", ranks=[0])
+@passes("collective-mismatch", "kineto", ranks=[0, 1, 2])
+def a_last_gloo_barrier_without_step_markers_on(ranks):
+    calls = [Collective("all_reduce"), Collective("broadcast"), Collective("barrier", ranks=ranks)]
+    job = Job(3, steps=1, collectives=calls, backend="gloo")
+    return job.drop(job.events("ProfilerStep"))
+
+
 @finds("collective-mismatch", "kineto")
 def an_earlier_step_fixes_the_start():
     job = reducing([1, 2, 3], [2, 3], steps=2)

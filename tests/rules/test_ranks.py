@@ -157,3 +157,11 @@ def test_expected_ranks(setting, expected, tmp_path):
     config.write_text(setting and f"expected-ranks = {setting}")
     report = lint(Job(64, ranks=[0, 8]).write(tmp_path, "kineto"), config=config)
     assert next((f.severity for f in report.findings if f.rule == "missing-rank"), None) == expected
+
+
+def test_messages_without_step_markers_say_why_they_were_not_paired(tmp_path):
+    calls = [Collective("send", ranks=[0], peer=1), Collective("recv", ranks=[1], peer=0)]
+    job = Job(collectives=calls)
+    report = lint(job.drop(job.events("ProfilerStep")).write(tmp_path / "run", "kineto"))
+    [reason] = [skip.reason for skip in report.skipped if skip.rule == "unmatched-send-recv"]
+    assert reason.startswith("without step markers")

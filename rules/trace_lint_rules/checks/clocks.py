@@ -43,6 +43,9 @@ def clock_skew(run: Run, *, milliseconds: float = 10) -> Iterator[Problem]:
     pairs = list(_compare_ends(ranked_traces(run)))
     if not pairs:
         raise Skip("the ranks share no collective kernel within a step")
+    pairs = [pair for pair in pairs if not _differ_by_scheduling(pair)]
+    if not pairs:
+        raise Skip("the ranks are on one host, and their collectives run on its threads")
     for pair in pairs:
         if np.abs(pair.gaps).min() > milliseconds * 1e6 and (skew := _steady_skew(pair)):
             direction = "ahead of" if skew > 0 else "behind"
@@ -78,6 +81,13 @@ def _compare_ends(files: list[Summary]) -> Iterator[_Pair]:
                 between_bases = float(file.base_time - files[other].base_time)
                 gaps = (ran.end - first_end[at])[shared] + between_bases
                 yield _Pair(file, files[other], gaps, bool(grouped[shared].all()))
+
+
+def _differ_by_scheduling(pair: _Pair) -> bool:
+    """Threads of one host read one clock, and a busy host wakes them at different times."""
+    file, other = pair.file, pair.reference
+    on_threads = not (file.kernels or other.kernels)
+    return on_threads and bool(file.host_name) and file.host_name == other.host_name
 
 
 def _synchronising(file: Summary, ran: Occurrences) -> Occurrences:

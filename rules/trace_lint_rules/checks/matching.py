@@ -59,14 +59,21 @@ class Member:
     #: The step of each, if all members have markers; and False if they have no step in common.
     steps: tuple[int, ...] = ()
     shares_window: bool = True
-    #: Whether each step must hold the same collectives. gloo pairs whatever comes next, so after
-    #: a skipped call only the steps show that anything is amiss.
-    keeps_to_steps: bool = False
+    #: Whether its library runs the calls on host threads.
+    on_threads: bool = False
     #: Whether the rank also made calls whose group is unknown, and may be this one.
     partial: bool = False
     #: The sequence number of each, or -1, and the time of the first.
     seqs: Sequence[int] | Ints = ()
     first_time: int | None = None
+
+    @property
+    def keeps_to_steps(self) -> bool:
+        """Whether each step must hold the same collectives.
+
+        gloo pairs whatever comes next, so after a skipped call only the steps show a fault.
+        """
+        return self.on_threads and self.fixed_end
 
     @property
     def first_seq(self) -> int | None:
@@ -85,7 +92,7 @@ class Member:
             records=self.records[start:],
             seqs=self.seqs[start:],
             steps=(),
-            keeps_to_steps=False,
+            on_threads=False,
             fixed_start=True,
             fixed_end=False,
         )
@@ -207,7 +214,7 @@ class _Calls:
             fixed_end=bool(steps),
             steps=tuple(own_steps),
             shares_window=steps != set(),
-            keeps_to_steps=threaded and bool(steps),
+            on_threads=threaded,
             partial=threaded and bool(unnamed),
             seqs=self._seqs[rows],
             first_time=None if first_time == ABSENT else first_time,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from trace_lint import Problem, Run, Severity, Skip, Summary, rule
+from trace_lint.model.names import P2P
 from trace_lint.text import name_ranks, plural
 from trace_lint_rules.checks.balance import Surplus, balance_of
 from trace_lint_rules.checks.blame import Blame
@@ -31,15 +32,25 @@ def unmatched_send_recv(run: Run) -> Iterator[Problem | Skip]:
     ## Fix
     Make both sides agree on the peer, the size and the tag.
     """
-    comparable_files(run)
+    files = comparable_files(run)
     balance = balance_of(run)
+    messaging = [file for file in files if file.calls.mask("op", P2P.__contains__).any()]
     if balance.incomplete:
-        yield Skip("some sends or receives have no recorded peer, or no group to find it in")
+        yield Skip(_why_no_peer(messaging))
+    if not balance.compared and any(not file.steps for file in messaging):
+        raise Skip("without step markers, a message may be answered outside the window")
     if not balance.compared:
         raise Skip("no send or receive has a known peer with a file and a step in common")
     blame = Blame(run)
     for surplus in balance.surpluses:
         yield _unmatched(surplus, balance.files[surplus.peer], blame.for_surplus(surplus))
+
+
+def _why_no_peer(files: list[Summary]) -> str:
+    reason = "some sends or receives have no recorded peer, or no group to find it in"
+    if files and all((file.calls.numbers("in_elements") < 0).all() for file in files):
+        return f"{reason}; record with `record_shapes=True`"
+    return reason
 
 
 def _unmatched(surplus: Surplus, other: Summary, culprits: list[int]) -> Problem:
@@ -50,6 +61,7 @@ def _unmatched(surplus: Surplus, other: Summary, culprits: list[int]) -> Problem
     unit = "byte" if in_graph else "element"
     size = f" of {plural(message.size, unit)}" if message.size else ""
     tag = "" if message.tag is None else f" with tag {message.tag}"
+    group = f" in group {message.group}" if message.group else ""
     same_attributes = "give both nodes the same comm_src, comm_dst, comm_tag and comm_size"
     return Problem(
         f"{lead}no {lacking} matches {plural(count, end.op)}{size}{tag}"
@@ -60,6 +72,7 @@ def _unmatched(surplus: Surplus, other: Summary, culprits: list[int]) -> Problem
         count=count,
         related=[other],
         culprits=culprits,
+        about=[f"rank {message.source} to rank {message.destination}{group}"],
         caused_by=GRAPH_FAULTS,
         hint=same_attributes if in_graph else None,
     )

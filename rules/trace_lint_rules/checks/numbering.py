@@ -50,6 +50,7 @@ def _shifted(group: str, usual: list[Member], odd: list[Member]) -> Problem:
         key="sequence",
         count=len(odd),
         related=[usual[0].file],
+        about=[f"rank {member.file.rank} in group {group}" for member in odd],
         cause="the ranks call `prof.step()` at different points, or these are different jobs",
         hint="call `prof.step()` at the same point of the loop on every rank, and record again",
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from dataclasses import replace
 from typing import NamedTuple
 
 from trace_lint_rules.checks.matching import Item, Member
@@ -55,6 +56,16 @@ def find_parting(group: str, members: list[Member]) -> Parting | None:
         aligned = by_sequence_number(members)
         return _first_parting(group, aligned) if aligned else parting
     return parting
+
+
+def find_open_end(group: str, members: list[Member]) -> Parting | None:
+    """Where some members' traces end while others go on, with no step marker to say why."""
+    if not all(m.on_threads and m.items and not m.fixed_end for m in members):
+        return None
+    longest = max((member.items for member in members), key=len)
+    if any(_common_length(member.items, longest) < len(member.items) for member in members):
+        return None
+    return _first_parting(group, [replace(member, fixed_end=True) for member in members])
 
 
 def by_sequence_number(members: list[Member]) -> list[Member] | None:

@@ -247,6 +247,7 @@ def _other_steps(files: list[Summary], others: list[Summary]) -> Problem:
         files[0],
         count=len(files),
         caused_by=() if steps else ("missing-profiler-steps",),
+        about=[f"rank {file.rank}" for file in files],
     )
     short, long = sorted((files, others), key=lambda group: len(_steps(group[0])))
     if short[0].device_events and _ends_early(_steps(short[0]), _steps(long[0])):
@@ -275,6 +276,7 @@ def _at_other_times(files: list[Summary]) -> Iterator[Problem]:
             key="time",
             count=len(apart),
             related=[middle],
+            about=[f"rank {file.rank}" for file in apart],
             cause="the files are from two launches, or a host's clock is wrong",
             hint=f"{_ONE_LAUNCH}; if this was one launch, synchronise the hosts' clocks",
         )

@@ -19,7 +19,13 @@ from trace_lint_rules.checks.matching import (
     whole_files,
     witnesses,
 )
-from trace_lint_rules.checks.partings import Parting, Side, by_sequence_number, find_parting
+from trace_lint_rules.checks.partings import (
+    Parting,
+    Side,
+    by_sequence_number,
+    find_open_end,
+    find_parting,
+)
 
 NONE_RECOGNISED = "no collective was recognised"
 #: When every rank has a size of its own, a few show it.
@@ -58,7 +64,9 @@ def collective_mismatch(run: Run) -> Iterator[Problem | Skip]:
 
     ## When it is harmless
     Never within one group and one window. Other groups, uneven all-to-all, the sizes of gather
-    and scatter, and windows that open at different points are not reported.
+    and scatter, and windows that open at different points are not reported. Without step markers,
+    gloo ranks whose collectives only end at different points get a warning: it is harmless if you
+    stopped their profilers at different points.
 
     ## Fix
     Start from the first difference, on the ranks that the finding names first.
@@ -68,9 +76,11 @@ def collective_mismatch(run: Run) -> Iterator[Problem | Skip]:
 
 
 def _in_traces(run: Run) -> Iterator[Problem | Skip]:
+    open_ends: list[Parting] = []
     for stage, files in enumerate(_readings(run)):
         comparison = _Comparison(run, files)
         if stage == 0:
+            open_ends = comparison.open_ends
             yield from map(Skip, comparison.left_out)
             if not comparison.compared:
                 no_pair = "no group has two members with a file and a step in common"
@@ -78,6 +88,7 @@ def _in_traces(run: Run) -> Iterator[Problem | Skip]:
         if comparison.partings:
             yield from _mismatches(comparison.partings, Blame(run))
             return
+    yield from map(_open_end, open_ends)
 
 
 def _readings(run: Run) -> Iterator[list[Summary]]:
@@ -93,6 +104,7 @@ class _Comparison:
     def __init__(self, run: Run, files: list[Summary]) -> None:
         self.compared = False
         self.partings: list[Parting] = []
+        self.open_ends: list[Parting] = []
         self.left_out = dict.fromkeys(reason for file in files for reason in _left_out(file))
         for group, members in members_by_group(run, files):
             if not members[0].shares_window:
@@ -102,6 +114,7 @@ class _Comparison:
             elif is_conclusive(members):
                 self.compared = True
                 self.partings += filter(None, [find_parting(group, members)])
+                self.open_ends += filter(None, [find_open_end(group, members)])
 
 
 def _left_out(file: Summary) -> Iterator[str]:
@@ -135,6 +148,27 @@ def _issued(side: Side) -> str:
     return f"{side.item or 'nothing more'} on {name_ranks(side.ranks)}"
 
 
+def _open_end(parting: Parting) -> Problem:
+    """A rank that left the job looks like one that only stopped its profiler, so this warns."""
+    going_on, shown = next(side for side in parting.sides if side.item), parting.shown
+    return Problem(
+        f"the last collective of group {parting.group} on {name_ranks(parting.absent)} is number"
+        f" {parting.at:,}, but there follows {_issued(going_on)}",
+        shown.file,
+        record_in(shown.file, shown.records[min(parting.at, len(shown.records) - 1)]),
+        key="open-end",
+        severity=Severity.WARNING,
+        cause=(
+            "a rank failed, skipped a call or added one, or else stopped recording sooner;"
+            " without step markers these look alike"
+        ),
+        hint="record every rank with the same `schedule=`, and call `prof.step()` in each step",
+        related=[(parting.usual if shown is parting.odd else parting.odd).file],
+        caused_by=RECORDING_FAULTS,
+        about=[f"group {parting.group}"],
+    )
+
+
 def _mismatch(parting: Parting, culprits: list[int]) -> Problem:
     usual, odd, shown = parting.usual, parting.odd, parting.shown
     # The culprits' side is told last, after what the others did.
@@ -154,6 +188,7 @@ def _mismatch(parting: Parting, culprits: list[int]) -> Problem:
         related=[(usual if shown is odd else odd).file],
         caused_by=RECORDING_FAULTS,
         culprits=culprits,
+        about=[f"group {parting.group}"],
     )
     if len(usual.items) != len(odd.items):
         problem.key = "count"

@@ -30,9 +30,12 @@ class Wait(NamedTuple):
     start: int
     length: int
 
+    @property
+    def subject(self) -> str:
+        return f"{self.op} in group {self.group}" if self.group else self.op
+
     def __str__(self) -> str:
-        group = f" in group {self.group}" if self.group else ""
-        return self.op + group + ("" if self.step is None else f" of step {self.step}")
+        return self.subject + ("" if self.step is None else f" of step {self.step}")
 
 
 def waits(file: Summary, seconds: float) -> list[Wait]:
@@ -148,14 +151,18 @@ def stalled_collective(run: Run, *, seconds: float = STALL_SECONDS) -> Iterator[
     traces = [file for file in run.stage("kineto") if _shows_waits(file)]
     if not traces:
         raise Skip("no Kineto trace shows how long a collective ran")
-    stalls = [found[0] for file in traces if (found := waits(file, seconds))]
+    every = {file: found for file in traces if (found := waits(file, seconds))}
+    stalls = [found[0] for found in every.values()]
     peers = _Peers(run) if stalls and len(run.ranks) > 1 else None
     # A rank that is late because it waited in another collective is no culprit.
     waiting = {wait.file.rank for wait in stalls}
     for wait in stalls:
         others = peers.account(wait) if peers else None
         culprits = sorted({*others.late, *others.absent} - waiting) if others else []
-        yield joining.explained(run, _stall(wait, others, culprits))
+        problem = _stall(wait, others, culprits)
+        # Only a rank's first stall is told, but a baseline must not hide a new one behind it.
+        problem.about = sorted({each.subject for each in every[wait.file]})
+        yield joining.explained(run, problem)
 
 
 def _shows_waits(file: Summary) -> bool:

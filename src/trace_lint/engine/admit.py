@@ -9,6 +9,7 @@ from trace_lint.engine.discover import Found
 from trace_lint.engine.session import Session
 from trace_lint.errors import TraceLintError
 from trace_lint.formats.format import one_per_stage
+from trace_lint.formats.others import LEGACY_LIST, LEGACY_LIST_FIX
 from trace_lint.model.faults import Fault
 from trace_lint.model.summary import Summary
 from trace_lint.text import listing, plural
@@ -23,7 +24,9 @@ def admit(files: list[Summary], found: Sequence[Found], session: Session) -> Non
         if not (file.is_trace or file.is_side_file or origin.is_folder):
             in_set = _set_of(file) in sets
             by_name = session.reader.named_as_trace(file.name)
-            if file.kind == "unknown":
+            if file.name.startswith("._") and not asked:
+                _pass_over(file)  # macOS keeps the attributes of the file so named in it.
+            elif file.kind == "unknown":
                 unopened = file.named and any(fault.key == "access" for fault in file.faults)
                 by_place = in_set or (file.folder in folders and _is_destroyed(file))
                 if not (asked or unopened or by_name or by_place):
@@ -67,7 +70,12 @@ def require_input(files: list[Summary], paths: Sequence[str], session: Session) 
         return
     others = [f"{file.name} is {file.description}" for file in files if file.kind == "foreign"]
     detail = listing(others, limit=2) if others else f"looked at {plural(len(files), 'file')}"
+    fix = ""
+    if any(file.description == LEGACY_LIST for file in files):
+        fix = f"; {LEGACY_LIST_FIX}"
+    elif any(file.is_archive for file in files):
+        fix = "; unpack what is archived, and check that"
     *titles, last = (each.title for each in one_per_stage(list(session.registry.formats.values())))
     raise TraceLintError(
-        f"no {', '.join(titles)} or {last} trace in {listing(paths, limit=3)} ({detail})"
+        f"no {', '.join(titles)} or {last} trace in {listing(paths, limit=3)} ({detail}){fix}"
     )

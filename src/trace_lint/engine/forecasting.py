@@ -43,6 +43,7 @@ def _forecast_tool(tool: Forecaster, runs: list[Run], session: Session) -> Itera
                 continue
             except Exception as error:
                 yield Outcome(name, crash=describe_crash(error))
+                unmet.clear()  # The crash fails the check, and says nothing of the tool's input.
                 break
             for step, caused_by in zip(steps, causes, strict=True):
                 asking = {t for t in targets if t.version == version and _asks(t, step, steps)}
@@ -74,6 +75,8 @@ def _worst_by_step(tool: Forecaster, steps: Iterable[Forecast]) -> list[Forecast
     for step in steps:
         if step.step not in tool.steps:
             raise ValueError(f"{step.step!r} is not among the steps of {tool.name}")
+        if step.outcome not in OUTCOMES:
+            raise ValueError(f"{step.outcome!r} is not among the outcomes {', '.join(OUTCOMES)}")
         earlier = worst.setdefault(step.step, step)
         if _badness(step) > _badness(earlier):
             worst[step.step] = step

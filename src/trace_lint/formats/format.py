@@ -53,6 +53,10 @@ class Format(msgspec.Struct, frozen=True, kw_only=True):
     #: to record in it. Without this, files are only copied.
     rewrite: Callable[..., None] | None = None
 
+    def __post_init__(self) -> None:
+        if self.rank_in_name and not re.compile(self.rank_in_name).groups:
+            raise ValueError(f"`rank_in_name` of {self.name} needs parentheses around the rank")
+
 
 class SideFile(msgspec.Struct, frozen=True, kw_only=True):
     """A small file that is no trace, but that a tool reads with a run's traces."""

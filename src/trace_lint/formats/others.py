@@ -10,6 +10,10 @@ from trace_lint.text import shorten
 NOT_A_TRACE = "JSON that is not a trace"
 OTHER_CHROME_TRACE = "a Chrome trace from another profiler"
 LEGACY_LIST = "a trace in torch's legacy list format, written without Kineto"
+LEGACY_LIST_FIX = (
+    "record with `torch.profiler.profile`, or pass `use_kineto=True` to "
+    "`torch.autograd.profiler.profile`"
+)
 
 _TAR_MAGIC, _TAR_MAGIC_AT = b"ustar", 257
 _ARCHIVES = {
