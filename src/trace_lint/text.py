@@ -65,6 +65,13 @@ def duration(nanoseconds: float) -> str:
     return f"{nanoseconds:.0f} ns"
 
 
+def byte_size(count: float) -> str:
+    for unit, size in (("GB", 1e9), ("MB", 1e6), ("KB", 1e3)):
+        if count >= size:
+            return f"{count / size:,.1f}".removesuffix(".0") + f" {unit}"
+    return f"{count:.0f} B"
+
+
 def percent(part: float, whole: float) -> str:
     share = 100 * part / whole if whole else 0.0
     return "under 1%" if 0 < share < 1 else f"{share:.0f}%"

@@ -135,7 +135,7 @@ def test_an_output_file_is_written_but_never_over_a_trace(tmp_path, cli):
 def test_collectives(cli):
     path = FIXTURES / "lost-broadcasts"
     assert (
-        "broadcast       0     1       1       0       0  1 lost while linking"
+        "0     1       1       0       0     1 KB  Float   40 us  1 lost while linking"
         in cli("collectives", path)[1]
     )
     output = cli("collectives", path, "--each", "--lost", "--rank", 1, "--output-format", "json")[1]

@@ -13,6 +13,7 @@ from trace_lint.errors import TraceLintError, unknown
 from trace_lint.version import __version__
 
 if TYPE_CHECKING:
+    from trace_lint.engine.pipeline import Result
     from trace_lint.engine.session import Session
 
 app = typer.Typer(
@@ -49,6 +50,16 @@ def _session(
 
     loaded, root = settings.load(config, isolated)
     return Session(settings.override(loaded, **flags), root, files_only, repairing)
+
+
+def _read_runs(paths: list[str], session: Session) -> Result:
+    from trace_lint.engine.pipeline import run_check
+
+    with output.progress_bar() as progress:
+        result = run_check(paths, session, progress=progress)
+    if not result.runs:
+        raise TraceLintError("no readable trace; `trace-lint check` says why")
+    return result
 
 
 def _version(asked: bool) -> None:
@@ -201,7 +212,6 @@ def collectives(
     color: options.ColorOption = Color.AUTO,
 ) -> None:
     """Print the ledger: where each collective went, by rank, group and operation."""
-    from trace_lint.engine.pipeline import run_check
     from trace_lint.model.names import CHAKRA_OPS, P2P
     from trace_lint.report import ledger
 
@@ -210,10 +220,7 @@ def collectives(
     for name in set(op or []) - (known := {*CHAKRA_OPS, *P2P, "send_recv", "unknown"}):
         raise unknown("operation", name, known)
     session = _session(config, isolated, jobs=jobs, cache=False if no_cache else None)
-    with output.progress_bar() as progress:
-        result = run_check(paths, session, progress=progress)
-    if not result.runs:
-        raise TraceLintError("no readable trace; `trace-lint check` says why")
+    result = _read_runs(paths, session)
     chosen = ledger.Filter(rank or [], group or [], op or [], lost)
     if output_format == "json":
         output.emit(ledger.render_json(result.report, result.runs, chosen, each), utf8=True)
@@ -222,6 +229,33 @@ def collectives(
             ledger.render_text(result.report, result.runs, chosen, each, output.terminal(color))
         )
     for crash in result.report.crashes:
+        raise TraceLintError(f"{crash.rule} crashed: {crash.error}")
+
+
+@app.command()
+def vitals(
+    paths: options.Paths,
+    steps: Annotated[bool, typer.Option("--steps", help="List each step.")] = False,
+    rank: Annotated[list[int] | None, typer.Option(metavar="N", help="Only this rank.")] = None,
+    output_format: Annotated[str, typer.Option(metavar="FORMAT", help="text or json.")] = "text",
+    config: options.Config = None,
+    isolated: options.Isolated = False,
+    jobs: options.Jobs = None,
+    no_cache: options.NoCache = False,
+    color: options.ColorOption = Color.AUTO,
+) -> None:
+    """Print each rank's step time, GPU time, communication and host synchronisations."""
+    from trace_lint.report import vitals as tables
+
+    if output_format not in ("text", "json"):
+        raise unknown("output format", output_format, ("text", "json"))
+    session = _session(config, isolated, jobs=jobs, cache=False if no_cache else None)
+    report = _read_runs(paths, session).report
+    if output_format == "json":
+        output.emit(tables.render_json(report, rank or []), utf8=True)
+    else:
+        output.emit(tables.render_text(report, rank or [], steps, output.terminal(color)))
+    for crash in report.crashes:
         raise TraceLintError(f"{crash.rule} crashed: {crash.error}")
 
 

@@ -54,6 +54,9 @@ def build_report(
                 collectives=_collectives(run),
                 forecasts=_forecasts(run, by_run[at]),
                 timelines=_timelines(run, stalls),
+                vitals=run.vitals,
+                traffic=run.traffic,
+                workload=run.workload,
             )
             for at, run in enumerate(runs)
         ],

@@ -108,6 +108,8 @@ class Kernel(msgspec.Struct, gc=False, array_like=True):
     owner_copies: int = 1
     #: Whether it was launched before the window opened, so that its call is not recorded.
     before_window: bool = False
+    #: The step that launched it.
+    step: int | None = None
 
 
 class DeviceNode(msgspec.Struct, gc=False, array_like=True):

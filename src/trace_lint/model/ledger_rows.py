@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from trace_lint.model import devices
-from trace_lint.model.arrays import Mask, np
-from trace_lint.model.ledger import Entry
+from trace_lint.model.arrays import Floats, Ints, Mask, np
+from trace_lint.model.ledger import Entry, Ledger
 from trace_lint.model.run import Process
+from trace_lint.model.sizes import sizes_of
 from trace_lint.model.summary import STAGES
 from trace_lint.text import printable
 
@@ -59,6 +60,55 @@ def _may_have_remark(process: Process) -> Mask:
     return odd | np.logical_not(ran)
 
 
+def entry_sizes(ledger: Ledger) -> Ints:
+    """Each entry's bytes, from the first file that records them; -1 if none does."""
+    sizes = np.full(len(ledger), -1)
+    for stage in (ledger.kineto, ledger.host, ledger.linked):
+        if stage.table:
+            sizes = np.where(sizes < 0, stage.spread(sizes_of(stage.table), -1), sizes)
+    return sizes
+
+
+def entry_durations(ledger: Ledger) -> Floats:
+    """The nanoseconds of each entry's kernels, or of its span on a worker thread; or -1."""
+    calls, kernels = ledger.kineto.table, ledger.kernels
+    spans = calls.host_waits[1]
+    spans = ledger.kineto.spread(np.where(calls.numbers("wait_dur") > 0, spans, -1), -1)
+    lengths = kernels.table.numbers("dur").clip(0)
+    on_device = np.bincount(kernels.entry + 1, lengths, len(ledger) + 1)[1:]
+    return np.where(ledger.counts("kineto") > 0, on_device, spans)
+
+
+def _amounts(ledger: Ledger, kind: Ints, kinds: int) -> list[dict[str, Any]]:
+    """The bytes, dtypes and duration of each kind of entry, within the window."""
+    within = ~ledger.before_window
+    sizes, durations = entry_sizes(ledger), entry_durations(ledger)
+    dtypes: list[set[str]] = [set() for _ in range(kinds)]
+    for stage in (ledger.kineto, ledger.host, ledger.linked):
+        values, codes = stage.table.coded("dtype")
+        pairs = np.unique((kind * len(values) + stage.spread(codes, 0))[stage.row >= 0])
+        for at, code in (divmod(pair, len(values)) for pair in pairs.tolist()):
+            if values[code]:
+                dtypes[at].add(printable(values[code]))
+
+    def totals(chosen: Mask, weights: Any = None) -> list[float]:
+        chosen = chosen & within
+        own = None if weights is None else weights[chosen]
+        listed: list[float] = np.bincount(kind[chosen], own, kinds).tolist()
+        return listed
+
+    sized, unsized, total_bytes = totals(sizes >= 0), totals(sizes < 0), totals(sizes >= 0, sizes)
+    timed, total_time = totals(durations >= 0), totals(durations >= 0, durations)
+    return [
+        {
+            "bytes": int(total_bytes[at]) if sized[at] and not unsized[at] else None,
+            "dtypes": sorted(dtypes[at]) or None,
+            "duration_us": round(total_time[at] / 1000, 3) if timed[at] else None,
+        }
+        for at in range(kinds)
+    ]
+
+
 def count_rows(process: Process) -> list[dict[str, Any]]:
     """The fields of a ``CollectiveRow`` for each group and operation of a process."""
     ledger = process.ledger
@@ -71,6 +121,7 @@ def count_rows(process: Process) -> list[dict[str, Any]]:
     totals = {"calls": (np.bincount(kind) - earlier).tolist(), "before_window": earlier.tolist()}
     for stage in filter(process.at, STAGES):
         totals[stage] = np.bincount(kind, ledger.counts(stage)).astype(np.int64).tolist()
+    amounts = _amounts(ledger, kind, len(kinds))
     lost: dict[int, Counter[str]] = defaultdict(Counter)
     remarks: dict[int, Counter[str]] = defaultdict(Counter)
     threaded: dict[int, str] = {}
@@ -92,6 +143,7 @@ def count_rows(process: Process) -> list[dict[str, Any]]:
             "op": op,
             "group": group and printable(group),
             **{key: totals[key][at] if key in totals else None for key in _COUNTS},
+            **amounts[at],
             "lost": dict(lost.get(at, {})),
             "note": note and printable(note),
             "threaded_library": threaded.get(at, ""),

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from trace_lint.analysis import pairing
+from trace_lint.analysis import pairing, traffic
 from trace_lint.analysis.ledger import build_ledger
 from trace_lint.analysis.pairing import Mismatch as Mismatch
 from trace_lint.model.ledger import Ledger
 from trace_lint.model.summary import STAGES, Group, Stage, Summary
+from trace_lint.model.vitals import Traffic, Vitals, Workload
 
 if TYPE_CHECKING:
     from trace_lint.model.forecast import Forecast
@@ -70,6 +71,15 @@ class Process:
         """Each collective of this rank, followed through the stages at hand."""
         return build_ledger(self)
 
+    @property
+    def measured(self) -> Summary | None:
+        """The file that its vitals come from."""
+        return self.kineto or self.host or self.linked
+
+    @cached_property
+    def vitals(self) -> Vitals | None:
+        return self.measured and replace(traffic.vitals_of(self.measured), rank=self.rank)
+
 
 @dataclass(eq=False)
 class Run:
@@ -115,6 +125,26 @@ class Run:
     def distinct(self) -> list[Process]:
         """The processes, less those that repeat a rank."""
         return [*self.ranks.values(), *(p for p in self.processes if p.rank is None)]
+
+    @cached_property
+    def vitals(self) -> list[Vitals]:
+        """A row for each rank that has a Kineto trace, a host ET or a linked trace."""
+        return [process.vitals for process in self.distinct if process.vitals]
+
+    @cached_property
+    def traffic(self) -> list[Traffic]:
+        """Each step's collectives by operation, group and dtype. Ranks that agree share a row."""
+        rows: dict[str, Traffic] = {}
+        for process in self.distinct:
+            for row in traffic.traffic_of(process.measured) if process.measured else ():
+                rows.setdefault(repr(row), row).ranks.append(process.rank)
+        return list(rows.values())
+
+    @cached_property
+    def workload(self) -> Workload:
+        """That of the lowest rank that has a Kineto trace."""
+        found = (process.kineto.workload for process in self.distinct if process.kineto)
+        return next(filter(None, found), Workload())
 
     @cached_property
     def world_size(self) -> int | None:

@@ -12,6 +12,7 @@ from trace_lint import compat
 from trace_lint.model.arrays import Ints, np, take
 from trace_lint.model.collectives import Calls, CommNodes, DeviceNodes, Kernels
 from trace_lint.model.faults import Fault, FaultKind
+from trace_lint.model.vitals import Vitals, Workload
 
 Stage = Literal["host", "kineto", "linked", "chakra"]
 STAGES: tuple[Stage, ...] = ("host", "kineto", "linked", "chakra")
@@ -133,6 +134,10 @@ class Summary(msgspec.Struct, eq=False):
     unknown_categories: list[str] = []
     #: Kineto: the durations of all kernels, added up.
     kernel_time: int = 0
+    #: Kineto: what tells its job from another, and its figures as if no record were lost. A
+    #: process's ``vitals`` allow for that.
+    vitals: Vitals | None = None
+    workload: Workload | None = None
 
     def __post_init__(self) -> None:
         """Lists are accepted in place of the tables."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from html import escape
 from importlib import resources
 
-from trace_lint.report import html_charts, html_waits, wording
+from trace_lint.report import html_charts, html_vitals, html_waits, wording
 from trace_lint.report.model import Finding, ReportData, RunReport
 from trace_lint.text import plural
 
@@ -88,6 +88,7 @@ def _body(report: ReportData) -> Iterator[str]:
     for at, run in enumerate(report.runs):
         yield f"<section><h2>Run {at + 1}: {escape(wording.describe_run(run))}</h2>"
         yield from _findings(by_run[at])
+        yield from html_vitals.tables(run)
         yield from html_charts.ledger(run)
         yield from html_charts.strips(run)
         yield from _readiness(run, report)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import statistics
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,11 +11,11 @@ from typing import Any
 import orjson
 
 from trace_lint.model.ledger import Entry
-from trace_lint.model.ledger_rows import remark
+from trace_lint.model.ledger_rows import entry_durations, entry_sizes, remark
 from trace_lint.model.run import Process, Run
 from trace_lint.model.summary import STAGES
-from trace_lint.report import wording
-from trace_lint.report.model import ReportData, RunReport
+from trace_lint.report import vitals, wording
+from trace_lint.report.model import CollectiveRow, ReportData, RunReport
 from trace_lint.report.terminal import Terminal
 from trace_lint.text import name_ranks, plural, printable
 
@@ -33,7 +35,7 @@ class Filter:
         return all(not w or value in w for w, value in wanted) and bool(lost or not self.lost)
 
 
-def _single(entry: Entry, process: Process) -> dict[str, Any]:
+def _single(entry: Entry, process: Process, size: int, length: float) -> dict[str, Any]:
     call = entry.call
     return {
         "rank": process.rank,
@@ -41,6 +43,9 @@ def _single(entry: Entry, process: Process) -> dict[str, Any]:
         "group": entry.group and printable(entry.group),
         "step": call and call.step,
         "elements": call and call.in_elements,
+        "bytes": None if size < 0 else size,
+        "dtype": call and call.dtype and printable(call.dtype),
+        "duration_us": None if length < 0 else length / 1000,
         "host": [entry.host.record] if entry.host else [],
         "kineto": [kernel.record for kernel in entry.kernels],
         "linked": [node.id for node in entry.device_nodes],
@@ -53,9 +58,14 @@ def _single(entry: Entry, process: Process) -> dict[str, Any]:
 
 def _singles(run: Run, chosen: Filter) -> list[dict[str, Any]]:
     return [
-        _single(entry, process)
+        _single(entry, process, size, length)
         for process in run.distinct
-        for entry in process.ledger
+        for entry, size, length in zip(
+            process.ledger,
+            entry_sizes(process.ledger).tolist(),
+            entry_durations(process.ledger).tolist(),
+            strict=True,
+        )
         if chosen.admits(process.rank, entry.group, entry.op, entry.lost_at)
     ]
 
@@ -98,11 +108,30 @@ def render_text(
     return "\n".join(lines).rstrip() + "\n"
 
 
+def _amounts(rows: list[CollectiveRow], ranks: list[list[CollectiveRow]]) -> list[list[str]]:
+    """The columns of bytes, dtypes and time, for the median of ranks whose rows are these."""
+
+    def median(figure: str, at: int) -> str:
+        known = [value for own in ranks if (value := getattr(own[at], figure)) is not None]
+        return vitals.spell(figure, statistics.median(known) if known else None)
+
+    table = [["bytes", "dtypes", "time"]]
+    for at in range(len(rows)):
+        dtypes = sorted({dtype for own in ranks for dtype in own[at].dtypes or ()})
+        table.append([median("bytes", at), ",".join(dtypes) or "-", median("duration_us", at)])
+    return table
+
+
 def _count_lines(run: RunReport, terminal: Terminal) -> Iterator[str]:
+    by_rank = defaultdict(list)
+    for row in run.collectives:
+        by_rank[row.rank].append(row)
     tables = wording.ledger_tables(run)
     for ranks, rows in tables[:_TABLES]:
         yield terminal.paint(name_ranks(ranks) + (", each" if len(ranks) > 1 else ""), "bold")
-        yield from [*terminal.table(wording.ledger_table(rows)), ""]
+        amounts = _amounts(rows, [by_rank[rank] for rank in ranks])
+        pairs = zip(wording.ledger_table(rows), amounts, strict=True)
+        yield from [*terminal.table([[*row[:-1], *more, row[-1]] for row, more in pairs]), ""]
     if rest := [rank for ranks, _ in tables[_TABLES:] for rank in ranks]:
         yield from [f"Not shown: {name_ranks(rest)}. Choose some with --rank.", ""]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from trace_lint.report import wording
+from trace_lint.report import vitals, wording
 from trace_lint.report.model import Finding, ReportData, RunReport
 from trace_lint.text import name_ranks, plural
 
@@ -52,6 +52,10 @@ def _finding(finding: Finding, indent: str) -> Iterator[str]:
 
 def _run(run: RunReport) -> Iterator[str]:
     yield from ["", f"### Run: {_text(wording.describe_run(run))}"]
+    for lead, figures in vitals.brief(run):
+        yield from ["", lead + _text(figures)]
+    if run.comparison and (changes := vitals.comparison_table(run)):
+        yield from ["", f"Against {_text(run.comparison.against)}:", *_table(changes)]
     if rows := wording.readiness(run):
         cells = [[r.tool, r.forecast.outcome, ", ".join(r.steps), r.forecast.reason] for r in rows]
         yield from _table([["tool", "outcome", "steps", "why"], *cells])

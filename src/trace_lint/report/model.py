@@ -11,6 +11,7 @@ from pydantic.json_schema import SkipJsonSchema
 from trace_lint import compat
 from trace_lint.model.forecast import Outcome
 from trace_lint.model.problem import Severity
+from trace_lint.model.vitals import Traffic, Vitals, Workload
 from trace_lint.report import released
 from trace_lint.version import __version__
 
@@ -101,6 +102,11 @@ class CollectiveRow(_Model):
     before_window: int = Field(
         default=0, description="Kernels launched before the window: in `kineto`, not in `calls`."
     )
+    bytes: int | None = Field(default=None, description="The larger of input and output, in all.")
+    dtypes: list[str] | None = None
+    duration_us: float | None = Field(
+        default=None, description="Of the recorded kernels, or spans on worker threads, in all."
+    )
     #: The library, if some of the calls are of one that runs on threads and has no kernels.
     threaded_library: SkipJsonSchema[str] = Field(
         default_factory=released.threaded_library, exclude=True
@@ -137,12 +143,32 @@ class Timeline(_Model):
     stall: tuple[float, float] | None
 
 
+class ChangeRow(_Model):
+    """A figure's median over the steps of its mean over the ranks; null where it is absent."""
+
+    figure: str
+    before: float | None
+    after: float | None
+    improved: bool = Field(description="Better, by more than two runs of one job differ.")
+
+
+class ComparisonReport(_Model):
+    against: str
+    unit: str = Field(description="`step`, or `window` if neither run marks steps.")
+    obstacle: str | None = Field(description="Why the runs could not be compared.")
+    changes: list[ChangeRow]
+
+
 class RunReport(_Model):
     world_size: int | None
     files: list[File]
     collectives: list[CollectiveRow]
     forecasts: list[ForecastRow]
     timelines: list[Timeline]
+    vitals: list[Vitals] = []
+    traffic: list[Traffic] = []
+    workload: Workload | None = Field(default=None, description="Null in reports without vitals.")
+    comparison: ComparisonReport | None = Field(default=None, description="With `--against`.")
 
 
 class RuleInfo(_Model):

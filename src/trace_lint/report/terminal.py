@@ -8,6 +8,10 @@ from typing import NamedTuple
 
 #: A command stays on one line, so that it can be copied.
 _CODE = re.compile(r"`[^`]*`")
+#: A cell of a column of numbers: one with or without its unit, or a mark in its place.
+_NUMBER = re.compile(
+    r"[-?]?|same|[-+]?\d+|[-+]?[\d,.]+(?:%| (?:[num]?s|[KMG]?B|points))|\d+[,.]\d+"
+)
 _CODES = {
     "bold": "1", "dim": "2", "error": "1;31", "warning": "1;33", "note": "1;36",
     "ok": "32", "wrong": "33", "empty": "33", "crash": "31", "stall": "31", "blocked": "2",
@@ -42,7 +46,7 @@ class Terminal(NamedTuple):
         """The first row is the heading. Columns of numbers are set to the right."""
         columns = list(zip(*rows, strict=False))
         widths = [max(map(len, column)) for column in columns]
-        numeric = [all(c.isdigit() or c in "-?" for c in column[1:]) for column in columns]
+        numeric = [all(_NUMBER.fullmatch(c) for c in column[1:]) for column in columns]
         lines = [
             indent
             + "  ".join(

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from trace_lint.model.problem import Severity
-from trace_lint.report import wording
+from trace_lint.report import vitals, wording
 from trace_lint.report.model import Finding, ReportData, RunReport
 from trace_lint.report.terminal import Terminal
 from trace_lint.text import listing, plural
@@ -59,7 +59,12 @@ def _heading(run: RunReport, at: int, runs: int, terminal: Terminal) -> Iterator
     yield from terminal.wrap(f"Run {at + 1}: " if runs > 1 else "Run: ", text, "bold")
     if collectives := wording.describe_collectives(run):
         yield from terminal.wrap("Collectives: ", collectives, "bold")
+    for lead, figures in vitals.brief(run):
+        yield from terminal.wrap(lead, figures, "bold")
     yield ""
+    if run.comparison and (changes := vitals.comparison_table(run)):
+        yield from terminal.wrap("Against: ", run.comparison.against, "bold")
+        yield from [*terminal.table(changes), ""]
 
 
 def _findings(findings: list[Finding], terminal: Terminal, verbose: bool) -> Iterator[str]:

@@ -223,6 +223,7 @@ class Collectives:
             call=or_absent(call_of[order]),
             group=Column.of_values([*groups, None], trace.comm_args.kind_of(rows)),
             before_window=Column.of_flags(self._before_window(rows) & (call_of[order] < 0)),
+            step=or_absent(trace.summary.step_at(trace.ts[np.where(launches < 0, rows, launches)])),
             owner_rf_id=take(trace.rf_id, owners, ABSENT),
             owner_copies=np.where(owners < 0, 1, self._owners.sharing(owners)),
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from trace_lint.analysis.intervals import Intervals
 from trace_lint.formats.identity import sample_record_ids
+from trace_lint.formats.kineto import vitals
 from trace_lint.formats.kineto.collectives import Collectives
 from trace_lint.formats.limits import MAX_WORLD_SIZE
 from trace_lint.model import devices, names
@@ -55,6 +56,7 @@ def summarize(trace: KinetoTrace) -> None:
     summary.kernel_time = int(trace.dur[trace.with_role("kernel", "device")].clip(0).sum())
     _categories(trace)
     _activity(trace)
+    summary.vitals, summary.workload = vitals.measure(trace), vitals.workload(trace)
 
 
 def _is_work(label: Label) -> bool:

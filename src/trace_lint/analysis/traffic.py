@@ -1,0 +1,160 @@
+"""Counts a file's collectives and their bytes, step by step."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import statistics
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from trace_lint.model.arrays import Ints, lookup, np
+from trace_lint.model.collectives import Kernels
+from trace_lint.model.sizes import sizes_of
+from trace_lint.model.summary import Step, Summary
+from trace_lint.model.table import different_rows, rows_by_kind
+from trace_lint.model.vitals import StepVitals, Traffic, Vitals
+from trace_lint.text import name_ranks, printable
+
+_DAMAGED = "the file is damaged, and has lost records"
+#: A profiler that stops just after ``step()`` leaves a last step below this share of the others.
+_STUB_SHARE = 0.1
+#: More different sizes than this are compared by their total only, which keeps a report small.
+_MOST_SIZES = 32
+
+
+def whole_steps(file: Summary) -> list[Step]:
+    """The steps, less a last one that the end of the recording or of the file cut off."""
+    if len(file.steps) < 2:
+        return file.steps
+    *earlier, last = file.steps
+    is_short = last.dur < _STUB_SHARE * statistics.median(step.dur for step in earlier)
+    is_stub = is_short and last.number not in file.calls.tally("step")
+    return earlier if is_stub or file.is_cut else file.steps
+
+
+class _Issued(NamedTuple):
+    """A file's calls, and then its kernels without a call, such as those of a graph."""
+
+    #: The different operations, groups and dtypes, and each collective's among them.
+    kinds: list[tuple[str, str | None, str | None]]
+    kind: Ints
+    #: Its position among the whole steps, or -1. Without steps, the window is the only one.
+    step: Ints
+    steps: int
+    #: In bytes, or -1.
+    size: Ints
+
+    def per_step(self, rows: Ints, weights: Ints | None = None) -> list[int]:
+        rows = rows[self.step[rows] >= 0]
+        totals = np.bincount(
+            self.step[rows], None if weights is None else weights[rows], self.steps
+        )
+        return list(map(int, totals.tolist()))
+
+
+def _uncalled(file: Summary) -> Kernels:
+    kernels = file.kernels
+    return kernels.where((kernels.numbers("call") < 0) & ~kernels.mask("before_window"))
+
+
+def _issued(file: Summary) -> _Issued:
+    calls, kernels = file.calls, _uncalled(file)
+    kinds, kind = calls.kinds("op", "group", "dtype")
+    more, kernel_kind = kernels.kinds("op", "group")
+    numbers = np.array([step.number for step in whole_steps(file)], dtype=np.int64)
+    step = np.append(calls.numbers("step"), kernels.numbers("step"))
+    return _Issued(
+        kinds=[*kinds, *((op, group, None) for op, group in more)],
+        kind=np.append(kind, kernel_kind + len(kinds)),
+        step=lookup(numbers, step) if len(numbers) else np.zeros_like(step),
+        steps=max(1, len(numbers)),
+        size=np.append(sizes_of(calls), np.full(len(kernels), -1)),
+    )
+
+
+def _why_uncounted(file: Summary) -> str | None:
+    if file.lost_records:
+        return _DAMAGED
+    if file.calls or file.kernels:
+        return None
+    if file.stage == "kineto" and file.first_operator is None:
+        return "no operators were recorded"
+    return "no collective was recognised" if (file.world_size or 1) > 1 else None
+
+
+def counted(file: Summary) -> Vitals:
+    """Vitals with only the figures that need no clock: collectives and bytes."""
+    vitals = Vitals(by_step=StepVitals([step.number for step in whole_steps(file)]))
+    if why := _why_uncounted(file):
+        vitals.absent = dict.fromkeys(("collectives", "bytes"), why)
+        return vitals
+    issued = _issued(file)
+    rows = np.arange(len(issued.kind))
+    vitals.collectives = len(rows)
+    vitals.by_step.collectives = issued.per_step(rows) if file.steps else None
+    if unsized := int((issued.size < 0).sum()):
+        vitals.absent["bytes"] = f"{unsized:,} of {len(rows):,} collectives record no size or dtype"
+    else:
+        vitals.bytes = int(issued.size.sum(dtype=np.float64))
+        vitals.by_step.bytes = issued.per_step(rows, issued.size) if file.steps else None
+    return vitals
+
+
+def time_steps(file: Summary, vitals: Vitals) -> None:
+    if lengths := [step.dur / 1000 for step in whole_steps(file)]:
+        vitals.by_step.step_us, vitals.step_us = lengths, round(statistics.median(lengths), 3)
+    else:
+        vitals.absent["step_us"] = "no step is marked"
+
+
+def vitals_of(file: Summary) -> Vitals:
+    """A Kineto trace's vitals, or the few that a damaged file or one without times has."""
+    if file.vitals and not file.lost_records:
+        return file.vitals
+    vitals, why = counted(file), "there is no Kineto trace"
+    if file.vitals:
+        why = _DAMAGED
+        time_steps(file, vitals)
+    untimed = (f.name for f in dataclasses.fields(vitals) if getattr(vitals, f.name) is None)
+    reasons = {name: why for name in untimed if name != "rank"}
+    vitals.absent = reasons | vitals.absent
+    return vitals
+
+
+def traffic_of(file: Summary) -> Iterator[Traffic]:
+    """The rows of one file, with their ranks left to fill in."""
+    issued, groups = _issued(file), file.known_groups
+    by_kind = rows_by_kind(issued.kind, len(issued.kinds))
+    for (op, group, dtype), rows in zip(issued.kinds, by_kind, strict=True):
+        rows = rows[issued.step[rows] >= 0]
+        if not len(rows):
+            continue
+        known, is_sized = groups.get(group or ""), bool((issued.size[rows] >= 0).all())
+        yield Traffic(
+            ranks=[],
+            op=op,
+            group=group and printable(group),
+            members=known and _name_members(tuple(known.ranks) or range(known.size)),
+            dtype=None if op == "barrier" else dtype and printable(dtype),
+            counts=issued.per_step(rows),
+            bytes=issued.per_step(rows, issued.size) if is_sized else None,
+            sizes=_steady_sizes(issued, rows) if is_sized else None,
+        )
+
+
+@functools.lru_cache(maxsize=1024)
+def _name_members(members: Sequence[int]) -> str:
+    return name_ranks(members)
+
+
+def _steady_sizes(issued: _Issued, rows: Ints) -> dict[int, int] | None:
+    """How many calls of each size a step has, if every step has the same."""
+    firsts, size = different_rows([issued.size[rows]])
+    if len(firsts) > _MOST_SIZES:
+        return None
+    cells = np.bincount(size * issued.steps + issued.step[rows], None, len(firsts) * issued.steps)
+    counts = cells.reshape(len(firsts), issued.steps)
+    if (counts != counts[:, :1]).any():
+        return None
+    return dict(sorted(zip(issued.size[rows[firsts]].tolist(), counts[:, 0].tolist(), strict=True)))

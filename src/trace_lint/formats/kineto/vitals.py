@@ -1,0 +1,183 @@
+"""Measures a Kineto trace's vitals, and says why where the capture cannot support one."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from trace_lint.analysis import traffic
+from trace_lint.analysis.intervals import Intervals
+from trace_lint.model import devices, names
+from trace_lint.model.arrays import Ints, Mask, lookup, np
+from trace_lint.model.kineto import KinetoTrace
+from trace_lint.model.vitals import Vitals, Workload
+from trace_lint.text import printable
+
+#: With more than this share of its kernels missing, a total would mislead.
+_MISSING_SHARE = 0.05
+#: So many operators' names tell one job from another.
+_OPERATORS_KEPT = 64
+#: What computes in a CPU job. Other operators, such as autograd's, can enclose a wait.
+_COMPUTES = "aten::"
+_OF_COMMUNICATION = ("comm_us", "exposed_comm_us", "exposed_comm_pct", "overlap_pct")
+_MERGED = "the file holds several processes"
+
+
+def measure(trace: KinetoTrace) -> Vitals:
+    meter = _Meter(trace)
+    meter.steps()
+    meter.busy()
+    meter.communication()
+    meter.syncs()
+    return meter.vitals
+
+
+def workload(trace: KinetoTrace) -> Workload:
+    calls: Counter[str] = Counter()
+    counts = np.bincount(trace.label[trace.with_role("op")])
+    for at in np.flatnonzero(counts).tolist():
+        if not names.call_role(name := trace.labels.names[at]):
+            calls[name] += int(counts[at])
+    frequent = sorted(calls, key=lambda name: (-calls[name], name))[:_OPERATORS_KEPT]
+    return Workload(
+        libraries=sorted(map(printable, filter(None, trace.summary.calls.tally("backend")))),
+        operators=sorted(map(printable, frequent)),
+        operator_calls=calls.total(),
+    )
+
+
+def _microseconds(nanoseconds: float) -> float:
+    return round(float(nanoseconds) / 1000, 3)
+
+
+def _percent(part: float, whole: float) -> float | None:
+    return round(100 * part / whole, 2) if whole else None
+
+
+def _new_parts(starts: Ints, ends: Ints) -> tuple[Ints, Ints]:
+    """The part of each span that none before it covers, so that the parts add up to the union."""
+    order = np.argsort(starts, kind="stable")
+    covered = np.maximum.accumulate(np.maximum(starts, ends)[order])
+    new_starts, new_ends = starts.copy(), ends.copy()
+    new_starts[order[1:]] = np.maximum(starts[order[1:]], covered[:-1])
+    new_ends[order] = covered
+    return new_starts, new_ends
+
+
+class _Meter:
+    """Fills in one trace's vitals."""
+
+    def __init__(self, trace: KinetoTrace) -> None:
+        self.trace, self.file = trace, trace.summary
+        self.vitals = traffic.counted(self.file)
+        self._numbers = np.array(self.vitals.by_step.step, dtype=np.int64)
+        self._work = trace.sane(trace.with_role("kernel", "copy", "device"))
+        self._unusable = _MERGED if trace.is_merged else None
+        if trace.is_merged:
+            self._omit(_MERGED, "collectives", "bytes")
+
+    def _omit(self, why: str, *figures: str) -> None:
+        for figure in figures:
+            self.vitals.absent[figure] = why
+            setattr(self.vitals, figure, None)
+            if hasattr(self.vitals.by_step, figure):
+                setattr(self.vitals.by_step, figure, None)
+
+    def _per_step(self, steps: Ints, weights: Ints | None = None) -> list[float]:
+        """Totals by the step's number. Whatever is of no whole step is left out."""
+        totals = np.bincount(lookup(self._numbers, steps) + 1, weights, len(self._numbers) + 1)
+        listed: list[float] = totals[1:].tolist()
+        return listed
+
+    def _times(self, steps: Ints, lengths: Ints) -> tuple[float, list[float] | None]:
+        by_step = list(map(_microseconds, self._per_step(steps, lengths)))
+        return _microseconds(lengths.sum(dtype=np.float64)), by_step or None
+
+    def steps(self) -> None:
+        file, vitals = self.file, self.vitals
+        if file.start is None or file.end is None:
+            self._omit("nothing was recorded", "window_us")
+        else:
+            vitals.window_us = _microseconds(file.end - file.start)
+        traffic.time_steps(file, vitals)
+
+    def _why_no_device_time(self) -> str | None:
+        if not len(self._work):
+            return "no GPU activity was recorded"
+        lost, launched = len(self.trace.lost_launches), len(self.trace.kernel_launches)
+        if lost > _MISSING_SHARE * launched:
+            return f"{lost:,} of {launched:,} launches have no kernel"
+        return None
+
+    def busy(self) -> None:
+        if why := self._unusable or self._why_no_device_time():
+            self._omit(why, "gpu_busy_us")
+            return
+        starts, ends = _new_parts(self.trace.ts[self._work], self.trace.end(self._work))
+        times = self._times(self.trace.step_of(self._work), ends - starts)
+        self.vitals.gpu_busy_us, self.vitals.by_step.gpu_busy_us = times
+
+    def _why_no_communication_time(self, threaded: Mask) -> str | None:
+        file = self.file
+        if file.uses_gpu and (why := self._why_no_device_time()):
+            return why
+        silent = file.calls_without_kernel
+        lost = int((silent.expects_kernel & silent.unexcused).sum()) if file.world_size != 1 else 0
+        if lost > _MISSING_SHARE * (lost + len(file.kernels)):
+            return f"{lost:,} of {len(file.calls):,} collectives have no kernel"
+        if file.kernels or threaded.any():
+            return None
+        if file.world_size != 1 and not file.calls.moves_nothing.all():
+            return "the trace does not show when its collectives ran"
+        return self.vitals.absent.get("collectives")
+
+    def communication(self) -> None:
+        trace, calls, vitals = self.trace, self.file.calls, self.vitals
+        threaded = calls.mask("backend", devices.table().runs_on_threads)
+        threaded &= calls.numbers("wait_dur") > 0
+        if why := self._unusable or self._why_no_communication_time(threaded):
+            self._omit(why, *_OF_COMMUNICATION)
+            return
+        kernels = trace.sane(trace.with_role("kernel", "device"))
+        communicates = np.isin(trace.index[kernels], self.file.kernels.numbers("record"))
+        rows, computing = kernels[communicates], kernels[~communicates]
+        starts, lengths, steps = trace.ts[rows], trace.dur[rows], trace.step_of(rows)
+        if not len(rows) and threaded.any():
+            vitals.on_threads = True
+            starts, lengths = (column[threaded] for column in calls.host_waits)
+            steps = calls.numbers("step")[threaded]
+            if not self.file.uses_gpu:
+                computing = trace.rows(lambda e: e.role == "op" and e.name.startswith(_COMPUTES))
+        starts, ends = _new_parts(starts, starts + lengths)
+        hidden = Intervals.union_of(trace.ts[computing], trace.end(computing)).within(starts, ends)
+        vitals.comm_us, vitals.by_step.comm_us = self._times(steps, ends - starts)
+        exposed = self._times(steps, ends - starts - hidden)
+        vitals.exposed_comm_us, vitals.by_step.exposed_comm_us = exposed
+        self._shares(vitals.comm_us, vitals.exposed_comm_us)
+
+    def _shares(self, comm: float, exposed: float) -> None:
+        vitals, by_step = self.vitals, self.vitals.by_step
+        span = sum(by_step.step_us or [vitals.window_us or 0])
+        vitals.exposed_comm_pct = _percent(sum(vitals.series("exposed_comm_us")), span)
+        if vitals.exposed_comm_pct is None:
+            self._omit("the steps take no time", "exposed_comm_pct")
+        vitals.overlap_pct = _percent(comm - exposed, comm)
+        pairs = zip(by_step.comm_us or [], by_step.exposed_comm_us or [], strict=True)
+        by_step.overlap_pct = [_percent(whole - bare, whole) for whole, bare in pairs] or None
+        if vitals.overlap_pct is None:
+            self._omit("no time went on communication", "overlap_pct")
+
+    def syncs(self) -> None:
+        trace, known = self.trace, devices.table()
+        tests = known.is_device_sync, known.is_stream_sync, known.is_event_sync
+        rows = trace.runtime_calls(lambda name: any(test(name) for test in tests))
+        why = self._unusable
+        if not self.file.runtime_events:
+            why = why or "no calls to a GPU's runtime were recorded"
+        elif not len(rows) and not len(trace.kernel_launches):
+            why = why or "no launch or synchronisation was recognised among the runtime's calls"
+        if why:
+            self._omit(why, "host_syncs")
+            return
+        self.vitals.host_syncs = len(rows)
+        by_step = self._per_step(self.file.step_at(trace.ts[rows]))
+        self.vitals.by_step.host_syncs = list(map(int, by_step)) or None

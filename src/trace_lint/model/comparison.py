@@ -1,0 +1,191 @@
+"""Two runs of one job, as a rule over two runs sees them."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from trace_lint.model.problem import Skip
+from trace_lint.model.run import Run
+from trace_lint.model.summary import Summary
+from trace_lint.model.vitals import FIGURES, Traffic, Vitals, Workload
+from trace_lint.text import listing, name_ranks, plural
+
+#: Two launches of one job differ by some percent on a shared machine, however even their steps.
+TOLERANCE = 0.1
+#: A difference within so many standard errors is put down to the spread between steps.
+STANDARD_ERRORS = 3.0
+#: For normal noise: a standard deviation in median absolute deviations, and the standard error
+#: of a median in those of a mean.
+_DEVIATION_PER_MAD, _MEDIAN_ERROR = 1.4826, 1.2533
+#: Runs that have less than this share of their operators in common are of different jobs. Fewer
+#: operators than the second number tell nothing.
+_COMMON_OPERATORS, _TELLING_OPERATORS = 0.4, 8
+#: Windows without steps hold the same iterations if their operator counts are this close.
+_SAME_WINDOW = 0.1
+
+
+@dataclass(eq=False)
+class Capture:
+    """What a comparison needs of a run. Its JSON report holds all of it."""
+
+    world_size: int | None
+    vitals: list[Vitals]
+    traffic: list[Traffic]
+    workload: Workload
+
+    @cached_property
+    def ranks(self) -> dict[int | None, Vitals]:
+        return {row.rank: row for row in reversed(self.vitals)}
+
+    @cached_property
+    def traffic_by_rank(self) -> dict[int | None, list[Traffic]]:
+        found: dict[int | None, list[Traffic]] = {rank: [] for rank in self.ranks}
+        for row in self.traffic:
+            for rank in row.ranks:
+                found.setdefault(rank, []).append(row)
+        return found
+
+    @property
+    def has_steps(self) -> bool:
+        return any(row.by_step.step for row in self.vitals)
+
+
+class Change(NamedTuple):
+    """One figure in each step of the two runs."""
+
+    steps_before: list[float]
+    steps_after: list[float]
+
+    @property
+    def before(self) -> float:
+        return statistics.median(self.steps_before)
+
+    @property
+    def after(self) -> float:
+        return statistics.median(self.steps_after)
+
+    def margin(self, tolerance: float = TOLERANCE, errors: float = STANDARD_ERRORS) -> float:
+        """How far apart the medians of two runs of one job may be.
+
+        A single step shows no spread, so the tolerance is doubled in its place.
+        """
+        lone = min(map(len, self)) == 1
+        error = math.hypot(*map(_standard_error, self))
+        return tolerance * self.before * (2 if lone else 1) + errors * error
+
+
+def _standard_error(values: list[float]) -> float:
+    """That of their median. One slow step, as the first often is, does not widen it."""
+    middle = statistics.median(values)
+    deviation = _DEVIATION_PER_MAD * statistics.median(abs(value - middle) for value in values)
+    return _MEDIAN_ERROR * deviation / math.sqrt(len(values))
+
+
+class Obstacle(NamedTuple):
+    """Why two runs cannot be compared."""
+
+    #: ``no-vitals``, ``world-size``, ``job``, ``ranks`` or ``steps``.
+    kind: str
+    reason: str
+
+
+@dataclass(eq=False)
+class Comparison:
+    """A run, and the earlier one that ``--against`` names."""
+
+    run: Run
+    before: Capture
+    after: Capture
+
+    @property
+    def unit(self) -> str:
+        """What is compared: a ``step`` or, if neither run marks any, the whole ``window``."""
+        return "step" if self.after.has_steps else "window"
+
+    @cached_property
+    def common_operators(self) -> float:
+        """The share of the two runs' frequent operators that both have; 1 if that is unknown."""
+        old, new = set(self.before.workload.operators), set(self.after.workload.operators)
+        if min(len(old), len(new)) < _TELLING_OPERATORS:
+            return 1.0
+        return len(old & new) / len(old | new)
+
+    @cached_property
+    def obstacle(self) -> Obstacle | None:
+        before, after = self.before, self.after
+        if not (before.vitals and after.vitals):
+            which = "the earlier run" if after.vitals else "this run"
+            return Obstacle("no-vitals", f"{which} has no Kineto trace or host ET")
+        if before.world_size and after.world_size and before.world_size != after.world_size:
+            sizes = f"{plural(before.world_size, 'rank')} before, {after.world_size:,} now"
+            return Obstacle("world-size", f"the world sizes differ: {sizes}")
+        if not before.ranks.keys() & after.ranks.keys():
+            ranks = f"{name_ranks(before.ranks)} before, {name_ranks(after.ranks)} now"
+            return Obstacle("ranks", f"no rank is in both runs: {ranks}")
+        if difference := self._difference_of_jobs():
+            return Obstacle("job", f"these are different jobs: {difference}")
+        return self._obstacle_of_steps()
+
+    def _difference_of_jobs(self) -> str | None:
+        old, new = self.before.workload, self.after.workload
+        if old.libraries and new.libraries and set(old.libraries).isdisjoint(new.libraries):
+            return f"{listing(old.libraries)} before, {listing(new.libraries)} now"
+        if self.common_operators < _COMMON_OPERATORS:
+            return f"they have {self.common_operators:.0%} of their operators in common"
+        return None
+
+    def _obstacle_of_steps(self) -> Obstacle | None:
+        if self.before.has_steps != self.after.has_steps:
+            which = "the earlier run" if self.after.has_steps else "this run"
+            return Obstacle("steps", f"{which} marks no steps")
+        old, new = self.before.workload.operator_calls, self.after.workload.operator_calls
+        if not self.after.has_steps and not abs(new - old) < _SAME_WINDOW * old:
+            counts = f"{plural(old, 'operator')} before, {new:,} now"
+            return Obstacle("steps", f"no step is marked, and the windows may differ: {counts}")
+        return None
+
+    @cached_property
+    def ranks(self) -> list[int | None]:
+        """The ranks that both runs have. Raises ``Skip`` if the runs cannot be compared."""
+        if self.obstacle:
+            raise Skip(self.obstacle.reason)
+        common = self.before.ranks.keys() & self.after.ranks.keys()
+        return sorted(common, key=lambda rank: -1 if rank is None else rank)
+
+    def file(self, rank: int | None = None) -> Summary:
+        """A file of the new run to report a problem at: that rank's, if it has one."""
+        process = self.run.ranks.get(-1 if rank is None else rank)
+        return (process and process.measured) or self.run.files[0]
+
+    def why_absent(self, figure: str, rank: int | None) -> str | None:
+        """Why a figure of this rank cannot be compared, if it cannot."""
+        for capture, which in ((self.after, "this run"), (self.before, "the earlier run")):
+            vitals = capture.ranks[rank]
+            if capture.has_steps and not vitals.by_step.step:
+                return f"in {which}, some ranks mark no steps"
+            if not vitals.series(figure):
+                return f"in {which}, {vitals.absent.get(figure, 'it is not recorded')}"
+        return None
+
+    def ranks_with(self, figure: str) -> list[int | None]:
+        """The ranks that have a figure in both runs. Raises ``Skip`` if there is none."""
+        if figure not in FIGURES:
+            raise KeyError(f"`{figure}` is not one of the figures {', '.join(FIGURES)}")
+        ranks = [rank for rank in self.ranks if not self.why_absent(figure, rank)]
+        if not ranks:
+            raise Skip(self.why_absent(figure, self.ranks[0]))
+        return ranks
+
+    def change(self, figure: str, ranks: list[int | None] | None = None) -> Change:
+        """A figure in each step, as the mean over these ranks or over all that have it."""
+        ranks = ranks or self.ranks_with(figure)
+
+        def means(capture: Capture) -> list[float]:
+            each = (capture.ranks[rank].series(figure) for rank in ranks)
+            return list(map(statistics.fmean, zip(*each, strict=False)))
+
+        return Change(means(self.before), means(self.after))

@@ -1,0 +1,93 @@
+"""A rank's vitals, and what else a later run is compared with.
+
+These are dataclasses so that a worker's summary, a rule and the report share one definition.
+Stored reports hold them: a field may be added, with a default, and none may change its meaning.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+#: What each figure is called in a table or a sentence.
+FIGURES = {
+    "step_us": "step time",
+    "gpu_busy_us": "GPU busy",
+    "comm_us": "communication",
+    "exposed_comm_us": "exposed communication",
+    "overlap_pct": "overlap",
+    "collectives": "collectives",
+    "bytes": "bytes",
+    "host_syncs": "host syncs",
+}
+
+
+def _figure(description: str) -> Any:
+    return field(default=None, metadata={"description": description})
+
+
+@dataclass
+class StepVitals:
+    """The figures of each whole step, as columns. Work belongs to the step that launched it."""
+
+    step: list[int] = field(default_factory=list)
+    step_us: list[float] | None = None
+    gpu_busy_us: list[float] | None = None
+    comm_us: list[float] | None = None
+    exposed_comm_us: list[float] | None = None
+    overlap_pct: list[float | None] | None = None
+    collectives: list[int] | None = None
+    bytes: list[int] | None = None
+    host_syncs: list[int] | None = None
+
+
+@dataclass
+class Vitals:
+    """One rank's figures over its whole file. One that is null has its reason in `absent`."""
+
+    rank: int | None = None
+    window_us: float | None = _figure("From the first event to the last.")
+    step_us: float | None = _figure("The median step, on the host.")
+    gpu_busy_us: float | None = _figure("The union of kernels, copies and memsets.")
+    comm_us: float | None = _figure("The union of communication kernels, or of workers' spans.")
+    exposed_comm_us: float | None = _figure("The part of that during which nothing computes.")
+    exposed_comm_pct: float | None = _figure("Its share of the steps, or else of the window.")
+    overlap_pct: float | None = _figure("The share of communication that computation hides.")
+    collectives: int | None = _figure("Calls, and communication kernels that have no call.")
+    bytes: int | None = _figure("The larger of each collective's input and output, added up.")
+    host_syncs: int | None = _figure("Stream, device and event synchronisation calls.")
+    #: Whether communication was timed on worker threads, as gloo's is, and not by kernels.
+    on_threads: bool = False
+    absent: dict[str, str] = field(default_factory=dict)
+    by_step: StepVitals = field(default_factory=StepVitals)
+
+    def series(self, figure: str) -> list[float]:
+        """A figure in each step, or over the window if no step is marked. Empty if it is absent."""
+        values = getattr(self.by_step, figure) if self.by_step.step else [getattr(self, figure)]
+        return [value for value in values or () if value is not None]
+
+
+@dataclass
+class Traffic:
+    """The collectives of one operation, group and dtype that each of these ranks issues."""
+
+    ranks: list[int | None]
+    op: str
+    group: str | None = None
+    members: str | None = _figure("The group's ranks. Unlike its name, they survive a relaunch.")
+    dtype: str | None = None
+    #: In each whole step, or in the window if no step is marked.
+    counts: list[int] = field(default_factory=list)
+    bytes: list[int] | None = None
+    #: A step's calls, counted by their bytes, if all steps are alike.
+    sizes: dict[int, int] | None = None
+
+
+@dataclass
+class Workload:
+    """What tells one job from another."""
+
+    libraries: list[str] = field(default_factory=list)
+    #: The most frequent operators of the lowest rank, and how many it ran in all.
+    operators: list[str] = field(default_factory=list)
+    operator_calls: int = 0
