@@ -5,7 +5,7 @@ from trace_lint.formats import flight_signatures, others, signatures
 from trace_lint.model.flight import FlightTrace, WatchdogLog
 
 #: The description, and so the problem key, of a file that torch wrote without Kineto.
-LEGACY_LIST = others.LEGACY_LIST
+LEGACY_LIST, LEGACY_LIST_FIX = others.LEGACY_LIST, others.LEGACY_LIST_FIX
 
 KINETO = Format(
     name="kineto",

@@ -8,7 +8,7 @@ from trace_lint import Problem, Severity, Summary, rule
 from trace_lint.model.faults import FaultKind, Place
 from trace_lint.model.summary import RECORDS_DROPPED
 from trace_lint_rules import hints
-from trace_lint_rules.formats import CHAKRA, CHAKRA_DUMP, LEGACY_LIST
+from trace_lint_rules.formats import CHAKRA, CHAKRA_DUMP, LEGACY_LIST, LEGACY_LIST_FIX
 from trace_lint_rules.mendable import REMNANT, can_rewrite, proper_name
 
 _DAMAGED_PARTS = ("garbage", "trailing")
@@ -233,10 +233,7 @@ def unsupported_format(file: Summary) -> Iterator[Problem]:
 
 def _how_to_get_a_trace(file: Summary) -> str | None:
     if file.description == LEGACY_LIST:
-        return (
-            "record with `torch.profiler.profile`, or pass `use_kineto=True` to "
-            "`torch.autograd.profiler.profile`"
-        )
+        return LEGACY_LIST_FIX
     return "unpack it, and check the folder" if file.is_archive else None
 
 

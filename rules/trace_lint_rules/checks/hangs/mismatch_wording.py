@@ -43,6 +43,7 @@ def _unequal_messages(verdict: Verdict) -> Iterator[Problem]:
             cause=launch.site and f"rank {sender} called it at {launch.site}",
             hint="give the receiving tensor the size of the one that is sent",
             culprits=sorted([sender, receiver]),
+            about=[f"group {launch.group}"],
             waits=wording.chain(verdict.waits, [stop, verdict.waits.stop_of[receiver]]),
         )
         yield wording.locate(problem, scene, sender, launch)
@@ -69,6 +70,7 @@ def _mismatch(verdict: Verdict, mismatch: Mismatch) -> Problem:
     stops = [stop for stop in verdict.waits.stops if stop.launch.group == mismatch.group]
     stops = [] if verdict.running else stops
     problem.culprits, problem.waits = culprits, wording.chain(verdict.waits, stops)
+    problem.about = [f"group {mismatch.group}"]
     problem.cause = _circumstances(verdict, mismatch, [r for stop in stops for r in stop.ranks])
     return wording.locate(problem, scene, culprits[0], launches[culprits[0]])
 
