@@ -138,3 +138,9 @@ def test_a_rank_pattern_without_a_group_is_refused_when_it_loads():
     plug_in(EXAMPLE.replace(r"^steps-(\d{1,6})", r"^steps-\d+"))
     with pytest.raises(TraceLintError, match="`rank_in_name` of step-log needs parentheses"):
         check(write_logs(JOB))
+
+
+def test_a_reader_that_raises_is_named_with_its_file_and_line():
+    plug_in(EXAMPLE.replace("len(log.steps)", "int('many')"))
+    with pytest.raises(TraceLintError, match=r"steps-0.log crashed: ValueError.*step_log.py:\d+"):
+        check(write_logs(JOB), jobs=1)

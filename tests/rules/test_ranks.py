@@ -165,3 +165,13 @@ def test_messages_without_step_markers_say_why_they_were_not_paired(tmp_path):
     report = lint(job.drop(job.events("ProfilerStep")).write(tmp_path / "run", "kineto"))
     [reason] = [skip.reason for skip in report.skipped if skip.rule == "unmatched-send-recv"]
     assert reason.startswith("without step markers")
+
+
+@pytest.mark.parametrize("world_size", [2, 3, 4])
+def test_a_merged_trace_is_not_compared_with_other_ranks(tmp_path, world_size):
+    job = Job(world_size)
+    job.kineto[0]["traceEvents"] += job.kineto.pop(world_size - 1)["traceEvents"]
+    report = lint(job.write(tmp_path / "run", "kineto"))
+    comparing = {"collective-mismatch", "unmatched-send-recv", "step-mismatch", "clock-skew"}
+    assert not comparing & {finding.rule for finding in report.findings}
+    assert {skip.rule for skip in report.skipped if "merged" in skip.reason} >= comparing

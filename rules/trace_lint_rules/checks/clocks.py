@@ -9,7 +9,7 @@ from typing import NamedTuple
 from trace_lint import Problem, Run, Severity, Skip, Summary, rule
 from trace_lint.model.arrays import Floats, np
 from trace_lint.text import duration
-from trace_lint_rules.checks.inputs import ranked_traces
+from trace_lint_rules.checks.inputs import ranked_traces, without_merged
 from trace_lint_rules.checks.occurrences import Occurrences, occurrences
 
 #: These finish on every member at nearly the same moment.
@@ -28,7 +28,7 @@ _TRUSTED_SHARE = 0.25
         "durations across ranks, and not start times"
     ),
 )
-def clock_skew(run: Run, *, milliseconds: float = 10) -> Iterator[Problem]:
+def clock_skew(run: Run, *, milliseconds: float = 10) -> Iterator[Problem | Skip]:
     """The ranks' clocks disagree, going by when the same collectives end.
 
     ## Why it matters
@@ -46,6 +46,7 @@ def clock_skew(run: Run, *, milliseconds: float = 10) -> Iterator[Problem]:
     pairs = [pair for pair in pairs if not _differ_by_scheduling(pair)]
     if not pairs:
         raise Skip("the ranks are on one host, and their collectives run on its threads")
+    yield from without_merged(run)
     for pair in pairs:
         if np.abs(pair.gaps).min() > milliseconds * 1e6 and (skew := _steady_skew(pair)):
             direction = "ahead of" if skew > 0 else "behind"

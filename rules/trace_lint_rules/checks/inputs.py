@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from trace_lint import Process, Run, Skip, Summary
 from trace_lint.model.summary import STAGES
 from trace_lint_rules import formats
+from trace_lint_rules.checks.matching import whole_files
 
 _FORMATS = (formats.HOST, formats.KINETO, formats.LINKED, formats.CHAKRA, formats.CHAKRA_DUMP)
 #: What to call the files of each built-in format, and so of each stage.
 NOUNS = {each.name: each.noun for each in _FORMATS}
 DAMAGED = "records are missing from a damaged file"
+MERGED = "a merged trace mixes several ranks' records"
 
 
 def noun_for(file: Summary) -> str:
@@ -36,12 +38,17 @@ def partly(run: Run) -> Iterator[Skip]:
 
 def ranked_traces(run: Run) -> list[Summary]:
     """One whole Kineto trace for each rank, to compare with the others."""
-    traces = [
-        f for p in run.ranks.values() if (f := p.kineto) and not f.lost_records and f.has_work
-    ]
+    traces = whole_files(run, "kineto")
     if len(traces) < 2:
-        raise Skip("fewer than two ranks have a whole Kineto trace")
+        too_few = Skip("fewer than two ranks have a whole Kineto trace")
+        raise next(without_merged(run), too_few)
     return traces
+
+
+def without_merged(run: Run) -> Iterator[Skip]:
+    """Says so, if a comparison of ranks leaves out a merged trace."""
+    if any(file.is_merged for file in run.files):
+        yield Skip(MERGED)
 
 
 def staged_processes(run: Run) -> list[Process]:

@@ -116,7 +116,7 @@ def record_in(file: Summary, number: int) -> str:
 
 def whole_files(run: Run, stage: Stage) -> list[Summary]:
     found = (process.at(stage) for process in run.ranks.values())
-    return [file for file in found if file and not file.lost_records and file.has_work]
+    return [f for f in found if f and not (f.lost_records or f.is_merged) and f.has_work]
 
 
 def witnesses(run: Run) -> list[Summary]:

@@ -10,6 +10,7 @@ from trace_lint.text import name_ranks, plural
 from trace_lint_rules.checks.balance import Surplus, balance_of
 from trace_lint_rules.checks.blame import Blame
 from trace_lint_rules.checks.hangs import advice
+from trace_lint_rules.checks.inputs import without_merged
 from trace_lint_rules.checks.matching import is_graph, record_in
 from trace_lint_rules.checks.sequences import GRAPH_FAULTS, comparable_files
 
@@ -33,6 +34,7 @@ def unmatched_send_recv(run: Run) -> Iterator[Problem | Skip]:
     Make both sides agree on the peer, the size and the tag.
     """
     files = comparable_files(run)
+    yield from without_merged(run)
     balance = balance_of(run)
     messaging = [file for file in files if file.calls.mask("op", P2P.__contains__).any()]
     if balance.incomplete:

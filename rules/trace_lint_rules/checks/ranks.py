@@ -10,7 +10,7 @@ from trace_lint.model.summary import Stage
 from trace_lint.text import as_ranges, duration, name_ranks
 from trace_lint_rules import hints
 from trace_lint_rules.checks.hangs.joining import missing_dumps
-from trace_lint_rules.checks.inputs import NOUNS, ranked_traces
+from trace_lint_rules.checks.inputs import NOUNS, ranked_traces, without_merged
 from trace_lint_rules.checks.numbering import shifted_steps
 
 #: With no more than this share of the ranks present, the others were left out on purpose.
@@ -212,7 +212,7 @@ def duplicate_rank(run: Run) -> Iterator[Problem]:
         "keep one profiling cycle in each folder"
     ),
 )
-def step_mismatch(run: Run) -> Iterator[Problem]:
+def step_mismatch(run: Run) -> Iterator[Problem | Skip]:
     """The ranks recorded different steps, or the same ones at very different times.
 
     ## Why it matters
@@ -230,6 +230,7 @@ def step_mismatch(run: Run) -> Iterator[Problem]:
         by_steps[_steps(file)].append(file)
     if not any(by_steps):
         raise Skip("no step markers")
+    yield from without_merged(run)
     # The commonest steps come first, and having none is never the norm.
     usual, *others = sorted(by_steps, key=lambda steps: (not steps, -len(by_steps[steps])))
     for steps in others:

@@ -10,6 +10,7 @@ from trace_lint.model.names import PAIRWISE
 from trace_lint.text import listing, name_ranks
 from trace_lint_rules.checks.blame import Blame
 from trace_lint_rules.checks.hangs import joining
+from trace_lint_rules.checks.inputs import without_merged
 from trace_lint_rules.checks.matching import (
     EVEN,
     is_conclusive,
@@ -37,8 +38,10 @@ GRAPH_FAULTS = (*RECORDING_FAULTS, "dropped-collective", "invalid-comm-node", "e
 
 def comparable_files(run: Run) -> list[Summary]:
     if len(run.ranks) < 2:
-        raise Skip("fewer than two ranks")
+        raise next(without_merged(run), Skip("fewer than two ranks"))
     if not (files := witnesses(run)):
+        for skip in without_merged(run):
+            raise skip
         for reason in (reason for file in run.files for reason in _left_out(file)):
             raise Skip(reason)
         has_calls = any(file.calls or file.comm_nodes for file in run.files)
@@ -81,6 +84,7 @@ def _in_traces(run: Run) -> Iterator[Problem | Skip]:
         comparison = _Comparison(run, files)
         if stage == 0:
             open_ends = comparison.open_ends
+            yield from without_merged(run)
             yield from map(Skip, comparison.left_out)
             if not comparison.compared:
                 no_pair = "no group has two members with a file and a step in common"

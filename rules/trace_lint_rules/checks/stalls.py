@@ -153,7 +153,9 @@ def stalled_collective(run: Run, *, seconds: float = STALL_SECONDS) -> Iterator[
         raise Skip("no Kineto trace shows how long a collective ran")
     every = {file: found for file in traces if (found := waits(file, seconds))}
     stalls = [found[0] for found in every.values()]
-    peers = _Peers(run) if stalls and len(run.ranks) > 1 else None
+    # In a merged trace, a wait is real but cannot be matched with the other ranks' calls.
+    comparable = len(run.ranks) > 1 and not any(file.is_merged for file in traces)
+    peers = _Peers(run) if stalls and comparable else None
     # A rank that is late because it waited in another collective is no culprit.
     waiting = {wait.file.rank for wait in stalls}
     for wait in stalls:

@@ -13,6 +13,7 @@ import msgspec
 
 from trace_lint.engine.discover import Found, content_part, stamp_of
 from trace_lint.engine.session import Session
+from trace_lint.errors import TraceLintError
 from trace_lint.formats.source import is_url
 from trace_lint.model import devices
 from trace_lint.model.problem import Problem, Skip
@@ -136,7 +137,13 @@ def inspect(file: Found, session: Session) -> bytes:
     devices.use(session.devices)
     dependencies = session.registry.dependencies
     with paused_gc(), dependencies.watching(but=file.path):
-        summary, trace = session.reader.read_path(file.path, file.helpers)
+        try:
+            summary, trace = session.reader.read_path(file.path, file.helpers)
+        except (TraceLintError, MemoryError):
+            raise
+        except Exception as error:
+            crash = f"the reader of {file.path} crashed: {describe_crash(error)}"
+            raise TraceLintError(crash) from error
         inspection = Inspection(summary)
         if trace is not None:
             inspection.outcomes += _examine(trace, session)

@@ -81,6 +81,8 @@ class Summary(msgspec.Struct, eq=False):
     groups: list[Group] = []
     pid: int | None = None
     host_name: str | None = None
+    #: Whether several processes' traces were put into it, so that it is no one rank's.
+    is_merged: bool = False
     #: What the host, linked and Chakra files of one recording share.
     lineage: str | None = None
     schema: str | None = None

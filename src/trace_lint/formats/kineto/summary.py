@@ -88,6 +88,7 @@ def _window(trace: KinetoTrace) -> None:
         summary.main_track = first.pid, first.tid
         pid = trace.labels[int(np.bincount(trace.label[host]).argmax())].pid
         summary.pid = int(pid) if str(pid).isdecimal() and len(str(pid)) <= _PID_DIGITS else None
+        summary.is_merged = trace.is_merged
     if len(operators := trace.sane(trace.with_role("op"))):
         summary.first_operator = int(trace.ts[operators].min())
 
