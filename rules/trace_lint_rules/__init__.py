@@ -28,6 +28,7 @@ from trace_lint_rules.checks.hangs import rules as hangs
 from trace_lint_rules.repairs import files as file_repairs
 from trace_lint_rules.repairs import host as host_repairs
 from trace_lint_rules.repairs import kineto as kineto_repairs
+from trace_lint_rules.tools.astra_sim import convert as astra_sim_convert
 from trace_lint_rules.tools.astra_sim import forecast as astra_sim
 from trace_lint_rules.tools.astra_sim import groups as astra_sim_groups
 from trace_lint_rules.tools.astra_sim import repair as astra_sim_repairs
@@ -66,5 +67,6 @@ pack = Pack.from_modules(
     *(hta, chakra_forecast, chakra_losses, param, astra_sim),
     *(file_repairs, kineto_repairs, host_repairs),
     *(hta_repairs, chakra_repairs, param_repairs, astra_sim_repairs),
+    astra_sim_convert,
     declares_uses=True,
 )

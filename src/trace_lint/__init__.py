@@ -1,6 +1,6 @@
 """trace-lint says what is wrong with PyTorch profiler traces, why, and what to change.
 
-``check`` and ``on_trace_ready`` are for scripts; the rest is for writing rules and packs.
+``check``, ``convert`` and ``on_trace_ready`` are for scripts; the rest is for rules and packs.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from trace_lint.version import __version__
 
 if TYPE_CHECKING:
     from trace_lint.analysis.intervals import Intervals
-    from trace_lint.api import CheckFailed, check
+    from trace_lint.api import CheckFailed, check, convert
     from trace_lint.formats.format import Format, Lazy, SideFile, text_search
     from trace_lint.formats.head import Head
     from trace_lint.formats.source import Source
@@ -28,24 +28,27 @@ if TYPE_CHECKING:
     from trace_lint.model.run import Process, Run
     from trace_lint.model.summary import Summary
     from trace_lint.model.trace import Trace
-    from trace_lint.plugins import Pack, digest, forecaster, loss_explainer, repair, rule
+    from trace_lint.plugins import Pack, converter, digest, forecaster, loss_explainer, repair, rule
     from trace_lint.profiler import on_trace_ready
     from trace_lint.report.model import Finding
     from trace_lint.report.result import Report
+    from trace_lint.rewrite.convert.plan import Comm, Conversion
+    from trace_lint.rewrite.convert.result import Converted
     from trace_lint.rewrite.plan import Edit, Plan
 
 __all__ = [
-    "ChakraTrace", "CheckFailed", "DeviceFamily", "Edit", "Entry", "Failure", "Finding", "Forecast",
-    "Format", "Head", "HostTrace", "Intervals", "KinetoTrace", "Label", "Lazy", "Library", "Loss",
-    "Pack", "Plan", "Problem", "Process", "Report", "Run", "Severity", "SideFile", "Skip", "Source",
-    "Summary", "Trace", "TraceLintError", "Wait", "__version__", "check", "digest", "forecaster",
+    "ChakraTrace", "CheckFailed", "Comm", "Conversion", "Converted", "DeviceFamily", "Edit",
+    "Entry", "Failure", "Finding", "Forecast", "Format", "Head", "HostTrace", "Intervals",
+    "KinetoTrace", "Label", "Lazy", "Library", "Loss", "Pack", "Plan", "Problem", "Process",
+    "Report", "Run", "Severity", "SideFile", "Skip", "Source", "Summary", "Trace", "TraceLintError",
+    "Wait", "__version__", "check", "convert", "converter", "digest", "forecaster",
     "loss_explainer", "on_trace_ready", "repair", "rule", "text_search",
 ]  # fmt: skip
 
 # Imported on first use, which keeps `trace-lint --version` and a training job's start quick.
 _HOMES = {
     "analysis.intervals": ("Intervals",),
-    "api": ("CheckFailed", "check"),
+    "api": ("CheckFailed", "check", "convert"),
     "formats.format": ("Format", "Lazy", "SideFile", "text_search"),
     "formats.head": ("Head",),
     "formats.source": ("Source",),
@@ -60,10 +63,12 @@ _HOMES = {
     "model.run": ("Process", "Run"),
     "model.summary": ("Summary",),
     "model.trace": ("Trace",),
-    "plugins": ("Pack", "digest", "forecaster", "loss_explainer", "repair", "rule"),
+    "plugins": ("Pack", "converter", "digest", "forecaster", "loss_explainer", "repair", "rule"),
     "profiler": ("on_trace_ready",),
     "report.model": ("Finding",),
     "report.result": ("Report",),
+    "rewrite.convert.plan": ("Comm", "Conversion"),
+    "rewrite.convert.result": ("Converted",),
     "rewrite.plan": ("Edit", "Plan"),
 }
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from trace_lint.engine import settings as config_file
 from trace_lint.engine.execute import can_fork
@@ -13,10 +14,26 @@ from trace_lint.errors import TraceLintError
 from trace_lint.model.problem import Severity
 from trace_lint.report.result import CheckFailed, Report
 
-__all__ = ["CheckFailed", "check"]
+if TYPE_CHECKING:
+    from trace_lint.rewrite.convert.result import Converted
+
+__all__ = ["CheckFailed", "check", "convert"]
 
 PathLike = str | os.PathLike[str]
 Names = str | Sequence[str] | None
+
+
+def _listed(paths: PathLike | Iterable[PathLike]) -> list[str]:
+    listed = [paths] if isinstance(paths, (str, os.PathLike)) else list(paths)
+    if not listed:
+        raise TraceLintError("no path was given")
+    return [os.fspath(path) for path in listed]
+
+
+def _jobs(asked: int | None, settings: config_file.Settings, paths: list[str]) -> int | None:
+    """Spawned workers import the caller's script again, so they start only on request."""
+    would_spawn = not can_fork() or "://" in str(paths)
+    return 1 if asked is None and settings.jobs is None and would_spawn else asked
 
 
 def check(
@@ -43,13 +60,8 @@ def check(
     Raises ``TraceLintError`` where the command would exit with 2 before it has a report, and,
     with ``raise_on_failure``, ``CheckFailed`` where it would exit with 1.
     """
-    listed = [paths] if isinstance(paths, (str, os.PathLike)) else list(paths)
-    if not listed:
-        raise TraceLintError("no path was given")
+    listed = _listed(paths)
     settings, root = config_file.load(config, isolated)
-    # Spawned workers import the caller's script again, so they start only on request.
-    if jobs is None and settings.jobs is None and (not can_fork() or "://" in str(listed)):
-        jobs = 1
     settings = config_file.override(
         settings,
         targets=for_tools,
@@ -60,9 +72,32 @@ def check(
         fail_on=fail_on,
         baseline=baseline and os.fspath(baseline),
         comm_groups=comm_groups and os.fspath(comm_groups),
-        jobs=jobs,
+        jobs=_jobs(jobs, settings, listed),
         cache=cache,
     )
     session = Session(settings, root, files_only)
-    report = run_check([os.fspath(path) for path in listed], session, scheduler=scheduler).report
+    report = run_check(listed, session, scheduler=scheduler).report
     return report.raise_for_failure() if raise_on_failure else report
+
+
+def convert(
+    paths: PathLike | Iterable[PathLike],
+    out: PathLike,
+    *,
+    for_tool: str | None = None,
+    config: PathLike | None = None,
+    isolated: bool = False,
+    jobs: int | None = None,
+    cache: bool | None = None,
+) -> Converted:
+    """Write a Chakra graph for each rank of a capture, as ``trace-lint convert`` does.
+
+    Raises ``CheckFailed`` for a damaged capture, and ``TraceLintError`` where the command would
+    exit with 2. The result is false if the graphs fail their own check.
+    """
+    from trace_lint.rewrite.convert.command import run_convert
+
+    listed = _listed(paths)
+    settings, root = config_file.load(config, isolated)
+    settings = config_file.override(settings, jobs=_jobs(jobs, settings, listed), cache=cache)
+    return run_convert(listed, os.fspath(out), for_tool, Session(settings, root))

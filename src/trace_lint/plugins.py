@@ -30,6 +30,7 @@ from trace_lint.model.summary import Summary
 from trace_lint.model.trace import Trace
 
 if TYPE_CHECKING:
+    from trace_lint.rewrite.convert.plan import Conversion
     from trace_lint.rewrite.plan import Plan
 
 T = TypeVar("T")
@@ -258,9 +259,20 @@ def repair(
     return lambda function: Repair(function.__name__, function, tool, _declared(uses))
 
 
+class Converter(msgspec.Struct, frozen=True):
+    #: The tool's name.
+    name: str
+    adapt: Callable[[Conversion], None]
+
+
+def converter(*, tool: str) -> Callable[[Callable[[Conversion], None]], Converter]:
+    """Adapt the plan of a conversion to a tool, which ``convert --for`` can then name."""
+    return lambda function: Converter(tool, function)
+
+
 _MEMBER_TYPES = (
     Rule, Digest, Forecaster, LossExplainer, Repair, DeviceFamily, Library, Format, SideFile,
-    TextSearch,
+    TextSearch, Converter,
 )  # fmt: skip
 Member = (
     Rule
@@ -273,6 +285,7 @@ Member = (
     | Format
     | SideFile
     | TextSearch
+    | Converter
 )
 
 

@@ -23,7 +23,17 @@ from trace_lint.formats.source import TextSearch
 from trace_lint.model.devices import PACKS_ENTRY_POINT, DeviceFamily, Library
 from trace_lint.model.summary import STAGES, UNREAD_KINDS
 from trace_lint.model.trace import Trace
-from trace_lint.plugins import NAME, Digest, Forecaster, LossExplainer, Member, Pack, Repair, Rule
+from trace_lint.plugins import (
+    NAME,
+    Converter,
+    Digest,
+    Forecaster,
+    LossExplainer,
+    Member,
+    Pack,
+    Repair,
+    Rule,
+)
 from trace_lint.version import __version__
 
 BUILTIN = "builtin"
@@ -38,6 +48,7 @@ class Registry:
     forecasters: dict[str, Forecaster] = field(default_factory=dict)
     explainers: list[LossExplainer] = field(default_factory=list)
     repairs: list[Repair] = field(default_factory=list)
+    converters: dict[str, Converter] = field(default_factory=dict)
     devices: list[DeviceFamily | Library] = field(default_factory=list)
     formats: dict[str, Format] = field(default_factory=dict)
     side_files: dict[str, SideFile] = field(default_factory=dict)
@@ -65,6 +76,8 @@ class Registry:
             _add_named(self.rules, member, pack)
         elif isinstance(member, Forecaster):
             _add_named(self.forecasters, member, pack)
+        elif isinstance(member, Converter):
+            _add_named(self.converters, member, pack)
         elif isinstance(member, (Format, SideFile)):
             self._add_kind(member, pack)
         elif isinstance(member, Digest):
@@ -141,7 +154,7 @@ def _function(member: Rule | Forecaster | Repair) -> Callable[..., Any]:
 
 
 def _add_named(
-    table: dict[str, Any], member: Rule | Forecaster | Format | SideFile, pack: Pack
+    table: dict[str, Any], member: Rule | Forecaster | Converter | Format | SideFile, pack: Pack
 ) -> None:
     earlier = table.setdefault(member.name, member)
     # A pack may import another's member, which is no second definition.

@@ -6,10 +6,9 @@ import multiprocessing
 import signal
 from collections.abc import Callable, Generator
 from multiprocessing.connection import Connection, wait
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 from trace_lint.engine import worker
-from trace_lint.engine.discover import Found
 from trace_lint.engine.session import Recipe, Session
 from trace_lint.errors import TraceLintError
 from trace_lint.formats.format import Lazy
@@ -20,7 +19,19 @@ from trace_lint.formats.format import Lazy
 _EXIT_SECONDS = 5
 
 
-def _serve(pipe: Connection, session: Session | Recipe, inherited: list[Connection]) -> None:
+class _HasPath(Protocol):
+    @property
+    def path(self) -> str: ...
+
+
+File = TypeVar("File", bound=_HasPath)
+#: What a worker does with each file. It must be a function that can be imported.
+Step = Callable[[Any, Session], bytes]
+
+
+def _serve(
+    pipe: Connection, session: Session | Recipe, inherited: list[Connection], step: Step
+) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     for other in inherited:
         other.close()
@@ -29,7 +40,9 @@ def _serve(pipe: Connection, session: Session | Recipe, inherited: list[Connecti
         while True:
             file = pipe.recv()
             try:
-                result: bytes | str = worker.inspect(file, ready)
+                result: bytes | str = step(file, ready)
+            except TraceLintError as error:
+                result = str(error)
             except Exception as error:
                 result = worker.describe_crash(error)
             pipe.send(result)
@@ -38,8 +51,13 @@ def _serve(pipe: Connection, session: Session | Recipe, inherited: list[Connecti
 
 
 def run_in_pool(
-    files: list[Found], session: Session, jobs: int, fork: bool, started: Callable[[], object]
-) -> Generator[tuple[Found, bytes], None, None]:
+    files: list[File],
+    session: Session,
+    jobs: int,
+    fork: bool,
+    started: Callable[[], object],
+    step: Step = worker.inspect,
+) -> Generator[tuple[File, bytes], None, None]:
     context: Any = multiprocessing.get_context("fork" if fork else "spawn")
     recipe = session if fork else session.recipe
     if fork:
@@ -49,12 +67,13 @@ def run_in_pool(
             read.load()
     pending = files[::-1]
     processes: dict[Any, Any] = {}
-    busy: dict[Any, Found] = {}
+    busy: dict[Any, File] = {}
     try:
         for _ in range(jobs):
             ours, theirs = context.Pipe()
             inherited = [*processes, ours] if fork else []
-            process = context.Process(target=_serve, args=(theirs, recipe, inherited), daemon=True)
+            arguments = theirs, recipe, inherited, step
+            process = context.Process(target=_serve, args=arguments, daemon=True)
             process.start()
             theirs.close()
             processes[ours] = process

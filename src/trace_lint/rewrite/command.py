@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-import shutil
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,11 +11,12 @@ from trace_lint.engine.filenames import rank_in_name
 from trace_lint.engine.pipeline import Result, run_check
 from trace_lint.engine.session import Session
 from trace_lint.errors import TraceLintError
-from trace_lint.files import cannot_write, interruptible, partial_name, write_atomically
+from trace_lint.files import write_atomically
 from trace_lint.formats.source import is_url
 from trace_lint.model.summary import Summary
 from trace_lint.report.result import Report
 from trace_lint.rewrite.plan import Edit, Plan
+from trace_lint.rewrite.staging import all_or_nothing, check_output
 from trace_lint.rewrite.write import write
 
 
@@ -46,7 +45,7 @@ class Repaired:
 
 def run_repair(request: Request, session: Session) -> Repaired:
     if request.out is not None:
-        _check_output(request.path, request.out)
+        check_output(request.path, request.out)
     if request.for_target and len(session.targets) != 1:
         raise TraceLintError("a copy can be prepared for one tool at a time")
     session = session if session.repairing else replace(session, repairing=True)
@@ -56,23 +55,10 @@ def run_repair(request: Request, session: Session) -> Repaired:
     plan = _plan(request, result, session)
     if request.dry_run or request.out is None:
         return Repaired(plan, result.report, request.out, None)
-    _write_all(plan, Path(request.out))
+    with all_or_nothing(Path(request.out)) as staging:
+        _write_files(plan, staging.folder)
+        staging.place()
     return Repaired(plan, result.report, request.out, run_check([request.out], session).report)
-
-
-def _check_output(path: str, out: str) -> None:
-    if not path or not out:
-        raise TraceLintError("a path is empty; is a variable unset? `.` is the working folder")
-    if is_url(out):
-        raise TraceLintError("--out must be a local folder")
-    target = Path(os.path.realpath(out))
-    if not is_url(path) and target.is_relative_to(os.path.realpath(path)):
-        raise TraceLintError(f"{out} lies inside {path}; choose a folder outside it")
-    try:
-        if target.exists() and (entry := next(target.iterdir(), None)):
-            raise TraceLintError(f"{out} is not empty: it holds {entry.name}")
-    except OSError as error:
-        raise TraceLintError(f"cannot use {out}: {error.strerror}") from error
 
 
 def _plan(request: Request, result: Result, session: Session) -> Plan:
@@ -127,30 +113,6 @@ def _given_ranks(
             raise TraceLintError(f"--rank {text}: give FILE=N, where FILE names one Kineto trace")
         given[matching[0]] = int(number)
     return given
-
-
-def _write_all(plan: Plan, out: Path) -> None:
-    """Write every file or, since part of a run could pass for all of it, none.
-
-    They gather in a hidden folder, which no check enters, in case the process is killed outright.
-    """
-    stage = out / partial_name()
-    placed: list[Path] = []
-    with interruptible():
-        try:
-            _write_files(plan, stage)
-            for entry in list(stage.iterdir()):
-                placed.append(out / entry.name)
-                entry.rename(placed[-1])
-        except BaseException as error:
-            for path in placed:
-                with contextlib.suppress(OSError):
-                    path.rename(stage / path.name)
-            if isinstance(error, OSError):
-                raise cannot_write(out, error) from error
-            raise
-        finally:
-            shutil.rmtree(stage, ignore_errors=True)
 
 
 def _write_files(plan: Plan, folder: Path) -> None:

@@ -68,6 +68,8 @@ class _Builder:
 
     def finish(self, source: Source, summary: Summary, header: dict[str, Any]) -> ChakraTrace:
         identity.read_lineage(summary, header)
+        if type(size := header.get("world_size")) is int and 0 < size <= limits.MAX_WORLD_SIZE:
+            summary.world_size = size
         identity.read_repairs(summary, header)
         summary.records = self.rows + summary.refused
         read = chakra_batch.Batch(*(column.array() for column in self.columns))

@@ -1,0 +1,113 @@
+"""Adapts a conversion to what ASTRA-sim can run."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from trace_lint import Comm, Conversion, converter
+from trace_lint.model.names import P2P
+from trace_lint.rewrite.records import spaced
+from trace_lint_rules.tools.astra_sim import facts
+from trace_lint_rules.tools.astra_sim.numbering import GROUP_FILE
+
+#: For each operation that it lacks, the one that moves the same data to or from every member.
+_LOWERED = {
+    "reduce": "all_reduce",
+    "gather": "all_gather",
+    "scatter": "reduce_scatter",
+    "barrier": "all_reduce",
+}
+#: The members of a sound job may give these different sizes.
+_UNEVEN = ("all_to_all", "all_gather", "reduce_scatter")
+
+#: A group's name and members. Two ranks may give one name to groups with different members.
+GroupKey = tuple[str | None, tuple[int, ...]]
+#: The collectives that each member issued in a group.
+Issued = dict[int, list[Comm]]
+
+
+@converter(tool="astra-sim")
+def convert_for_astra_sim(plan: Conversion) -> None:
+    # It has one slot for the CPU, in which a stream's idle time would hold up the host.
+    plan.layout.delays = False
+    # It has one for communication too, so ranks that chose differently would wait for each other.
+    plan.layout.one_at_a_time = True
+    groups: dict[GroupKey, Issued] = defaultdict(lambda: defaultdict(list))
+    for rank, comm in _simulated(plan):
+        if obstacle := _obstacle(comm):
+            _replay(plan, rank, comm, obstacle)
+        elif comm.op in P2P:
+            comm.group = None
+        else:
+            _lower(plan, rank, comm)
+            groups[comm.group, tuple(comm.members or ())][rank].append(comm)
+    for issued in groups.values():
+        _even_out(plan, issued)
+    _number_groups(plan, groups)
+
+
+def _simulated(plan: Conversion) -> Iterator[tuple[int, Comm]]:
+    return ((rank, c) for rank, comms in plan.comms.items() for c in comms if not c.replayed)
+
+
+def _obstacle(comm: Comm) -> str | None:
+    """Why it cannot go on the simulated network, if it cannot."""
+    if comm.unknowns:
+        return f"its {comm.unknowns[0]} is not known"
+    if comm.op in P2P:
+        return None if comm.size else "ASTRA-sim crashes on an empty message"
+    if comm.members is None:
+        return "the members of its group are not known"
+    return "ASTRA-sim never finishes in a group of one" if len(comm.members) == 1 else None
+
+
+def _replay(plan: Conversion, rank: int, comm: Comm, why: str) -> None:
+    comm.replayed = True
+    plan.note(rank, f"{comm.op}: written as compute of its recorded duration, as {why}")
+
+
+def _lower(plan: Conversion, rank: int, comm: Comm) -> None:
+    if lowered := _LOWERED.get(comm.op):
+        plan.note(rank, f"{comm.op}: written as {lowered}, as ASTRA-sim has no {comm.op}")
+        comm.op = lowered
+    # It cuts a message into chunks, and those into a piece for each member, and none may be empty.
+    least = facts.SMALLEST_GATHER * len(comm.members or ())
+    if comm.op in facts.MODELLED and (comm.size or 0) < least:
+        plan.note(rank, f"{comm.op}: raised to {least} bytes, so that no message is empty")
+        comm.size = least
+
+
+def _even_out(plan: Conversion, issued: Issued) -> None:
+    """Every member must issue the same collectives, with the same sizes."""
+    for together in zip(*issued.values(), strict=False):
+        if len({comm.op for comm in together}) > 1 or together[0].op not in _UNEVEN:
+            continue
+        largest = max(comm.size or 0 for comm in together)
+        for rank, comm in zip(issued, together, strict=True):
+            if comm.size != largest:
+                comm.size = largest
+                plan.note(rank, f"{comm.op}: given its largest member's size, as all must agree")
+    shared = min(map(len, issued.values()))
+    for rank, comms in issued.items():
+        for comm in comms[shared:]:
+            _replay(plan, rank, comm, "another member's recording ends before it")
+
+
+def _number_groups(plan: Conversion, groups: dict[GroupKey, Issued]) -> None:
+    """It takes only numbers for names, and keeps 0 for the group of every rank."""
+    everyone = tuple(range(plan.run.world_size or len(plan.comms)))
+    listed: dict[str, tuple[int, ...]] = {}
+    for (name, members), issued in groups.items():
+        number = str(facts.EVERY_RANK)
+        if (name, members) != (number, everyone):
+            number = str(len(listed) + 1)
+            listed[number] = members
+        for rank, comms in issued.items():
+            for comm in comms:
+                comm.group = number
+                if number != name:
+                    plan.note(rank, f"group {name}: numbered {number}")
+    # One group is always listed, so that the same command line runs every conversion.
+    what = "the groups; pass it to ASTRA-sim's `--comm-group-configuration`"
+    plan.new_files[GROUP_FILE] = spaced(listed or {"1": everyone}) + b"\n", what

@@ -1,0 +1,119 @@
+"""The whole conversion: check the capture, plan, write each rank, and check what was written."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from trace_lint.engine.execute import available_cpus, can_fork
+from trace_lint.engine.pipeline import Result, run_check
+from trace_lint.engine.pool import run_in_pool
+from trace_lint.engine.session import Session
+from trace_lint.errors import TraceLintError, unknown
+from trace_lint.files import write_atomically
+from trace_lint.formats.source import is_url
+from trace_lint.model.names import CHAKRA_OPS, P2P
+from trace_lint.model.run import Process
+from trace_lint.rewrite.convert import source
+from trace_lint.rewrite.convert.comms import plan_conversion
+from trace_lint.rewrite.convert.plan import Conversion, graph_name
+from trace_lint.rewrite.convert.rank import Graph, Task, convert_rank
+from trace_lint.rewrite.convert.result import Converted, ledger_rows
+from trace_lint.rewrite.staging import all_or_nothing, check_output
+
+#: Less than this is converted before a pool would have started.
+_POOL_BYTES = 2 << 20
+
+
+def run_convert(paths: Sequence[str], out: str, tool: str | None, session: Session) -> Converted:
+    for path in paths:
+        check_output(path, out)
+    converters = session.registry.converters
+    if tool is not None and tool not in converters:
+        raise unknown("tool to convert for", tool, converters)
+    captured = run_check(paths, _aimed(session, None))
+    _refuse_crashes(captured)
+    run, processes = source.choose(captured)
+    plan = plan_conversion(run, processes, session.reader)
+    as_recorded = {c: (c.op, c.group) for comms in plan.comms.values() for c in comms}
+    if tool is not None:
+        converters[tool].adapt(plan)
+    with all_or_nothing(Path(out)) as staging:
+        graphs = _write_graphs(_tasks(plan, processes, staging.folder), session)
+        _write_other_files(plan, staging.folder)
+        staging.place()
+        written = run_check([out], _aimed(session, tool))
+        _verify(plan, written)
+    return Converted(
+        out=out,
+        graphs=sorted(graphs, key=lambda graph: graph.rank),
+        other_files={name: what for name, (_, what) in plan.new_files.items()},
+        ledger=ledger_rows(plan, as_recorded),
+        notes=plan.notes,
+        capture=captured.report,
+        report=written.report,
+    )
+
+
+def _aimed(session: Session, tool: str | None) -> Session:
+    """The session with this tool, if it has forecasts, as its only target."""
+    targets = [tool] if tool in session.registry.forecasters else []
+    if targets == list(session.settings.targets):
+        return session
+    return replace(session, settings=session.settings.model_copy(update={"targets": targets}))
+
+
+def _refuse_crashes(result: Result) -> None:
+    for crash in result.report.crashes:
+        raise TraceLintError(f"{crash.rule} crashed, so nothing was written: {crash.error}")
+
+
+def _tasks(plan: Conversion, processes: dict[int, Process], folder: Path) -> list[Task]:
+    return [
+        Task(file.path, file.size, rank, plan.comms[rank], plan.layout, folder / graph_name(rank))
+        for rank, process in processes.items()
+        if (file := process.kineto)
+    ]
+
+
+def _write_graphs(tasks: list[Task], session: Session) -> list[Graph]:
+    decode = msgspec.msgpack.Decoder(Graph).decode
+    tasks = sorted(tasks, key=lambda task: -task.size)
+    asked = session.settings.jobs
+    jobs = min(asked or available_cpus(), len(tasks))
+    if jobs == 1 or not (asked or sum(task.size for task in tasks[1:]) > _POOL_BYTES):
+        return [decode(convert_rank(task, session)) for task in tasks]
+    fork = can_fork() and not any(is_url(task.path) for task in tasks)
+    with closing(run_in_pool(tasks, session, jobs, fork, lambda: None, convert_rank)) as results:
+        return [decode(data) for _, data in results]
+
+
+def _write_other_files(plan: Conversion, folder: Path) -> None:
+    for name, (content, _) in plan.new_files.items():
+        if Path(name).name != name or (folder / name).exists():
+            raise TraceLintError(f"a further file of the conversion cannot be named {name}")
+        write_atomically(folder / name, content)
+
+
+def _verify(plan: Conversion, written: Result) -> None:
+    """The graphs, read back, must hold exactly the collectives of the plan."""
+    _refuse_crashes(written)
+    files = {file.name: file for file in written.files}
+    for rank, comms in plan.comms.items():
+        due = Counter(
+            (c.op if c.op in (*CHAKRA_OPS, *P2P) else "unknown", c.size, c.source, c.destination)
+            for c in comms
+            if not c.replayed
+        )
+        file = files.get(graph_name(rank))
+        nodes = file.comm_nodes if file else []
+        found = Counter((n.op, n.size, n.source, n.destination) for n in nodes)
+        if file is None or file.faults or found != due:
+            raise TraceLintError(
+                f"{graph_name(rank)} does not read back as it was planned, so nothing was written"
+            )

@@ -1,0 +1,153 @@
+"""Turns the ledger's entries into the collectives that a graph must hold."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from trace_lint.formats.reader import Reader
+from trace_lint.model import devices, names
+from trace_lint.model.collectives import Call
+from trace_lint.model.kineto import KinetoTrace
+from trace_lint.model.ledger import Entry
+from trace_lint.model.run import Process, Run
+from trace_lint.rewrite.convert.peers import Transfer, settle_peers
+from trace_lint.rewrite.convert.plan import Comm, Conversion, Origin
+
+
+def plan_conversion(run: Run, processes: dict[int, Process], reader: Reader) -> Conversion:
+    plan = Conversion(run, {})
+    transfers = []
+    for rank, process in processes.items():
+        entries = list(process.ledger)
+        on_kernels = _kernel_arguments(process, entries, reader)
+        comms = plan.comms[rank] = []
+        for entry, origin in zip(entries, _origins(entries), strict=True):
+            comm = _describe(entry, origin, on_kernels)
+            comm.members = _members(run, process, comm.group)
+            comms.append(comm)
+            if comm.op in names.P2P:
+                transfers.append(Transfer.of(comm, rank, _calls(entry), process))
+            if remark := _remark(entry, comm):
+                plan.note(rank, remark)
+        comms.sort(key=_issue_order(process))
+    settle_peers(transfers, run)
+    for rank, comms in plan.comms.items():
+        for comm in comms:
+            if not comm.replayed and (unknowns := comm.unknowns):
+                plan.note(rank, f"{comm.op}: the capture gives no {' and no '.join(unknowns)}")
+    return plan
+
+
+def _issue_order(process: Process) -> Callable[[Comm], float]:
+    """The sort key of a collective: the time of its call or, without one, of its kernel."""
+    times: dict[int | None, int] = {}
+    for table in (process.kineto.calls, process.kineto.kernels) if process.kineto else ():
+        times.update(zip(table.values("record"), table.values("ts"), strict=True))
+
+    def key(comm: Comm) -> float:
+        events = (comm.origin.call, *comm.origin.kernels, comm.origin.after)
+        return next((times[event] for event in events if event is not None), float("-inf"))
+
+    return key
+
+
+def _calls(entry: Entry) -> list[Call]:
+    return [call for call in (entry.host, entry.kineto) if call]
+
+
+def _origins(entries: list[Entry]) -> list[Origin]:
+    shared: dict[int, list[int]] = defaultdict(list)
+    for entry in entries:
+        if entry.kineto and entry.kineto.batch:
+            shared[entry.kineto.batch] += [kernel.record for kernel in entry.kernels]
+    origins, latest = [], None
+    for entry in entries:
+        call = entry.kineto
+        kernels = tuple(kernel.record for kernel in entry.kernels)
+        if call is None:
+            origins.append(Origin(kernels=kernels, after=None if kernels else latest))
+            continue
+        latest, kernels = call.record, tuple(shared.get(call.batch, kernels))
+        span = None if kernels else _host_span(call)
+        origins.append(Origin(call.record, kernels, span, call.worker))
+    return origins
+
+
+def _host_span(call: Call) -> tuple[int, int] | None:
+    if call.wait_ts is not None:
+        return call.wait_ts, call.wait_ts + max(call.wait_dur, 0)
+    if call.ts is None or devices.table().runs_on_device(call.backend):
+        return None
+    return call.ts, call.ts + max(call.dur, 0)
+
+
+def _kernel_arguments(process: Process, entries: list[Entry], reader: Reader) -> dict[int, Any]:
+    """What kernels state of themselves, by event. It is read only if some have no call."""
+    alone = (kernel for entry in entries if not entry.call for kernel in entry.kernels)
+    if process.kineto is None or not any(kernel.group for kernel in alone):
+        return {}
+    _, trace = reader.read_path(process.kineto.path)
+    if not isinstance(trace, KinetoTrace):
+        return {}
+    return {int(trace.index[row]): args for row, args in trace.comm_args.items()}
+
+
+def _first(records: Sequence[Any], field: str) -> Any:
+    return next((value for each in records if (value := getattr(each, field)) is not None), None)
+
+
+def _describe(entry: Entry, origin: Origin, on_kernels: dict[int, Any]) -> Comm:
+    calls = _calls(entry)
+    stating = [*calls, *(on_kernels[event] for event in origin.kernels if event in on_kernels)]
+    op = next((call.op for call in calls if call.op != "unknown"), entry.op)
+    name = entry.kernels[0].name if entry.kernels else calls[0].name
+    comm = Comm(op, name, origin, _size(op, stating), entry.group)
+    if comm.size is None and entry.host:
+        # Before schema 1.1.0, a host ET gives the tensors but no element counts.
+        comm.size = next(filter(None, (part.input_bytes for part in entry.host.parts[::-1])), None)
+    comm.rf_id = next((rf_id for call in calls for rf_id in call.rf_ids), None)
+    comm.replayed = not calls and entry.kernels[0].before_window
+    return comm
+
+
+def _size(op: str, stating: Sequence[Any]) -> int | None:
+    if op == "barrier":
+        return 0
+    sent, received = _first(stating, "in_elements"), _first(stating, "out_elements")
+    members, dtype = _first(stating, "group_size"), _first(stating, "dtype")
+    elements = sent
+    # Only the root of a scatter has the input, and a list of lists is recorded without sizes.
+    if not sent and received and op in ("scatter", "reduce_scatter"):
+        elements = received * members if members else None
+    elif not sent and received and op == "recv":
+        elements = received
+    width = names.dtype_bytes(dtype) if isinstance(dtype, str) else None
+    if elements == 0:
+        return 0
+    is_known = elements is not None and width is not None and 0 < elements * width < 2**63
+    return elements * width if is_known else None
+
+
+def _members(run: Run, process: Process, name: str | None) -> Sequence[int] | None:
+    """A rank's own files come first, as two ranks may give one name to different groups."""
+    for file in process.files:
+        for group in (*file.groups, *file.unlisted_groups):
+            if group.name == name and group.size:
+                return group.members
+    known = run.groups.get(name or "")
+    if known and process.rank in known.members:
+        return known.members
+    return range(run.world_size) if name == "0" and run.world_size else None
+
+
+def _remark(entry: Entry, comm: Comm) -> str | None:
+    if comm.replayed:
+        return f"{comm.op}: called before the window opened, so its kernel is a compute node"
+    if comm.origin.call is None and not comm.origin.kernels:
+        return f"{comm.op}: only the host ET has it, so it has no duration"
+    is_idle = any(call.moves_nothing for call in _calls(entry))
+    if not (comm.origin.kernels or comm.origin.span or is_idle):
+        return f"{comm.op}: no kernel was recorded for it, so it has no duration"
+    return None

@@ -1,0 +1,128 @@
+"""Writes a timeline as a Chakra graph, under the attribute names of Chakra's converter."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, BinaryIO
+
+from trace_lint.formats.chakra.proto import frame, messages
+from trace_lint.model import chakra, names
+from trace_lint.model.arrays import np, take
+from trace_lint.rewrite.convert.plan import Comm, Layout
+from trace_lint.rewrite.convert.timeline import DEVICE, HOST, Timeline
+from trace_lint.version import __version__
+
+#: The names of the nodes that stand for no recorded slice.
+BETWEEN_OPERATORS, DELAY, END = "[between operators]", "[delay]", "[end]"
+_SCHEMA_VERSION = "0.0.4"
+#: A node may be ready this many microseconds early. Beyond that, a delay makes up for it.
+_LONGEST_LEAD = 20
+_INT32 = 2**31
+
+
+def _template(name: str, *, on_host: bool, kind: int = chakra.COMP, **numbers: Any) -> Any:
+    node = messages().node(name=name, type=kind)
+    node.attr.add(name="is_cpu_op", bool_val=on_host)
+    for key, value in numbers.items():
+        if type(value) is int:
+            node.attr.add(name=key, int64_val=value)
+    return node
+
+
+def _comm_template(comm: Comm) -> Any:
+    if comm.replayed:
+        return _template(comm.name, on_host=False)
+    node = _template(
+        comm.name,
+        on_host=False,
+        kind={"send": chakra.SEND, "recv": chakra.RECV}.get(comm.op, chakra.COLLECTIVE),
+        comm_type=names.CHAKRA_OPS.index(comm.op) if comm.op in names.CHAKRA_OPS else None,
+        comm_size=comm.size,
+    )
+    ends = {"comm_src": comm.source, "comm_dst": comm.destination, "comm_tag": comm.tag}
+    for key, value in ends.items():
+        if value is not None:
+            node.attr.add(name=key, int32_val=value % _INT32)
+    if comm.group is not None:
+        node.attr.add(name="pg_name", string_val=comm.group)
+    return node
+
+
+class GraphWriter:
+    """Numbers nodes as it writes them, and follows when each would finish, in microseconds."""
+
+    def __init__(self, timeline: Timeline, layout: Layout, out: BinaryIO) -> None:
+        self.timeline, self.layout, self.out = timeline, layout, out
+        self.finish: list[int] = []
+        self._is_needed = bytearray()
+        self._last_comm: list[int] = []
+        self._slice = functools.cache(self._slice_template)
+        self._delay = _template(DELAY, on_host=True)
+
+    def write(self) -> None:
+        timeline, trace = self.timeline, self.timeline.trace
+        metadata = messages().metadata(version=_SCHEMA_VERSION)
+        metadata.attr.add(name="writer", string_val=f"trace-lint {__version__}")
+        # Without it, a run that lacks its last ranks would look whole.
+        if world_size := trace.summary.world_size:
+            metadata.attr.add(name="world_size", int64_val=world_size)
+        self.out.write(frame(metadata))
+        # Times are rounded, and not durations, so that the errors do not add up along a thread.
+        origin = timeline.start.min() if len(timeline) else 0
+        starts, ends = (
+            ((t - origin + 500) // 1000).tolist() for t in (timeline.start, timeline.end)
+        )
+        labels, kinds = take(trace.label, timeline.row).tolist(), timeline.kind.tolist()
+        rf_ids = np.where(timeline.kind == HOST, take(trace.rf_id, timeline.row), 0).tolist()
+        written: list[list[int]] = [[]] * len(timeline)
+        for at, awaited in timeline.ordered():
+            times = starts[at], ends[at]
+            needs = self._delayed([node for each in awaited for node in written[each]], starts[at])
+            if at in timeline.comms:
+                written[at] = [self._comm(comm, needs, times) for comm in timeline.comms[at]]
+            else:
+                template = self._slice(labels[at], kinds[at])
+                written[at] = [self._node(template, needs, times, rf_ids[at])]
+        loose = [node for node, is_needed in enumerate(self._is_needed) if not is_needed]
+        last = max(ends, default=0)
+        self._node(_template(END, on_host=True), loose, (last, last))
+
+    def _slice_template(self, label: int, kind: int) -> Any:
+        if label < 0:
+            return _template(BETWEEN_OPERATORS, on_host=True)
+        own = self.timeline.trace.labels[label]
+        if kind == DEVICE:
+            return _template(own.name, on_host=False, stream=own.stream)
+        return _template(own.name, on_host=True, tid=own.tid)
+
+    def _ready(self, needs: list[int]) -> int:
+        return max(map(self.finish.__getitem__, needs)) if needs else 0
+
+    def _delayed(self, needs: list[int], start: int) -> list[int]:
+        if self.layout.delays and start - (ready := self._ready(needs)) > _LONGEST_LEAD:
+            return [*needs, self._node(self._delay, needs, (ready, start))]
+        return needs
+
+    def _comm(self, comm: Comm, needs: list[int], times: tuple[int, int]) -> int:
+        queues = self.layout.one_at_a_time and comm.op != "recv" and not comm.replayed
+        if queues:
+            needs = sorted({*needs, *self._last_comm})
+        node = self._node(_comm_template(comm), needs, times, comm.rf_id or 0)
+        if queues:
+            self._last_comm = [node]
+        return node
+
+    def _node(self, template: Any, needs: list[int], times: tuple[int, int], rf_id: int = 0) -> int:
+        number, (start, end) = len(self.finish), times
+        node = type(template)(
+            id=number, data_deps=needs, start_time_micros=start, duration_micros=end - start
+        )
+        node.MergeFrom(template)
+        if rf_id > 0:
+            node.attr.add(name="rf_id", int64_val=rf_id)
+        self.out.write(frame(node))
+        self.finish.append(self._ready(needs) + end - start)
+        self._is_needed.append(False)
+        for each in needs:
+            self._is_needed[each] = True
+        return number

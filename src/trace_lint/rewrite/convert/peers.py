@@ -1,0 +1,66 @@
+"""Finds the global rank at the other end of each send and receive."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from trace_lint.model import devices
+from trace_lint.model.collectives import Call
+from trace_lint.model.run import Process, Run
+from trace_lint.rewrite.convert.plan import Comm
+
+_OPPOSITE = {"send": "recv", "recv": "send"}
+
+
+class Transfer(NamedTuple):
+    comm: Comm
+    rank: int
+    #: The global ranks that its peer may be. None if the call does not narrow them.
+    candidates: frozenset[int] | None
+
+    @classmethod
+    def of(cls, comm: Comm, rank: int, calls: Sequence[Call], process: Process) -> Transfer:
+        # Libraries with kernels ignore tags and match in order, as equal tags do.
+        tagged = (call for call in calls if not devices.table().runs_kernels(call.backend))
+        comm.tag = next((call.tag for call in tagged if call.tag is not None), 0)
+        return cls(comm, rank, _candidates(comm, rank, calls, process))
+
+
+def _candidates(
+    comm: Comm, rank: int, calls: Sequence[Call], process: Process
+) -> frozenset[int] | None:
+    if stated := {call.global_peer for call in calls if call.global_peer is not None}:
+        return frozenset(stated)
+    # A peer is numbered within its group, and gloo's calls do not say which that is.
+    if comm.members is not None:
+        groups = [comm.members]
+    elif comm.group is None:
+        known = (group for file in process.files for group in file.known_groups.values())
+        groups = [group.members for group in known if rank in group.members]
+    else:
+        groups = []
+    for peer in (call.peer for call in calls if call.peer is not None):
+        if others := {members[peer] for members in groups if peer < len(members)} - {rank}:
+            return frozenset(others)
+    return None if comm.members is None else frozenset(comm.members) - {rank}
+
+
+def settle_peers(transfers: Sequence[Transfer], run: Run) -> None:
+    """Where a call leaves several peers possible, take the only one that has its counterpart."""
+    offered: dict[tuple[object, ...], set[tuple[int, frozenset[int] | None]]] = defaultdict(set)
+    for comm, rank, candidates in transfers:
+        offered[comm.op, comm.size, comm.tag].add((rank, candidates))
+    for comm, rank, candidates in transfers:
+        if candidates is None or len(candidates) > 1:
+            answering = {
+                other
+                for other, theirs in offered[_OPPOSITE[comm.op], comm.size, comm.tag]
+                if other != rank and (theirs is None or rank in theirs)
+            }
+            # A rank that was not recorded may have the counterpart too.
+            answering |= set(range(run.world_size or 0)) - run.ranks.keys() - {rank}
+            candidates = frozenset(answering if candidates is None else answering & candidates)
+        peer = min(candidates) if len(candidates) == 1 else None
+        comm.source, comm.destination = (rank, peer) if comm.op == "send" else (peer, rank)

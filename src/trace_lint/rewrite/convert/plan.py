@@ -1,0 +1,83 @@
+"""The plan of a conversion: each rank's collectives, which a pack may adapt to its tool."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import msgspec
+
+from trace_lint.model.names import CHAKRA_OPS, P2P
+from trace_lint.model.run import Run
+
+
+class Origin(msgspec.Struct, gc=False):
+    """Where a collective lies in the Kineto trace. Events are positions in ``traceEvents``."""
+
+    #: The event of its call, and those of its kernels, which a batch shares.
+    call: int | None = None
+    kernels: tuple[int, ...] = ()
+    #: If it ran on the host: its start and end in nanoseconds, and its worker thread.
+    span: tuple[int, int] | None = None
+    worker: int | None = None
+    #: For a call that only the host ET has: the event of the last call before it.
+    after: int | None = None
+
+
+class Comm(msgspec.Struct, eq=False, gc=False):
+    """One collective, send or receive of one rank. What the capture does not say is None."""
+
+    op: str
+    name: str
+    origin: Origin
+    #: In bytes: one shard for the gathers, and the whole input for everything else.
+    size: int | None = None
+    group: str | None = None
+    #: Global ranks.
+    members: Sequence[int] | None = None
+    source: int | None = None
+    destination: int | None = None
+    tag: int | None = None
+    rf_id: int | None = None
+    #: Whether it is written as a compute node, which only takes the recorded time.
+    replayed: bool = False
+
+    @property
+    def unknowns(self) -> list[str]:
+        """What a simulator would need to know of it, and the capture does not say."""
+        is_transfer = self.op in P2P
+        lacks = {
+            "operation": not is_transfer and self.op not in CHAKRA_OPS,
+            "size": self.size is None,
+            "group": not is_transfer and self.group is None,
+            "peer": is_transfer and None in (self.source, self.destination),
+        }
+        return [what for what, lacking in lacks.items() if lacking]
+
+
+class Layout(msgspec.Struct):
+    """How every rank's graph is laid out."""
+
+    #: Whether time that no recorded work explains, such as launch latency, gets nodes.
+    delays: bool = True
+    #: Whether each collective or send also waits for the one that was issued before it.
+    one_at_a_time: bool = False
+
+
+class Conversion(msgspec.Struct, eq=False):
+    run: Run
+    #: Each rank's collectives, in the order in which they were called.
+    comms: dict[int, list[Comm]]
+    layout: Layout = msgspec.field(default_factory=Layout)
+    #: Further files, by name: their content, and what they are.
+    new_files: dict[str, tuple[bytes, str]] = {}
+    #: What the user is told: for each text, how many collectives it applies to on each rank.
+    notes: dict[str, dict[int, int]] = {}
+
+    def note(self, rank: int, text: str) -> None:
+        """Say something about one collective. Equal texts are counted."""
+        counts = self.notes.setdefault(text, {})
+        counts[rank] = counts.get(rank, 0) + 1
+
+
+def graph_name(rank: int) -> str:
+    return f"chakra.{rank}.et"

@@ -1,0 +1,73 @@
+"""Converts one rank. This is the step that runs in parallel."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from trace_lint.engine.session import Session
+from trace_lint.engine.worker import paused_gc
+from trace_lint.errors import TraceLintError
+from trace_lint.files import atomic_file
+from trace_lint.model import devices
+from trace_lint.model.kineto import KinetoTrace
+from trace_lint.rewrite.convert import waits
+from trace_lint.rewrite.convert.encode import GraphWriter
+from trace_lint.rewrite.convert.plan import Comm, Layout
+from trace_lint.rewrite.convert.streams import Streams
+from trace_lint.rewrite.convert.threads import Threads
+from trace_lint.rewrite.convert.timeline import Timeline
+
+
+class Task(NamedTuple):
+    #: The Kineto trace, and its size when it was checked.
+    path: str
+    size: int
+    rank: int
+    comms: list[Comm]
+    layout: Layout
+    out: Path
+
+
+class Graph(msgspec.Struct):
+    """One written graph."""
+
+    rank: int
+    name: str
+    nodes: int
+    #: Its longest chain of nodes, and the time from the first recorded work to the last.
+    critical_path_us: int
+    recorded_us: int
+
+
+def convert_rank(task: Task, session: Session) -> bytes:
+    """Write the graph, and return its encoded ``Graph``."""
+    devices.use(session.devices)
+    with paused_gc():
+        summary, trace = session.registry.reader(waits.FIELDS).read_path(task.path)
+        if not isinstance(trace, KinetoTrace) or summary.size != task.size:
+            raise TraceLintError(f"{task.path} changed while it was being converted")
+        timeline = _timeline(trace, task.comms)
+        with atomic_file(task.out) as file:
+            writer = GraphWriter(timeline, task.layout, file)
+            writer.write()
+    graph = Graph(
+        rank=task.rank,
+        name=task.out.name,
+        nodes=len(writer.finish),
+        critical_path_us=writer.finish[-1],
+        recorded_us=((summary.end or 0) - (summary.start or 0)) // 1000,
+    )
+    return msgspec.msgpack.encode(graph)
+
+
+def _timeline(trace: KinetoTrace, comms: list[Comm]) -> Timeline:
+    timeline = Timeline(trace)
+    threads = Threads(timeline, comms)
+    streams = Streams(timeline, [comm for comm in comms if comm.origin.kernels])
+    threads.add_detached([comm for comm in comms if not comm.origin.kernels])
+    threads.hand_over()
+    waits.Waits(timeline, threads, streams).add()
+    return timeline

@@ -1,0 +1,129 @@
+"""What a conversion wrote, as ``convert`` returns it and as the command prints it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from trace_lint.model.problem import Severity
+from trace_lint.report import text
+from trace_lint.report.result import Report
+from trace_lint.report.terminal import Terminal
+from trace_lint.rewrite.convert.plan import Comm, Conversion
+from trace_lint.rewrite.convert.rank import Graph
+from trace_lint.text import listing, name_ranks, plural, printable
+
+#: Without -v, a section shows no more ranks or tables than this.
+_SHOWN = 8
+
+
+class LedgerRow(NamedTuple):
+    """The collectives of one rank that were recorded alike and written alike."""
+
+    rank: int
+    op: str
+    group: str | None
+    collectives: int
+    #: The operation that their nodes have, or ``compute``.
+    written_as: str
+    #: None if some have no size.
+    bytes: int | None
+
+
+def ledger_rows(
+    plan: Conversion, as_recorded: Mapping[Comm, tuple[str, str | None]]
+) -> list[LedgerRow]:
+    sizes: dict[tuple[int, str, str | None, str], list[int | None]] = defaultdict(list)
+    for rank, comms in plan.comms.items():
+        for comm in comms:
+            op, group = as_recorded.get(comm, (comm.op, comm.group))
+            sizes[rank, op, group, "compute" if comm.replayed else comm.op].append(comm.size)
+    rows = []
+    for (rank, op, group, written_as), own in sizes.items():
+        total = None if None in own else sum(filter(None, own))
+        rows.append(LedgerRow(rank, op, group, len(own), written_as, total))
+    return rows
+
+
+@dataclass(frozen=True)
+class Converted:
+    out: str
+    graphs: list[Graph]
+    #: What each further file is, by name.
+    other_files: dict[str, str]
+    ledger: list[LedgerRow]
+    #: What was not known or was changed: for each text, its number of collectives on each rank.
+    notes: dict[str, dict[int, int]]
+    #: The check of the capture, and that of the graphs.
+    capture: Report
+    report: Report
+
+    def __bool__(self) -> bool:
+        """Whether the graphs pass their check."""
+        return self.report.passed
+
+    def __str__(self) -> str:
+        return self.render(Terminal())
+
+    def render(self, terminal: Terminal, verbose: bool = False) -> str:
+        limit = None if verbose else _SHOWN
+        lines = [
+            *self._files(terminal, limit),
+            *self._tables(terminal, limit),
+            *self._notes(terminal),
+            *self._warnings(terminal),
+            terminal.paint("The check of the graphs:", "bold"),
+        ]
+        return "\n".join([*lines, "", text.render(self.report, terminal, verbose)])
+
+    def _files(self, terminal: Terminal, limit: int | None) -> Iterator[str]:
+        wrote = f"Wrote {plural(len(self.graphs), 'graph')} to {printable(self.out)}"
+        yield terminal.paint(wrote, "bold")
+        rows = [
+            [g.name, f"{g.nodes:,}", f"{g.critical_path_us:,} us", f"{g.recorded_us:,} us"]
+            for g in self.graphs[:limit]
+        ]
+        yield from terminal.table([["file", "nodes", "critical path", "recorded"], *rows])
+        yield from _more(len(self.graphs), limit)
+        for name, what in self.other_files.items():
+            yield from terminal.wrap("  ", printable(f"{name}: {what}"), hang=4)
+        yield ""
+
+    def _tables(self, terminal: Terminal, limit: int | None) -> Iterator[str]:
+        cells: dict[int, list[tuple[str, ...]]] = defaultdict(list)
+        for row in self.ledger:
+            size = "?" if row.bytes is None else f"{row.bytes:,}"
+            group = printable(row.group or "?")
+            cells[row.rank].append((row.op, group, f"{row.collectives:,}", row.written_as, size))
+        alike: dict[tuple[tuple[str, ...], ...], list[int]] = defaultdict(list)
+        for rank, own in cells.items():
+            alike[tuple(sorted(own))].append(rank)
+        for rows, ranks in list(alike.items())[:limit]:
+            yield terminal.paint(name_ranks(ranks) + (", each" if len(ranks) > 1 else ""), "bold")
+            titles = ["collective", "group", "count", "written as", "bytes"]
+            yield from [*terminal.table([titles, *map(list, rows)]), ""]
+        yield from _more(len(alike), limit)
+        if not alike:
+            yield from ["No collective was recognised in the capture.", ""]
+
+    def _notes(self, terminal: Terminal) -> Iterator[str]:
+        if not self.notes:
+            return
+        yield terminal.paint("Not as recorded, or not known", "bold")
+        for said, counts in self.notes.items():
+            where = f"{sum(counts.values()):,} on {name_ranks(counts)}"
+            yield from terminal.wrap("  ", printable(f"{said} ({where})"), hang=4)
+        yield ""
+
+    def _warnings(self, terminal: Terminal) -> Iterator[str]:
+        findings = (f for f in self.capture.findings if f.severity != Severity.NOTE)
+        if rules := dict.fromkeys(f.rule for f in findings if not f.is_forecast):
+            said = f"The capture has findings, which `trace-lint check` shows: {listing(rules)}."
+            yield from [*terminal.wrap("", said), ""]
+
+
+def _more(count: int, limit: int | None) -> Iterator[str]:
+    if limit and count > limit:
+        yield f"  and {count - limit:,} more; -v shows them"

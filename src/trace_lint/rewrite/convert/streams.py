@@ -1,0 +1,99 @@
+"""The device's streams: their kernels and copies in order, and the launch of each."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from trace_lint.model.arrays import Ints, Mask, lookup, np, take
+from trace_lint.model.kineto import DEVICE_ROLES, Label
+from trace_lint.model.table import rows_by_kind
+from trace_lint.rewrite.convert.plan import Comm
+from trace_lint.rewrite.convert.timeline import DEVICE, Timeline
+
+#: Later than any time in a trace.
+NEVER = 2**62
+
+
+class Streams:
+    """Arrays have a row for each kernel or copy, stream after stream, and then by time."""
+
+    def __init__(self, timeline: Timeline, comms: Sequence[Comm]) -> None:
+        trace = timeline.trace
+        #: A number for each device and stream.
+        self.numbers: dict[tuple[str, str], int] = {}
+        by_kernels: dict[tuple[int, ...], list[Comm]] = {}
+        for comm in comms:
+            by_kernels.setdefault(comm.origin.kernels, []).append(comm)
+        rows, ends, heads = _joined(timeline, list(by_kernels))
+        stream = trace.per_label(self._number, np.int64)[trace.label[rows]]
+        order = np.lexsort((trace.ts[rows], stream))
+        self.row, self.stream = rows[order], stream[order]
+        self.start, self.end = trace.ts[self.row], ends[order]
+        self.launch = trace.launch_of(self.row)
+        self.issued = take(trace.ts, self.launch, NEVER)
+        #: The positions of each stream's work.
+        self.lanes = rows_by_kind(self.stream, len(self.numbers))
+        for lane in filter(len, self.lanes):
+            self._put_in_order(lane)
+        self.activity = timeline.add(
+            DEVICE, row=self.row, start=self.start, end=self.end, issued=self.issued
+        )
+        self.previous = np.where(
+            np.diff(self.stream, prepend=-1) == 0, np.arange(len(rows)) - 1, -1
+        )
+        timeline.follow(self.activity, self.activities(self.previous))
+        positions = lookup(self.row, heads)
+        self.is_comm: Mask = np.isin(np.arange(len(rows)), positions)
+        served = zip(self.activity[positions].tolist(), by_kernels.values(), strict=True)
+        timeline.comms.update(served)
+
+    def _number(self, label: Label) -> int:
+        if label.role not in DEVICE_ROLES:
+            return -1
+        stream = label.tid if label.stream is None else label.stream
+        return self.numbers.setdefault((str(label.pid), str(stream)), len(self.numbers))
+
+    def _put_in_order(self, lane: Ints) -> None:
+        # A kernel that starts before the last one has ended only waits for it until then.
+        self.end[lane] = np.maximum.accumulate(self.end[lane])
+        self.start[lane[1:]] = np.maximum(self.start[lane[1:]], self.end[lane[:-1]])
+        # One without a launch was issued by the time that it started, and before the next.
+        issued = np.where(self.launch[lane] < 0, self.start[lane], self.issued[lane])
+        at_latest = np.minimum.accumulate(issued[::-1])[::-1]
+        self.issued[lane] = np.maximum.accumulate(
+            np.where(self.launch[lane] < 0, at_latest, issued)
+        )
+
+    def activities(self, positions: Ints) -> Ints:
+        found: Ints = take(self.activity, positions)
+        return found
+
+    def last(self, lane: Ints, *, issued_by: Ints, ended_by: Ints | None = None) -> Ints:
+        """The last of a stream's work that was issued, and had ended, by these times; or -1."""
+        count = np.searchsorted(self.issued[lane], issued_by, side="right")
+        if ended_by is not None:
+            count = np.minimum(count, np.searchsorted(self.end[lane], ended_by, side="right"))
+        found: Ints = take(lane, count - 1)
+        return found
+
+    def first(self, lane: Ints, *, issued_from: Ints, started_from: Ints | None = None) -> Ints:
+        """The first of a stream's work that was issued, and started, no sooner; or -1."""
+        at = np.searchsorted(self.issued[lane], issued_from)
+        if started_from is not None:
+            at = np.maximum(at, np.searchsorted(self.start[lane], started_from))
+        return np.append(lane, -1)[at]
+
+
+def _joined(timeline: Timeline, kernels: list[tuple[int, ...]]) -> tuple[Ints, Ints, Ints]:
+    """The device's rows and their ends, with each collective's kernels joined to its first.
+
+    The third array has that first row for each collective.
+    """
+    trace = timeline.trace
+    every = timeline.rows_of([event for own in kernels for event in own])
+    counts = np.array([len(own) for own in kernels], dtype=np.int64)
+    heads = every[np.cumsum(counts) - counts]
+    ends = trace.ts + trace.dur.clip(0)
+    np.maximum.at(ends, np.repeat(heads, counts), ends[every])
+    rows = np.union1d(np.setdiff1d(trace.sane(trace.with_role(*DEVICE_ROLES)), every), heads)
+    return rows, ends[rows], heads

@@ -1,0 +1,179 @@
+"""The host's threads, each cut into stretches that follow one another."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from trace_lint.analysis.intervals import Intervals
+from trace_lint.model import devices, names
+from trace_lint.model.arrays import Ints, Mask, lookup, np, take
+from trace_lint.model.kineto import DEVICE_ROLES, KinetoTrace, Label
+from trace_lint.model.table import rows_by_kind
+from trace_lint.rewrite.convert.plan import Comm
+from trace_lint.rewrite.convert.timeline import DETACHED, HOST, Timeline
+
+#: Less time than this between two operators joins the first, which halves the number of nodes.
+_SHORTEST_GAP = 50_000
+#: A shorter pause is Python at work, and too brief for a hand-over to another thread and back.
+_SHORTEST_HAND_OVER = 200_000
+
+
+def is_sync(label: Label) -> bool:
+    table = devices.table()
+    tests = (table.is_device_sync, table.is_stream_sync, table.is_event_sync)
+    return label.role == "runtime" and any(test(label.name) for test in tests)
+
+
+def _is_operator(label: Label) -> bool:
+    """A label such as ``gloo:send`` is not one: it is the collective, and outlives its call."""
+    is_span = devices.table().runs_on_threads(names.backend_of(label.name))
+    return label.role in ("op", "annotation") and not is_span
+
+
+def _computes(label: Label) -> bool:
+    return label.role == "runtime" or label.name.startswith("aten::")
+
+
+def _is_about_waiting(label: Label) -> bool:
+    is_call = names.call_role(label.name) is not None
+    return label.role == "annotation" or is_call or "wait" in label.name.lower()
+
+
+def _host_rows(trace: KinetoTrace, comms: Sequence[Comm]) -> Ints:
+    """Operators and launches, and the synchronisations of the threads that have any."""
+    launches = trace.launch_of(trace.with_role(*DEVICE_ROLES))
+    rows = np.union1d(trace.rows(_is_operator), launches[launches >= 0])
+    syncs = trace.rows(is_sync)
+    rows = np.union1d(rows, syncs[np.isin(trace.track_of(syncs), trace.track_of(rows))])
+    # What a worker thread does within a collective is part of that collective's time.
+    spans: dict[int, list[tuple[int, int]]] = {}
+    for origin in (comm.origin for comm in comms):
+        if origin.worker is not None and origin.span:
+            spans.setdefault(origin.worker, []).append(origin.span)
+    tids = trace.per_label(lambda label: label.tid, object)
+    for worker, own in spans.items():
+        running, times = Intervals.union_of(*np.array(own).T), trace.ts[rows]
+        within = running.before(times + 1) > running.before(times)
+        rows = rows[~(within & (tids == worker)[trace.label[rows]])]
+    return trace.sane(rows)
+
+
+def _cuts(rows: list[int], starts: list[int], ends: list[int]) -> Iterator[tuple[int, int, bool]]:
+    """Where each stretch of a thread starts, its innermost slice or -1, and whether that resumes.
+
+    The last cut is the thread's end.
+    """
+    stack: list[tuple[int, int]] = []
+    last = max(ends)
+    for row, start, end in zip([*rows, -1], [*starts, last], [*ends, last], strict=True):
+        while stack and stack[-1][1] <= start:
+            closed = stack.pop()[1]
+            outer, until = stack[-1] if stack else (-1, start)
+            if min(until, start) - closed >= _SHORTEST_GAP:
+                yield closed, outer, True
+        yield start, row, False
+        stack.append((row, min(end, stack[-1][1]) if stack else end))
+
+
+class Threads:
+    def __init__(self, timeline: Timeline, comms: Sequence[Comm]) -> None:
+        self.timeline, trace = timeline, timeline.trace
+        rows = _host_rows(trace, comms)
+        rows = rows[np.lexsort((-trace.dur[rows], trace.ts[rows]))]
+        tracks, track = np.unique(trace.track_of(rows), return_inverse=True)
+        cuts = [self._cut(rows[own]) for own in rows_by_kind(track, len(tracks))]
+        start, row, resumes, end = np.concatenate([np.zeros((0, 4), np.int64), *cuts]).T
+        #: The stretches are the timeline's first activities, thread after thread.
+        self.stretches = timeline.add(HOST, row=row, start=start, end=end, issued=end)
+        self.track = np.repeat(tracks, [len(own) for own in cuts])
+        self._opens = np.diff(self.track, prepend=-1) != 0
+        self._start, self._end, self._begins = start, end, np.where(resumes, -1, row)
+        timeline.follow(self.stretches, np.where(self._opens, -1, self.stretches - 1))
+
+        label = take(trace.label, row)
+        may_idle = (resumes > 0) | take(trace.per_label(_is_about_waiting), label, True)
+        #: Whether the thread may have been blocked, as no operator is known to have computed.
+        self._may_wait: Mask = may_idle & ~take(trace.per_label(_computes), label, False)
+
+    def _cut(self, rows: Ints) -> Ints:
+        trace = self.timeline.trace
+        ends = trace.ts[rows] + trace.dur[rows].clip(0)
+        found = _cuts(rows.tolist(), trace.ts[rows].tolist(), ends.tolist())
+        cuts = np.array(list(found), dtype=np.int64)
+        return np.column_stack((cuts[:-1], cuts[1:, 0]))
+
+    def opened_by(self, rows: Ints) -> Ints:
+        """The stretch with which each slice begins, or -1."""
+        return np.where(rows < 0, -1, lookup(self._begins, rows))
+
+    def before(self, rows: Ints) -> Ints:
+        """The stretch that ends where each slice begins, or -1."""
+        own = self.opened_by(rows)
+        return np.where(take(self._opens, own, True), -1, own - 1)
+
+    def _running(self, rows: Ints, times: Ints) -> Ints:
+        """On each row's thread, the first stretch that ends at this time or later; or -1."""
+        found = np.full(len(rows), -1, dtype=np.int64)
+        tracks = np.where(rows < 0, -1, self.timeline.trace.track_of(rows))
+        for track in np.intersect1d(tracks, self.track).tolist():
+            own, here = np.flatnonzero(self.track == track), tracks == track
+            found[here] = np.append(own, -1)[np.searchsorted(self._end[own], times[here])]
+        return found
+
+    def hand_over(self) -> None:
+        """A thread that starts, or pauses while another works, goes on after that work.
+
+        So the autograd thread follows the forward pass, and the optimizer follows it in turn.
+        """
+        pauses = self._may_wait & (self._end - self._start >= _SHORTEST_HAND_OVER)
+        timeline, end = self.timeline, self.timeline.end
+        on_workers = (timeline.kind == DETACHED) & (end > timeline.start)
+        busy = np.append(np.flatnonzero(~pauses), np.flatnonzero(on_workers))
+        busy = busy[np.argsort(end[busy], kind="stable")]
+        first, paused = np.flatnonzero(self._opens), np.flatnonzero(pauses)
+
+        def last_before(times: Ints) -> Ints:
+            latest: Ints = take(busy, np.searchsorted(end[busy], times) - 1)
+            return latest
+
+        timeline.follow(first, last_before(self._start[first]))
+        other = last_before(self._end[paused])
+        meanwhile = (other >= 0) & (end[other] > self._start[paused])
+        timeline.wait(paused[meanwhile], other[meanwhile])
+
+    def add_detached(self, comms: Sequence[Comm]) -> None:
+        """Add the collectives that have no kernel: each between its call and its consumers."""
+        if not comms:
+            return
+        timeline, trace = self.timeline, self.timeline.trace
+        origins = [comm.origin for comm in comms]
+        calls = timeline.rows_of([o.after if o.call is None else o.call for o in origins])
+        called = take(trace.ts, calls, trace.summary.start or 0)
+        called += take(trace.dur, calls, 0).clip(0) * [o.call is None for o in origins]
+        spans = [o.span or (ts, ts) for o, ts in zip(origins, called.tolist(), strict=True)]
+        start, end = np.array(spans, dtype=np.int64).T
+        own = timeline.add(DETACHED, row=calls, start=start, end=end, issued=called)
+        timeline.comms.update((at, [comm]) for at, comm in zip(own.tolist(), comms, strict=True))
+        timeline.follow(own, self.before(calls))
+        timeline.follow(own, take(own, _queued_behind(comms)))
+
+        # No wait is recorded, but whatever reads the result starts after the collective's end.
+        timed = np.array([origin.span is not None for origin in origins])
+        own, running = own[timed], self._running(calls[timed], end[timed])
+        blocked = take(self._may_wait, running, False)
+        timeline.wait(running[blocked], own[blocked])
+        is_last = np.append(self._opens[1:], True)
+        timeline.follow(np.where(take(is_last, running, True) | blocked, -1, running + 1), own)
+
+
+def _queued_behind(comms: Sequence[Comm]) -> Ints:
+    """For each, the position of the last one on its worker thread or, if untimed, of that kind."""
+    latest: dict[int | None, int] = {}
+    found = []
+    for at, comm in enumerate(comms):
+        is_queued = comm.origin.worker is not None or comm.origin.span is None
+        found.append(latest.get(comm.origin.worker, -1) if is_queued else -1)
+        # A receive may have been posted ahead of the send that its peer waits for.
+        if is_queued and comm.op != "recv":
+            latest[comm.origin.worker] = at
+    return np.array(found, dtype=np.int64)
