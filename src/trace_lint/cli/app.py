@@ -338,6 +338,8 @@ def convert(
     except CheckFailed as damaged:
         output.emit(text.render(damaged.report, output.terminal(color), verbose))
         tell("the capture is damaged, so nothing was written")
+        if all(finding.stage == "host" for finding in damaged.report.findings):
+            tell("the Kineto traces can be converted without their host ETs: name only those")
         raise typer.Exit(1) from None
     output.emit(converted.render(output.terminal(color), verbose))
     raise typer.Exit(converted.report.exit_status)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from operator import attrgetter
 
 from trace_lint import Comm, Conversion, converter
 from trace_lint.model.names import P2P
@@ -34,6 +35,8 @@ def convert_for_astra_sim(plan: Conversion) -> None:
     # It has one for communication too, so ranks that chose differently would wait for each other.
     plan.layout.one_at_a_time = True
     groups: dict[GroupKey, Issued] = defaultdict(lambda: defaultdict(list))
+    # A call that names no group may be in any that has its members, so those become one.
+    unnamed = {tuple(c.members or ()) for _, c in _collectives(plan) if c.group is None}
     for rank, comm in _simulated(plan):
         if obstacle := _obstacle(comm):
             _replay(plan, rank, comm, obstacle)
@@ -41,7 +44,9 @@ def convert_for_astra_sim(plan: Conversion) -> None:
             comm.group = None
         else:
             _lower(plan, rank, comm)
-            groups[comm.group, tuple(comm.members or ())][rank].append(comm)
+            members = tuple(comm.members or ())
+            groups[None if members in unnamed else comm.group, members][rank].append(comm)
+    _replay_unanswered(plan)
     for issued in groups.values():
         _even_out(plan, issued)
     _number_groups(plan, groups)
@@ -49,6 +54,10 @@ def convert_for_astra_sim(plan: Conversion) -> None:
 
 def _simulated(plan: Conversion) -> Iterator[tuple[int, Comm]]:
     return ((rank, c) for rank, comms in plan.comms.items() for c in comms if not c.replayed)
+
+
+def _collectives(plan: Conversion) -> Iterator[tuple[int, Comm]]:
+    return ((rank, comm) for rank, comm in _simulated(plan) if comm.op not in P2P)
 
 
 def _obstacle(comm: Comm) -> str | None:
@@ -78,6 +87,18 @@ def _lower(plan: Conversion, rank: int, comm: Comm) -> None:
         comm.size = least
 
 
+def _replay_unanswered(plan: Conversion) -> None:
+    """A receive whose send is not in the graphs would wait for ever."""
+    transfers = [(rank, comm) for rank, comm in _simulated(plan) if comm.op in P2P]
+    message = attrgetter("source", "destination", "tag", "size")
+    sent = Counter(message(comm) for _, comm in transfers if comm.op == "send")
+    for rank, comm in transfers:
+        if comm.op == "recv" and comm.source in plan.comms:
+            sent[message(comm)] -= 1
+            if sent[message(comm)] < 0:
+                _replay(plan, rank, comm, "no recorded send is known to match it")
+
+
 def _even_out(plan: Conversion, issued: Issued) -> None:
     """Every member must issue the same collectives, with the same sizes."""
     for together in zip(*issued.values(), strict=False):
@@ -100,14 +121,14 @@ def _number_groups(plan: Conversion, groups: dict[GroupKey, Issued]) -> None:
     listed: dict[str, tuple[int, ...]] = {}
     for (name, members), issued in groups.items():
         number = str(facts.EVERY_RANK)
-        if (name, members) != (number, everyone):
+        if members != everyone or name not in (None, number):
             number = str(len(listed) + 1)
             listed[number] = members
         for rank, comms in issued.items():
             for comm in comms:
+                if comm.group != number:
+                    plan.note(rank, f"group {comm.group or 'without a name'}: numbered {number}")
                 comm.group = number
-                if number != name:
-                    plan.note(rank, f"group {name}: numbered {number}")
     # One group is always listed, so that the same command line runs every conversion.
     what = "the groups; pass it to ASTRA-sim's `--comm-group-configuration`"
     plan.new_files[GROUP_FILE] = spaced(listed or {"1": everyone}) + b"\n", what

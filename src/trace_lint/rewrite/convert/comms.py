@@ -22,10 +22,12 @@ def plan_conversion(run: Run, processes: dict[int, Process], reader: Reader) -> 
     for rank, process in processes.items():
         entries = list(process.ledger)
         on_kernels = _kernel_arguments(process, entries, reader)
+        members = _members(run, process)
         comms = plan.comms[rank] = []
         for entry, origin in zip(entries, _origins(entries), strict=True):
             comm = _describe(entry, origin, on_kernels)
-            comm.members = _members(run, process, comm.group)
+            if comm.group is not None or _is_of_torch(entry):
+                comm.members = members.get(comm.group)
             comms.append(comm)
             if comm.op in names.P2P:
                 transfers.append(Transfer.of(comm, rank, _calls(entry), process))
@@ -55,6 +57,12 @@ def _issue_order(process: Process) -> Callable[[Comm], float]:
 
 def _calls(entry: Entry) -> list[Call]:
     return [call for call in (entry.host, entry.kineto) if call]
+
+
+def _is_of_torch(entry: Entry) -> bool:
+    """Whether it ran in one of torch's process groups, as a custom all-reduce need not."""
+    libraries = (devices.table().library(call.backend) for call in _calls(entry))
+    return any(library and library.backends for library in libraries)
 
 
 def _origins(entries: list[Entry]) -> list[Origin]:
@@ -130,16 +138,23 @@ def _size(op: str, stating: Sequence[Any]) -> int | None:
     return elements * width if is_known else None
 
 
-def _members(run: Run, process: Process, name: str | None) -> Sequence[int] | None:
-    """A rank's own files come first, as two ranks may give one name to different groups."""
-    for file in process.files:
-        for group in (*file.groups, *file.unlisted_groups):
-            if group.name == name and group.size:
-                return group.members
-    known = run.groups.get(name or "")
-    if known and process.rank in known.members:
-        return known.members
-    return range(run.world_size) if name == "0" and run.world_size else None
+def _members(run: Run, process: Process) -> dict[str | None, Sequence[int]]:
+    """The members of each of a rank's groups, by name; under None, those that all of them have.
+
+    Its own files come first, as two ranks may give one name to different groups.
+    """
+    found: dict[str | None, Sequence[int]] = {"0": range(run.world_size)} if run.world_size else {}
+    own = {name: group for file in process.files for name, group in file.known_groups.items()}
+    for name, group in (run.groups | own).items():
+        if process.rank in group.members:
+            found[name] = group.members
+    # A table that was cut, or that only collectives give, may lack the group in question.
+    listed = [group for file in process.files for group in file.groups]
+    if listed and all(group.size for group in listed):
+        different = {tuple(members) for members in found.values()}
+        if len(different) == 1:
+            found[None] = different.pop()
+    return found
 
 
 def _remark(entry: Entry, comm: Comm) -> str | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -26,6 +26,10 @@ class Transfer(NamedTuple):
         tagged = (call for call in calls if not devices.table().runs_kernels(call.backend))
         comm.tag = next((call.tag for call in tagged if call.tag is not None), 0)
         return cls(comm, rank, _candidates(comm, rank, calls, process))
+
+    def settle(self, peer: int | None) -> None:
+        comm, rank = self.comm, self.rank
+        comm.source, comm.destination = (rank, peer) if comm.op == "send" else (peer, rank)
 
 
 def _candidates(
@@ -52,7 +56,9 @@ def settle_peers(transfers: Sequence[Transfer], run: Run) -> None:
     offered: dict[tuple[object, ...], set[tuple[int, frozenset[int] | None]]] = defaultdict(set)
     for comm, rank, candidates in transfers:
         offered[comm.op, comm.size, comm.tag].add((rank, candidates))
-    for comm, rank, candidates in transfers:
+    unrecorded = set(range(run.world_size or 0)) - run.ranks.keys()
+    for transfer in transfers:
+        comm, rank, candidates = transfer
         if candidates is None or len(candidates) > 1:
             answering = {
                 other
@@ -60,7 +66,26 @@ def settle_peers(transfers: Sequence[Transfer], run: Run) -> None:
                 if other != rank and (theirs is None or rank in theirs)
             }
             # A rank that was not recorded may have the counterpart too.
-            answering |= set(range(run.world_size or 0)) - run.ranks.keys() - {rank}
+            answering |= unrecorded
             candidates = frozenset(answering if candidates is None else answering & candidates)
-        peer = min(candidates) if len(candidates) == 1 else None
-        comm.source, comm.destination = (rank, peer) if comm.op == "send" else (peer, rank)
+        transfer.settle(min(candidates) if len(candidates) == 1 else None)
+    _settle_by_count(transfers)
+
+
+def _settle_by_count(transfers: Sequence[Transfer]) -> None:
+    """If one peer's unanswered calls are just as many as those in doubt, they are each other's."""
+    unanswered: dict[tuple[object, ...], Counter[int]] = defaultdict(Counter)
+    in_doubt: dict[tuple[object, ...], list[Transfer]] = defaultdict(list)
+    for transfer in transfers:
+        comm, rank, _ = transfer
+        peer = comm.destination if comm.op == "send" else comm.source
+        if peer is None:
+            in_doubt[rank, comm.op, comm.size, comm.tag].append(transfer)
+        else:
+            unanswered[peer, _OPPOSITE[comm.op], comm.size, comm.tag][rank] += 1
+            unanswered[rank, comm.op, comm.size, comm.tag][peer] -= 1
+    for key, own in in_doubt.items():
+        waiting = +unanswered[key]
+        if list(waiting.values()) == [len(own)]:
+            for transfer in own:
+                transfer.settle(*waiting)

@@ -48,7 +48,7 @@ class Comm(msgspec.Struct, eq=False, gc=False):
         lacks = {
             "operation": not is_transfer and self.op not in CHAKRA_OPS,
             "size": self.size is None,
-            "group": not is_transfer and self.group is None,
+            "group": not is_transfer and self.group is None and self.members is None,
             "peer": is_transfer and None in (self.source, self.destination),
         }
         return [what for what, lacking in lacks.items() if lacking]

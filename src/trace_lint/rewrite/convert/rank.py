@@ -49,6 +49,10 @@ def convert_rank(task: Task, session: Session) -> bytes:
         summary, trace = session.registry.reader(waits.FIELDS).read_path(task.path)
         if not isinstance(trace, KinetoTrace) or summary.size != task.size:
             raise TraceLintError(f"{task.path} changed while it was being converted")
+        if trace.is_merged:
+            raise TraceLintError(
+                f"{task.path} holds several processes; convert the traces that it was merged from"
+            )
         timeline = _timeline(trace, task.comms)
         with atomic_file(task.out) as file:
             writer = GraphWriter(timeline, task.layout, file)
