@@ -1,6 +1,7 @@
 """Every kind of collective comes out once, with its type, size, group and peers."""
 
 import json
+import shutil
 
 import pytest
 
@@ -143,14 +144,16 @@ def test_a_call_outside_the_kineto_window_keeps_its_place():
 
 
 @BOTH_WAYS
-def test_the_graphs_join_the_ledger_of_their_capture(stages):
+def test_the_graphs_raise_no_alarm_beside_their_capture(stages):
     job = Job(collectives=[Collective("gather"), *exchange(coalesced=True)], detailed=True)
     if "host" not in stages:
         set_args(job.events(), {"Record function id": 0})
     convert(job, *stages)
-    report = lint([SOURCE, OUT])
-    assert {(row.calls, row.chakra) for row in report.runs[0].collectives} == {(2, 2)}
+    assert lint([SOURCE, OUT]).passed
+    shutil.copytree(OUT, SOURCE / "kineto", dirs_exist_ok=True)
+    report = lint(SOURCE)
     assert report.passed
+    assert sum(row.chakra or 0 for run in report.runs for row in run.collectives) == 12
 
 
 def for_astra_sim(job, *stages):

@@ -12,6 +12,7 @@ from trace_lint.model.collectives import Call
 from trace_lint.model.kineto import KinetoTrace
 from trace_lint.model.ledger import Entry
 from trace_lint.model.run import Process, Run
+from trace_lint.model.sizes import dtype_bytes
 from trace_lint.rewrite.convert.peers import Transfer, settle_peers
 from trace_lint.rewrite.convert.plan import Comm, Conversion, Origin
 
@@ -131,7 +132,7 @@ def _size(op: str, stating: Sequence[Any]) -> int | None:
         elements = received * members if members else None
     elif not sent and received and op == "recv":
         elements = received
-    width = names.dtype_bytes(dtype) if isinstance(dtype, str) else None
+    width = dtype_bytes(dtype) if isinstance(dtype, str) else None
     if elements == 0:
         return 0
     is_known = elements is not None and width is not None and 0 < elements * width < 2**63
