@@ -17,11 +17,11 @@ BOTH_WAYS = pytest.mark.parametrize("stages", [("host", "kineto"), ("kineto",)],
 
 def exchange(ranks=(0, 1), **options):
     """Each of two ranks, numbered 0 and 1 in their group, sends to the other and receives."""
-    return [
-        Collective(op, 10 + (own if op == "send" else 1 - own), peer=1 - own, ranks=[rank], **options)
-        for own, rank in enumerate(ranks)
-        for op in ("send", "recv")
-    ]  # fmt: skip
+    calls = []
+    for own, rank in enumerate(ranks):
+        for op, sender in (("send", own), ("recv", 1 - own)):
+            calls.append(Collective(op, 10 + sender, peer=1 - own, ranks=[rank], **options))
+    return calls
 
 
 @BOTH_WAYS
@@ -170,7 +170,7 @@ def test_astra_sim_gets_only_operations_that_it_has():
         ("all_reduce", 32),
         ("all_gather", 32),
         ("reduce_scatter", 64),
-        ("all_reduce", 8),
+        ("all_reduce", 0),
     ]
     assert "gather: written as all_gather, as ASTRA-sim has no gather (2 on ranks 0-1)" in str(
         result
@@ -181,13 +181,14 @@ def test_astra_sim_gets_numbered_groups_and_none_of_one():
     groups = {HASHED: [0, 2], "alone": [1]}
     calls = [Collective("all_reduce", group=name) for name in ("0", *groups)]
     result, graphs = for_astra_sim(Job(3, 1, calls, groups=groups))
-    assert json.loads((OUT / "comm_groups.json").read_text()) == {"1": [0, 2]}
+    assert json.loads((OUT / "comm_groups.json").read_text()) == {"1": [0, 1, 2], "2": [0, 2]}
+    # Beside other groups, the real simulator stalls in its group 0.
     assert [[group for _, group in g.comms("pg_name")] for g in graphs] == [
-        ["0", "1"],
-        ["0"],
-        ["0", "1"],
+        ["1", "2"],
+        ["1"],
+        ["1", "2"],
     ]
-    assert result.notes[f"group {HASHED}: numbered 1"] == {0: 1, 2: 1}
+    assert result.notes[f"group {HASHED}: numbered 2"] == {0: 1, 2: 1}
     assert (1, "all_reduce", "alone", 1, "compute", 4096) in result.ledger
 
 
@@ -215,6 +216,24 @@ def test_astra_sim_replays_what_has_no_size():
     assert graph.comms() == []
     assert [node.duration_micros for node in graph.named("ncclDevKernel")] == [40, 40]
     assert "as its size is not known" in " ".join(result.notes)
+
+
+def test_astra_sim_gets_no_all_gather_too_small_to_end():
+    _, (graph, _) = for_astra_sim(Job(2, 1, [Collective("all_gather", 1, dtype="Bool")]))
+    assert graph.comms("comm_size") == [("all_gather", 4)]
+
+
+def test_peers_that_no_call_states_follow_from_the_counterparts():
+    calls = [
+        Collective(op, peer=peer, ranks=[rank], coalesced=True)
+        for op, rank, peer in (("send", 0, 1), ("recv", 1, 0), ("send", 1, 2), ("recv", 2, 1))
+    ]
+    _, graphs = for_astra_sim(Job(3, 2, calls, backend="nccl2"), "host", "kineto")
+    assert [{*graph.comms("comm_src", "comm_dst")} for graph in graphs] == [
+        {("send", 0, 1)},
+        {("recv", 0, 1), ("send", 1, 2)},
+        {("recv", 1, 2)},
+    ]
 
 
 def test_astra_sim_ends_in_no_transfer():

@@ -22,8 +22,7 @@ _LOWERED = {
 #: The members of a sound job may give these different sizes.
 _UNEVEN = ("all_to_all", "all_gather", "reduce_scatter")
 
-#: A group's name and members. Two ranks may give one name to groups with different members.
-GroupKey = tuple[str | None, tuple[int, ...]]
+Members = tuple[int, ...]
 #: The collectives that each member issued in a group.
 Issued = dict[int, list[Comm]]
 
@@ -34,9 +33,8 @@ def convert_for_astra_sim(plan: Conversion) -> None:
     plan.layout.delays = False
     # It has one for communication too, so ranks that chose differently would wait for each other.
     plan.layout.one_at_a_time = True
-    groups: dict[GroupKey, Issued] = defaultdict(lambda: defaultdict(list))
-    # A call that names no group may be in any that has its members, so those become one.
-    unnamed = {tuple(c.members or ()) for _, c in _collectives(plan) if c.group is None}
+    # With one slot, groups that have the same members are as good as one.
+    groups: dict[Members, Issued] = defaultdict(lambda: defaultdict(list))
     for rank, comm in _simulated(plan):
         if obstacle := _obstacle(comm):
             _replay(plan, rank, comm, obstacle)
@@ -44,8 +42,7 @@ def convert_for_astra_sim(plan: Conversion) -> None:
             comm.group = None
         else:
             _lower(plan, rank, comm)
-            members = tuple(comm.members or ())
-            groups[None if members in unnamed else comm.group, members][rank].append(comm)
+            groups[tuple(sorted(comm.members or ()))][rank].append(comm)
     _replay_unanswered(plan)
     for issued in groups.values():
         _even_out(plan, issued)
@@ -54,10 +51,6 @@ def convert_for_astra_sim(plan: Conversion) -> None:
 
 def _simulated(plan: Conversion) -> Iterator[tuple[int, Comm]]:
     return ((rank, c) for rank, comms in plan.comms.items() for c in comms if not c.replayed)
-
-
-def _collectives(plan: Conversion) -> Iterator[tuple[int, Comm]]:
-    return ((rank, comm) for rank, comm in _simulated(plan) if comm.op not in P2P)
 
 
 def _obstacle(comm: Comm) -> str | None:
@@ -80,11 +73,9 @@ def _lower(plan: Conversion, rank: int, comm: Comm) -> None:
     if lowered := _LOWERED.get(comm.op):
         plan.note(rank, f"{comm.op}: written as {lowered}, as ASTRA-sim has no {comm.op}")
         comm.op = lowered
-    # It cuts a message into chunks, and those into a piece for each member, and none may be empty.
-    least = facts.SMALLEST_GATHER * len(comm.members or ())
-    if comm.op in facts.MODELLED and (comm.size or 0) < least:
-        plan.note(rank, f"{comm.op}: raised to {least} bytes, so that no message is empty")
-        comm.size = least
+    if comm.op == "all_gather" and (comm.size or 0) < facts.SMALLEST_GATHER:
+        comm.size = facts.SMALLEST_GATHER
+        plan.note(rank, f"all_gather: raised to {comm.size} bytes, as a smaller one never ends")
 
 
 def _replay_unanswered(plan: Conversion) -> None:
@@ -115,20 +106,20 @@ def _even_out(plan: Conversion, issued: Issued) -> None:
             _replay(plan, rank, comm, "another member's recording ends before it")
 
 
-def _number_groups(plan: Conversion, groups: dict[GroupKey, Issued]) -> None:
-    """It takes only numbers for names, and keeps 0 for the group of every rank."""
+def _number_groups(plan: Conversion, groups: dict[Members, Issued]) -> None:
+    """It takes only numbers for names.
+
+    Its own group of every rank needs no listing, but stalls beside other groups: it tags messages
+    by a count of all the collectives of a rank, which then differs between ranks.
+    """
     everyone = tuple(range(plan.run.world_size or len(plan.comms)))
-    listed: dict[str, tuple[int, ...]] = {}
-    for (name, members), issued in groups.items():
-        number = str(facts.EVERY_RANK)
-        if members != everyone or name not in (None, number):
-            number = str(len(listed) + 1)
-            listed[number] = members
+    listed = {str(number): members for number, members in enumerate(groups or [everyone], start=1)}
+    numbers = [str(facts.EVERY_RANK)] if list(groups) == [everyone] else list(listed)
+    for number, issued in zip(numbers, groups.values(), strict=False):
         for rank, comms in issued.items():
             for comm in comms:
                 if comm.group != number:
                     plan.note(rank, f"group {comm.group or 'without a name'}: numbered {number}")
                 comm.group = number
-    # One group is always listed, so that the same command line runs every conversion.
     what = "the groups; pass it to ASTRA-sim's `--comm-group-configuration`"
-    plan.new_files[GROUP_FILE] = spaced(listed or {"1": everyone}) + b"\n", what
+    plan.new_files[GROUP_FILE] = spaced(listed) + b"\n", what
