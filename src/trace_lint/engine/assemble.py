@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
 
 import msgspec
 
@@ -83,7 +84,9 @@ def assemble(files: Sequence[Summary], formats: Mapping[str, Format]) -> list[Ru
     by_folder = defaultdict(list)
     for file in files:
         by_folder[file.folder].append(file)
+    worked_out: dict[Hashable, Any] = {}
     for run in runs:
+        run.worked_out = worked_out
         run.folders = {file.folder: by_folder[file.folder] for file in run.files}
     return runs
 

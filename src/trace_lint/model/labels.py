@@ -132,3 +132,11 @@ class Labels(Rows[Label]):
     def named(self, test: Callable[[str], Any]) -> Any:
         """For each label, whether its name passes a test. Far quicker than making the labels."""
         return np.fromiter(map(bool, map(test, self.names)), dtype=bool, count=len(self))
+
+    def passing(self, positions: Ints, test: Callable[[Label], Any]) -> Any:
+        """For each of the given labels, whether it passes a test. No other label is made."""
+        if len(self) <= _FEW or len(positions) > len(self):
+            return self.each(test, bool)[positions]
+        used, again = np.unique(positions, return_inverse=True)
+        labels = self._make(used.tolist(), self.kind[used].tolist())
+        return np.array([bool(test(label)) for label in labels], dtype=bool)[again]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from trace_lint.analysis import pairing, traffic
 from trace_lint.analysis.ledger import build_ledger
@@ -15,6 +16,8 @@ from trace_lint.model.vitals import Traffic, Vitals, Workload
 
 if TYPE_CHECKING:
     from trace_lint.model.forecast import Forecast
+
+T = TypeVar("T")
 
 
 @dataclass(eq=False)
@@ -95,6 +98,15 @@ class Run:
     forecasts: list[Forecast] = field(default_factory=list)
     #: The files that hold many ranks, and so belong to no one process.
     shared: list[Summary] = field(default_factory=list)
+    #: What ``once`` has worked out. The runs of one check have the same dictionary.
+    worked_out: dict[Hashable, Any] = field(default_factory=dict, repr=False)
+
+    def once(self, key: Hashable, work_out: Callable[[], T]) -> T:
+        """Work something out for the first run that asks, such as a fact of a shared folder."""
+        if key not in self.worked_out:
+            self.worked_out[key] = work_out()
+        result: T = self.worked_out[key]
+        return result
 
     @cached_property
     def files(self) -> list[Summary]:

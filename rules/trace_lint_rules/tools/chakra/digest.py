@@ -37,19 +37,21 @@ class LinkInput(msgspec.Struct):
     launches: dict[str, Launches]
 
 
-def _is_step(label: Label) -> bool:
-    return "ProfilerStep" in label.name
+def _is_step(name: str) -> bool:
+    return "ProfilerStep" in name
 
 
 def _is_operator(label: Label) -> bool:
-    return label.cat in ("cpu_op", "user_annotation") and not _is_step(label)
+    return label.cat in ("cpu_op", "user_annotation") and not _is_step(label.name)
 
 
 @digest()
 def link_input(trace: KinetoTrace) -> LinkInput:
-    categories = {label.cat for label in trace.labels}
+    categories = {kind.cat for kind in trace.labels.kinds}
     return LinkInput(
-        negative_duration=bool(trace.per_label(_is_operator)[trace.label[trace.dur < 0]].any()),
+        negative_duration=bool(
+            trace.labels.passing(trace.label[trace.dur < 0], _is_operator).any()
+        ),
         has_cuda_runtime="cuda_runtime" in categories,
         has_cpu_op="cpu_op" in categories,
         launches={name: _launches(trace, version) for name, version in facts.VERSIONS.items()},
@@ -57,9 +59,10 @@ def link_input(trace: KinetoTrace) -> LinkInput:
 
 
 def _launches(trace: KinetoTrace, version: facts.Version) -> Launches:
-    ids = trace.correlation[trace.rows(lambda e: version.is_launch(e.name, e.cat))]
+    calls = trace.rows(lambda e: e.cat in facts.LAUNCH_CATEGORIES and e.name in version.launches)
+    ids = trace.correlation[calls]
     repeated = ids[graph.repeated(ids)]
-    known = trace.rows(lambda e: e.name in (version.hta_launches or ()))
+    known = trace.rows_named(frozenset(version.hta_launches or ()).__contains__)
     on_gpu = trace.correlation[trace.rows(lambda e: stream_of(e) >= 0)]
     paired = known[(trace.correlation[known] >= 0) & np.isin(trace.correlation[known], on_gpu)]
     device, launch = trace.launches
@@ -76,7 +79,7 @@ def _launches(trace: KinetoTrace, version: facts.Version) -> Launches:
 
 
 def _any_survives_trimming(trace: KinetoTrace, rows: Ints) -> bool:
-    markers = trace.rows(_is_step)
+    markers = trace.rows_named(_is_step)
     names = {trace.labels[label].name for label in np.unique(trace.label[markers]).tolist()}
     return len(names) <= 1 or bool((trace.ts[rows] < trace.ts[markers].max()).any())
 

@@ -6,6 +6,7 @@ import msgspec
 
 from trace_lint import KinetoTrace, digest
 from trace_lint.model import devices
+from trace_lint.model.arrays import np
 from trace_lint.model.names import step_number
 from trace_lint_rules.tools.hta import facts
 from trace_lint_rules.tools.hta.table import NO_CUT, Kept, Table, is_loaded
@@ -38,7 +39,8 @@ class HtaTrace(msgspec.Struct):
 @digest()
 def hta_trace(trace: KinetoTrace) -> HtaTrace:
     table = Table(trace)
-    names = sorted({e.name for e in trace.labels if is_loaded(e) and facts.STEP_NAME in e.name})
+    markers = map(trace.labels.__getitem__, np.unique(trace.label[table.markers]).tolist())
+    names = sorted({label.name for label in markers if is_loaded(label)})
     cuts = {name: table.cut(version) for name, version in facts.VERSIONS.items()}
     # With enough step names of its own, a trace is trimmed whatever else the folder holds.
     always_trimmed = all(version.trims(names) for version in facts.VERSIONS.values())
@@ -62,7 +64,7 @@ def hta_trace(trace: KinetoTrace) -> HtaTrace:
 
 
 def _family(trace: KinetoTrace) -> str | None:
-    categories = {label.cat for label in trace.labels}
+    categories = {kind.cat for kind in trace.labels.kinds}
     families = devices.table().families.values()
     found = (f.name for f in families if categories.intersection(f.categories.get("runtime", ())))
     return next(found, None)

@@ -7,6 +7,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import msgspec
 
@@ -64,13 +65,16 @@ def hta(run: Run, version: str, *, ns_rounding: bool = True) -> Iterator[Forecas
     communicates = run.is_distributed and any(map(_communicates, traces))
     main = (*_MAIN_STEPS, facts.OVERLAP) if communicates else _MAIN_STEPS
     rounds = ns_rounding and os.environ.get(facts.NO_ROUNDING_VARIABLE) != "1"
-    for files, below in _folders(run):
-        for forecast in _folder(files, below, _version_named(version, rounds=rounds)):
+    for folder, below in _folders(run):
+        files = [] if folder is None else run.folders[folder]
+        predict = partial(_distinct, files, below, _version_named(version, rounds=rounds))
+        # A folder can hold a thousand runs, and HTA loads it in the same way for each.
+        for forecast in run.once((hta_trace.name, version, folder, *below), predict):
             yield replace(forecast, main=forecast.step in main)
 
 
-def _folders(run: Run) -> Iterator[tuple[list[Summary], list[Summary]]]:
-    """The files of each folder that a user would load, and the run's traces further down.
+def _folders(run: Run) -> Iterator[tuple[str | None, list[Summary]]]:
+    """Each folder that a user would load, and the run's traces further down.
 
     That is each folder with every rank or, if there is none, the folder above them all.
     """
@@ -80,18 +84,26 @@ def _folders(run: Run) -> Iterator[tuple[list[Summary], list[Summary]]]:
         ranks[file.folder].add(file.rank)
     everyone = {file.rank for file in traces}
     if whole := [folder for folder, own in ranks.items() if own == everyone]:
-        yield from ((run.folders[folder], []) for folder in whole)
+        yield from ((folder, []) for folder in whole)
     elif traces:
         top = min(ranks, key=len)
         is_above_all = all(
             folder.startswith(os.path.join(top, "")) for folder in ranks.keys() - {top}
         )
-        files = run.folders[top] if is_above_all else []
-        yield files, [file for file in traces if not is_above_all or file.folder != top]
+        loaded = top if is_above_all else None
+        yield loaded, [file for file in traces if file.folder != loaded]
 
 
 def _communicates(file: Summary) -> bool:
     return bool(file.kernels) or not file.calls.moves_nothing.all()
+
+
+def _distinct(files: list[Summary], below: list[Summary], version: facts.Version) -> list[Forecast]:
+    """The first forecast of each outcome of each step, which is the one that a report shows."""
+    first: dict[tuple[str, str], Forecast] = {}
+    for forecast in _folder(files, below, version):
+        first.setdefault((forecast.step, forecast.outcome), forecast)
+    return list(first.values())
 
 
 def _folder(
@@ -111,8 +123,8 @@ def _folder(
         yield from (f for f in found if rank is ranks[0] or f.step not in facts.ON_ONE_RANK)
     yield from on_first_rank(ranks[0])
     yield from across_ranks(ranks)
-    if partial := next((found for found in loading if found.outcome != "ok"), None):
-        yield from (failures.LOADED_IN_PART.after(partial, step) for step in facts.ANALYSES)
+    if in_part := next((found for found in loading if found.outcome != "ok"), None):
+        yield from (failures.LOADED_IN_PART.after(in_part, step) for step in facts.ANALYSES)
     if version.with_pandas3:
         yield from _under_pandas3(ranks[0])
 

@@ -37,7 +37,7 @@ def measure_window(kept: Kept, *, rounds: bool) -> Window:
 
 def _within(kept: Kept, rows: Ints, rounds: bool) -> Ints:
     table, trace = kept.table, kept.trace
-    if len(markers := kept.host(lambda e: facts.STEP_NAME in e.name)):
+    if len(markers := kept.on_host(table.markers)):
         starts = trace.ts[rows]
         rows = rows[(starts >= trace.ts[markers[0]]) & (starts <= trace.end(markers[0]))]
     return rows[table.end(rows) > table.start(rows) if rounds else trace.dur[rows] > 0]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 from trace_lint import KinetoTrace, Label
@@ -41,8 +42,9 @@ class Table:
         loaded = trace.mask(is_loaded)
         on_stream = loaded & (self._streams >= 0)[trace.label]
         correlated = trace.correlation >= 0
-        is_sync = loaded & trace.mask(lambda e: e.name in facts.SYNC_NAMES)
-        gpu_side = (on_stream & correlated) | is_sync
+        syncs = trace.rows_named(facts.SYNC_NAMES.__contains__)
+        gpu_side = on_stream & correlated
+        gpu_side[syncs] = loaded[syncs]
         self.cpu_side = loaded & ~gpu_side
         self.gpu = np.flatnonzero(on_stream)
         #: For each GPU row, whether trimming goes by its call's time instead of its own.
@@ -51,6 +53,16 @@ class Table:
         found = lookup(trace.correlation[self.calls], trace.correlation[self.gpu])
         #: For each GPU row, its call's row or -1.
         self.launch = np.where(self.follows_launch, np.append(self.calls, -1)[found], -1)
+        #: The rows whose names hold that of a step marker.
+        self.markers = trace.rows_named(lambda name: facts.STEP_NAME in name)
+
+    @cached_property
+    def counted_launches(self) -> Ints:
+        return self.trace.rows_named(facts.STATS_LAUNCHES.__contains__)
+
+    @cached_property
+    def aten_launches(self) -> Ints:
+        return self.trace.rows_named(facts.ATEN_LAUNCH.match)
 
     def start(self, rows: Any) -> Ints:
         """In microseconds, rounded up."""
@@ -66,15 +78,14 @@ class Table:
         return streams
 
     def test(self, rows: Ints, test: Test) -> Mask:
-        passing: Mask = self.trace.per_label(lambda e: bool(test(e)))[self.trace.label[rows]]
-        return passing
+        return self.trace.labels.passing(self.trace.label[rows], test)
 
     def cut(self, version: facts.Version) -> int:
         """Trimming keeps the host events that start no later than this many nanoseconds."""
-        on_mtia = any(label.cat == facts.MTIA_CATEGORY for label in self.trace.labels)
+        on_mtia = any(kind.cat == facts.MTIA_CATEGORY for kind in self.trace.labels.kinds)
         if on_mtia and version.keeps_mtia_steps:
             return NO_CUT
-        markers = self.trace.rows(lambda e: version.step.match(e.name))
+        markers = self.markers[self.test(self.markers, lambda e: version.step.match(e.name))]
         markers = markers[self.cpu_side[markers]]
         if not len(markers):
             return -NO_CUT
@@ -113,6 +124,9 @@ class Kept:
 
     def host(self, test: Test) -> Ints:
         """The surviving host rows whose labels pass a test."""
-        rows = self.trace.rows(test)
+        return self.on_host(self.trace.rows(test))
+
+    def on_host(self, rows: Ints) -> Ints:
+        """Those of the rows that are the host's, and survive."""
         kept: Mask = self.table.cpu_side[rows] & (self.trace.ts[rows] <= self.cut)
         return rows[kept]

@@ -129,7 +129,8 @@ class View(msgspec.Struct):
 
 def measure(kept: Kept) -> View:
     table, trace = kept.table, kept.trace
-    markers = kept.host(lambda e: step_number(e.name) is not None)
+    markers = kept.on_host(table.markers)
+    markers = markers[table.test(markers, lambda e: step_number(e.name) is not None)]
     counted_launches = table.test(kept.calls, lambda e: e.name.startswith("cudaLaunchKernel"))
     return View(
         events=int((table.cpu_side & (trace.ts <= kept.cut)).sum()) + len(kept.gpu),
@@ -239,7 +240,7 @@ def _idle(kept: Kept) -> Idle:
 
 def _launches(kept: Kept) -> Launches:
     trace = kept.trace
-    known = kept.host(lambda e: e.name in facts.STATS_LAUNCHES)
+    known = kept.on_host(kept.table.counted_launches)
     counted = np.isin(trace.correlation[kept.gpu], trace.correlation[known])
     launched = kept.is_work & (kept.launch >= 0)
     omitted = kept.launch[launched & ~counted]
@@ -260,9 +261,10 @@ def _launches(kept: Kept) -> Launches:
 
 def _aten(kept: Kept) -> Aten:
     table = kept.table
-    launches = kept.host(lambda e: facts.ATEN_LAUNCH.match(e.name))
-    operators = kept.host(lambda e: e.name.startswith("aten::"))
-    if not len(launches) or not len(operators):
+    if not len(launches := kept.on_host(table.aten_launches)):
+        return Aten()
+    operators = kept.on_host(kept.trace.rows_named(lambda name: name.startswith("aten::")))
+    if not len(operators):
         return Aten()
     operators = operators[np.argsort(kept.trace.ts[operators], kind="stable")]
     # A launch is inside one if, of the operators that start before it, any reaches past its end.
