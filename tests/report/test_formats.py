@@ -70,7 +70,7 @@ def test_github_shows_at_most_ten_of_a_level():
 
 def test_junit_fails_only_at_the_threshold(hostile):
     assert ElementTree.fromstring(hostile.render("junit")).tag == "testsuites"
-    for fail_on, failures in (("error", "1"), ("warning", "2")):
+    for fail_on, failures in (("error", "1"), ("warning", "3")):
         report = lint(FIXTURES / "missing-nccl-kernels", fail_on=fail_on)
         root = ElementTree.fromstring(report.render("junit"))
         assert (root.get("failures"), root.get("skipped")) == (failures, str(len(report.skipped)))
@@ -95,7 +95,8 @@ def test_sarif_has_what_github_requires():
     ]
     assert (
         len({result["partialFingerprints"]["traceLintFinding/v1"] for result in run["results"]})
-        == 2
+        == len(run["results"])
+        > 1
     )
     place = run["results"][0]["locations"][0]["physicalLocation"]
     assert (place["artifactLocation"]["uri"], place["region"]["startLine"]) == (

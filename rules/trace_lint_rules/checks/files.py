@@ -30,7 +30,7 @@ _UNREADABLE_HINTS = {
         "`pickle.load` or `torchfrtrace`, which would run that code"
     ),
     "lfs": "run `git lfs pull`; in GitHub Actions, give actions/checkout `lfs: true`",
-    "access": "check it with `ls -lL`, and make it a regular file that you may read",
+    "access": "make it a regular file that you may read (`ls -lL`); copy a damaged archive again",
     "not-chakra": "make it again with `chakra_converter PyTorch --input LINKED --output FILE`",
 }
 _NO_STACKS = "record with `with_stack=False`, and keep imports and compilation out of the window"
@@ -219,7 +219,8 @@ def unsupported_format(file: Summary) -> Iterator[Problem]:
     It merely lies in the same folder, and HTA is not run on that folder.
 
     ## Fix
-    Unpack an archive and check its contents. In place of torch's legacy list format, record with
+    Name a zip, tar or zstd file on the command line, and unpack any other archive.
+    In place of torch's legacy list format, record with
     `torch.profiler.profile`.
     """
     if file.kind == "foreign" or (file.named and (file.kind == "unrelated" or file.is_side_file)):
@@ -234,7 +235,8 @@ def unsupported_format(file: Summary) -> Iterator[Problem]:
 def _how_to_get_a_trace(file: Summary) -> str | None:
     if file.description == LEGACY_LIST:
         return LEGACY_LIST_FIX
-    return "unpack it, and check the folder" if file.is_archive else None
+    unpack = "name a zip, tar or zstd file to have it checked; unpack any other"
+    return unpack if file.is_archive else None
 
 
 @rule(group="file", severity=Severity.WARNING, hint="rename it")

@@ -53,7 +53,8 @@ class Cache:
                 sys.path if session.registry.dependencies.in_use else None,
             ))  # fmt: skip
         path = file.path if is_url(file.path) else os.path.abspath(file.path)
-        key = hashlib.sha256(ascii((self._context, path, file.stamp)).encode())
+        unpacked = file.named and path.endswith(".zst")
+        key = hashlib.sha256(ascii((self._context, path, file.stamp, unpacked)).encode())
         return self._folder / (key.hexdigest()[:40] + _SUFFIX)
 
     def get(self, file: Found) -> bytes | None:

@@ -11,7 +11,7 @@ from trace_lint.engine import worker
 from trace_lint.engine.discover import Found
 from trace_lint.engine.session import Recipe, Session
 from trace_lint.errors import TraceLintError
-from trace_lint.formats.source import is_url
+from trace_lint.formats.source import is_url, on_disk
 
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 60
@@ -31,7 +31,7 @@ def _inspect(file: Found, recipe: Recipe, code: str) -> bytes:
             _sessions.clear()
             _sessions[key] = session
         session = _sessions[key]
-    if not (file.obstacle or is_url(file.path) or os.path.exists(file.path)):
+    if not (file.obstacle or is_url(file.path) or os.path.exists(on_disk(file.path))):
         raise TraceLintError("a worker cannot see the file; use a shared file system or a URL")
     return worker.inspect(file, session)
 

@@ -8,9 +8,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from trace_lint.errors import TraceLintError
+from trace_lint.formats.limits import LimitExceeded
 from trace_lint.formats.source import is_url
 
-_NEVER_TRACES = ("node_modules", "__pycache__")
+_NEVER_TRACES = ("node_modules", "__pycache__", "__MACOSX")
+_ARCHIVE_ENDINGS = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.zst", ".tar.xz", ".tar.bz2")
 
 
 class Found(NamedTuple):
@@ -25,6 +27,9 @@ class Found(NamedTuple):
     is_folder: bool = False
     #: How many further processes may share the reading of it.
     helpers: int = 0
+    #: For a member of an archive: the archive's path, and the member's place in it.
+    archive: str = ""
+    position: int = 0
 
 
 def stamp_of(status: os.stat_result) -> str:
@@ -65,7 +70,9 @@ def _local(path: str, visited: set[tuple[int, int]]) -> Iterator[Found]:
             yield Found(path, named, obstacle=error.strerror)
             continue
         if stat.S_ISREG(status.st_mode):
-            yield Found(path, named, status.st_size, stamp_of(status), status.st_mtime)
+            file = Found(path, named, status.st_size, stamp_of(status), status.st_mtime)
+            is_archive = named and path.lower().endswith(_ARCHIVE_ENDINGS)
+            yield from _members(file) if is_archive else [file]
         elif not stat.S_ISDIR(status.st_mode):
             yield Found(path, named, obstacle="it is a pipe, socket or device, not a regular file")
         elif (status.st_dev, status.st_ino) not in visited:
@@ -78,6 +85,28 @@ def _local(path: str, visited: set[tuple[int, int]]) -> Iterator[Found]:
             if named or "pyvenv.cfg" not in entries:
                 inside = (os.path.normpath(os.path.join(path, name)) for name in entries)
                 pending += [(child, False) for child in inside if not _is_hidden(child)]
+
+
+def _members(archive: Found) -> Iterator[Found]:
+    """The files of an archive, as if it were a folder."""
+    from trace_lint.formats import archives
+
+    try:
+        members, damage = archives.listing(archive.path)
+    except LimitExceeded as error:
+        raise TraceLintError(f"{archive.path}: {error}; unpack it if you trust it") from error
+    if damage:
+        yield archive._replace(obstacle=damage)
+    for position, (name, member) in enumerate(members.items()):
+        *folders, last = name.split("/")
+        if not (last.startswith("._") or any(f[0] == "." or f in _NEVER_TRACES for f in folders)):
+            yield archive._replace(
+                path=os.path.join(archive.path, *folders, last),
+                named=False,
+                size=archives.size_of(member),
+                archive=archive.path,
+                position=position,
+            )
 
 
 def _is_hidden(path: str) -> bool:

@@ -46,7 +46,12 @@ def can_fork() -> bool:
 
 
 def _weight(file: Found) -> int:
-    return file.size * (_GZIP_RATIO if file.path.endswith(".gz") else 1)
+    return file.size * (_GZIP_RATIO if file.path.endswith((".gz", ".zst")) else 1)
+
+
+def _turn(file: Found) -> tuple[str, int, int]:
+    """The largest files go first, and then each archive's members in their own order."""
+    return file.archive, file.position, -_weight(file)
 
 
 def inspect_all(
@@ -64,7 +69,7 @@ def inspect_all(
             continue
         if cached and session.registry.dependencies.unchanged(cached.dependencies):
             done[file.path] = cached
-    todo = sorted((file for file in files if file.path not in done), key=_weight, reverse=True)
+    todo = sorted((file for file in files if file.path not in done), key=_turn)
     total, finished = sum(map(_weight, todo)), 0
     with closing(
         _run(todo, session, scheduler, lambda: progress and progress(0, total))

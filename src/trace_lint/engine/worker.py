@@ -14,7 +14,7 @@ import msgspec
 from trace_lint.engine.discover import Found, content_part, stamp_of
 from trace_lint.engine.session import Session
 from trace_lint.errors import TraceLintError
-from trace_lint.formats.source import is_url
+from trace_lint.formats.source import is_url, on_disk
 from trace_lint.model import devices
 from trace_lint.model.problem import Problem, Skip
 from trace_lint.model.summary import Summary
@@ -138,7 +138,7 @@ def inspect(file: Found, session: Session) -> bytes:
     dependencies = session.registry.dependencies
     with paused_gc(), dependencies.watching(but=file.path):
         try:
-            summary, trace = session.reader.read_path(file.path, file.helpers)
+            summary, trace = session.reader.read_path(file.path, file.helpers, unpack=file.named)
         except (TraceLintError, MemoryError):
             raise
         except Exception as error:
@@ -150,7 +150,7 @@ def inspect(file: Found, session: Session) -> bytes:
     inspection.dependencies = dependencies.stamps()
     if not is_url(file.path):
         try:
-            now = stamp_of(os.stat(file.path))
+            now = stamp_of(os.stat(on_disk(file.path)))
             inspection.moving = content_part(now) != content_part(file.stamp)
         except OSError:
             inspection.moving = True

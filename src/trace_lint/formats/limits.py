@@ -7,6 +7,7 @@ MAX_HEADER_BYTES = 64 << 20
 MAX_HEADER_MEMBERS = 10_000
 MAX_EXPANSION = 250
 EXPANSION_GRACE_BYTES = 128 << 20
+MAX_ARCHIVE_MEMBERS = 100_000
 MAX_WORLD_SIZE = 1 << 20
 #: A dump is read whole. One of 20,000 entries, each with 60 frames, is within both of these.
 MAX_DUMP_BYTES = 128 << 20

@@ -17,7 +17,7 @@ from trace_lint.model.summary import Summary
 from trace_lint.model.trace import Trace
 
 #: Any of these may have been a trace. Whether one was, its name and its neighbours tell later.
-_POSSIBLE_NAME = re.compile(r"\.(json|gz|tmp)$", re.I)
+_POSSIBLE_NAME = re.compile(r"\.(json|json\.zst|gz|tmp)$", re.I)
 
 
 @dataclass(frozen=True)
@@ -29,11 +29,13 @@ class Reader:
     #: The further keys of records that rules and digests ask for.
     fields: Sequence[str] = ()
 
-    def read_path(self, path: str, helpers: int = 0) -> tuple[Summary, Trace | None]:
+    def read_path(
+        self, path: str, helpers: int = 0, unpack: bool = True
+    ) -> tuple[Summary, Trace | None]:
         """A file's summary and, if it is a trace, its columns. Damage is logged, never raised."""
         name = os.path.basename(path)
         try:
-            with open_binary(path) as file:
+            with open_binary(path, unpack) as file:
                 return self.read_file(file, name, helpers=helpers)
         except OSError as error:
             return self.unreadable(name, error.strerror or str(error)), None

@@ -38,9 +38,25 @@ def is_url(path: str) -> bool:
     return _URL.match(path) is not None
 
 
-def open_binary(path: str) -> BinaryIO:
+def on_disk(path: str) -> str:
+    """The archive that holds a member, or else the path itself."""
+    holder = path
+    while holder and not os.path.lexists(holder):
+        holder = os.path.dirname(holder)
+    return holder if os.path.isfile(holder) else path
+
+
+def open_binary(path: str, unpack: bool = True) -> BinaryIO:
+    """A file, a URL or an archive's member. With ``unpack``, a ``.zst`` file gives its content."""
     if not is_url(path):
-        return open(path, "rb")
+        holder = on_disk(path)
+        if holder == path and not (unpack and path.endswith(".zst")):
+            return open(path, "rb")
+        from trace_lint.formats import archives
+
+        if holder == path:
+            return archives.inflate(path)
+        return archives.open_member(holder, os.path.relpath(path, holder).replace(os.sep, "/"))
     try:
         import fsspec
     except ImportError as error:

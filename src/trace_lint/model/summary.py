@@ -164,7 +164,9 @@ class Summary(msgspec.Struct, eq=False):
 
     @property
     def name(self) -> str:
-        return os.path.basename(self.path)
+        """A trace that was read out of a ``.zst`` file goes by the name that it unpacks to."""
+        name = os.path.basename(self.path)
+        return name.removesuffix(".zst") if self.is_trace else name
 
     @property
     def folder(self) -> str:
