@@ -25,11 +25,13 @@ def show():
         for event in ("request", "dialog", "pageerror", "console"):
             page.on(event, lambda what: happened.append(what))
 
-        def open_report(folder):
+        def open_report(folder, width=1200, scheme="light"):
+            page.set_viewport_size({"width": width, "height": 900})
+            page.emulate_media(color_scheme=scheme)
             path = Path("report.html").resolve()
             path.write_text(lint(folder).render("html"), encoding="utf-8")
             page.goto(path.as_uri())
-            assert page.evaluate("document.documentElement.scrollWidth") <= 1200
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
             return page
 
         yield open_report
@@ -80,3 +82,53 @@ def test_a_hang_is_drawn_on_one_screen(show, tmp_path, world_size):
     assert page.text_content(".ranks rect.fault") == "rank 2"
     assert page.locator(".ranks rect.fault").bounding_box()["width"] >= 12
     assert "in all_reduce #1 of group 1" in page.inner_text(".waits")
+
+
+#: The most lines that any word of a table's cell is broken over.
+WORST_BREAK = """() => Math.max(...[...document.querySelectorAll('td, th')].flatMap(cell =>
+    [...cell.childNodes].filter(node => node.nodeType == Node.TEXT_NODE).flatMap(node =>
+        [...node.data.matchAll(/\\w{1,20}/g)].map(word => {
+            const range = new Range();
+            range.setStart(node, word.index);
+            range.setEnd(node, word.index + word[0].length);
+            return range.getClientRects().length;
+        }))))"""
+
+
+@pytest.mark.parametrize(("width", "scheme"), [(390, "dark"), (900, "light")])
+def test_the_layout_holds(show, width, scheme):
+    page = show(FIXTURES / "lost-broadcasts", width, scheme)
+    assert page.evaluate(WORST_BREAK) <= 2
+    assert max(row.bounding_box()["height"] for row in page.locator(".ledger tr").all()) < 50
+    paper = page.evaluate("getComputedStyle(document.querySelector('.trace-lint')).backgroundColor")
+    assert (paper == "rgb(255, 255, 255)") == (scheme == "light")
+    assert "lost-broadcasts" in page.title()
+
+
+def test_many_runs_start_with_a_table_and_those_that_pass_are_folded(show):
+    page = show([FIXTURES / "gloo", FIXTURES / "truncated"], 390)
+    assert page.locator(".runs .badge").all_inner_texts() == ["failed", "passed"]
+    assert page.locator(".run[open]").count() == 1
+    assert page.locator("#run-1 .failed").count() == 0
+    page.click(".runs a:has-text('gloo')")
+    assert page.locator("#run-1").is_visible()
+
+
+def test_a_long_stall_is_shortened_at_a_marked_break(show, tmp_path):
+    job = Job()
+    job.events("AllReduce", rank=1)[-1]["dur"] = 600e6
+    page = show(job.write(tmp_path, kineto=FLAT))
+    assert page.inner_text(".axis span:last-child") == "600 s"
+    assert page.locator("rect.break").count() == 2
+    assert page.locator("rect.step").first.bounding_box()["width"] > 50
+    assert "all_reduce" in page.locator(".strip svg").last.get_attribute("aria-label")
+    assert "waited 600 s" in page.inner_text(".remark")
+
+
+def test_the_strip_and_the_text_agree_on_when_records_stop(show, tmp_path):
+    job = Job(1, steps=20)
+    kernels = job.events(cat="kernel")
+    page = show(job.drop(kernels[len(kernels) // 4 :]).write(tmp_path, kineto=FLAT))
+    time = page.inner_text(".remark").removeprefix("GPU records stop ")
+    assert f"from {time} onwards" in page.inner_text("body")
+    assert 200 < float(page.get_attribute("rect.stop", "x")) < 300

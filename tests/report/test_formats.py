@@ -117,3 +117,11 @@ def test_many_ranks_with_one_defect_fit_a_screen(tmp_path):
     report = lint(job.drop(job.events("Broadcast")).write(tmp_path, kineto=FLAT))
     assert (report.findings[0].count, len(report.findings[0].locations)) == (256, 20)
     assert len(report.render().splitlines()) < 30
+
+
+def test_surplus_nodes_are_no_healthy_bar():
+    report = lint(FIXTURES / "sound")
+    assert "<em>" not in report.render("html")
+    for row in report.runs[0].collectives:
+        row.chakra = row.calls + 26
+    assert "<em>+26</em>" in report.render("html")

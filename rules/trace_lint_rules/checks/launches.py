@@ -69,6 +69,7 @@ def _still_queued(trace: KinetoTrace, rows: Ints) -> Problem:
         record=trace.record(rows[0]),
         key="stop",
         count=len(rows),
+        records_stop=int(trace.ts[rows[0]]),
         cause=(
             f"they were still queued on device {busy} when the window closed: the profiler waits"
             " only for the current device"
@@ -88,7 +89,7 @@ def _lost(trace: KinetoTrace, lost: Ints) -> Problem:
     first, last = _elapsed(trace, lost[0]), _elapsed(trace, lost[-1])
     problem = Problem(_without_kernel(trace, lost), record=trace.record(lost[0]), count=len(lost))
     if is_cut_off or (is_solid and lost[-1] == launches[-1]):
-        problem.key = "stop"
+        problem.key, problem.records_stop = "stop", since
         problem.message += f", from {first} into the trace onwards"
         problem.cause, problem.hint = _why_records_stop(trace, since, until)
     elif is_solid and lost[0] == launches[0]:

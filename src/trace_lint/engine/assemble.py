@@ -79,7 +79,7 @@ def assemble(files: Sequence[Summary], formats: Mapping[str, Format]) -> list[Ru
         placing.place(stageless, runs, formats)
         for run in runs:
             run.processes.sort(key=_process_order)
-    runs.sort(key=lambda run: (anchor(run.processes[0]) if run.processes else run.shared[0]).path)
+    runs.sort(key=_run_order)
     _place_damaged([file for file in files if file.kind == "unknown"], runs, formats)
     by_folder = defaultdict(list)
     for file in files:
@@ -89,6 +89,11 @@ def assemble(files: Sequence[Summary], formats: Mapping[str, Format]) -> list[Ru
         run.worked_out = worked_out
         run.folders = {file.folder: by_folder[file.folder] for file in run.files}
     return runs
+
+
+def _run_order(run: Run) -> list[int | str]:
+    first = anchor(run.processes[0]) if run.processes else run.shared[0]
+    return filenames.natural_order(first.path)
 
 
 def _process_order(process: Process) -> tuple[bool, int, int, str]:

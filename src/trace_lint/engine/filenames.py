@@ -66,3 +66,8 @@ def folder_pattern(file: Summary) -> tuple[str, ...]:
     parts = _parts(file.folder)
     numbered = parts and re.fullmatch(r"((rank|node|worker|gpu|host)[-_]?)?\d+", parts[-1], re.I)
     return (*parts[:-1], "#") if numbered else parts
+
+
+def natural_order(path: str) -> list[int | str]:
+    """A key by which ``iteration_5`` sorts before ``iteration_10``."""
+    return [int(part) if at % 2 else part for at, part in enumerate(re.split("([0-9]+)", path))]

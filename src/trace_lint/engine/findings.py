@@ -15,6 +15,7 @@ from trace_lint.formats.format import Format, one_per_stage
 from trace_lint.model.problem import Problem, Severity
 from trace_lint.model.summary import Summary
 from trace_lint.model.trace import Trace
+from trace_lint.plugins import Rule
 from trace_lint.report.model import Crash, Finding, Location, Skipped, Wait
 from trace_lint.text import printable
 
@@ -189,7 +190,15 @@ class Collector:
             ],
             repairable=all(problem.repairable for problem in problems),
             is_forecast=rule.gate,
+            is_aside=rule.gate and not group.cause and not self._is_wanted(rule, group.severity),
         )
+
+    def _is_wanted(self, rule: Rule, severity: Severity) -> bool:
+        """Whether a finding fails the check, or the settings name its rule or group."""
+        settings = self.session.settings
+        named = {*(settings.select or ()), *settings.extend_select, *settings.severity}
+        fails = severity.weight >= settings.fail_on.weight
+        return fails or not named.isdisjoint((rule.name, rule.group, "ALL"))
 
 
 def _ranks_of(problem: Problem) -> list[int]:

@@ -8,6 +8,7 @@ from trace_lint.analysis.intervals import Intervals
 from trace_lint.engine.findings import Collector
 from trace_lint.engine.session import Session
 from trace_lint.model.ledger_rows import count_rows
+from trace_lint.model.problem import Problem
 from trace_lint.model.run import Run
 from trace_lint.model.summary import Summary
 from trace_lint.report import model
@@ -28,12 +29,10 @@ def build_report(
     by_run = defaultdict(list)
     for finding in findings:
         by_run[finding.run].append(finding)
-    stalls = {
-        problem.at: problem.interval
-        for group in collector.groups.values()
-        for problem in group.problems
-        if problem.at and problem.interval
-    }
+    problems = defaultdict(list)
+    for group in collector.groups.values():
+        for problem in group.problems:
+            problems[problem.at].append(problem)
     fail_on = session.settings.fail_on
     failed = any(finding.severity.weight >= fail_on.weight for finding in findings)
     placed = {file for run in runs for file in run.files}
@@ -53,7 +52,7 @@ def build_report(
                 files=[_file(file, session) for file in run.files],
                 collectives=_collectives(run),
                 forecasts=_forecasts(run, by_run[at]),
-                timelines=_timelines(run, stalls),
+                timelines=_timelines(run, problems),
                 vitals=run.vitals,
                 traffic=run.traffic,
                 workload=run.workload,
@@ -64,6 +63,7 @@ def build_report(
         suppressed=collector.suppressed,
         stale=sum(each.rule in collector.checked for each in collector.unmatched),
         ignored=collector.ignored,
+        shows_tools=any(rule.gate for rule in session.rules),
         rules=[
             model.RuleInfo(
                 name=r.name, severity=r.severity, headline=r.headline, doc=r.doc, hint=r.hint
@@ -110,25 +110,27 @@ def _forecasts(run: Run, findings: list[model.Finding]) -> list[model.ForecastRo
     ]
 
 
-def _timelines(run: Run, stalls: dict[Summary, tuple[int, int]]) -> list[model.Timeline]:
+def _timelines(run: Run, problems: dict[Summary | None, list[Problem]]) -> list[model.Timeline]:
     timed = [
         (f, f.start, f.end)
         for f in run.stage("kineto")
         if f.start is not None and f.end is not None
     ]
     origin = min((file.base_time + start for file, start, _ in timed), default=0)
-    return [_timeline(file, start, end, origin, stalls.get(file)) for file, start, end in timed]
+    return [_timeline(file, start, end, origin, problems[file]) for file, start, end in timed]
 
 
 def _timeline(
-    file: Summary, start: int, end: int, origin: int, stall: tuple[int, int] | None
+    file: Summary, start: int, end: int, origin: int, problems: list[Problem]
 ) -> model.Timeline:
     def seconds(ts: int) -> float:
         return round((file.base_time + ts - origin) / 1e9, 6)
 
     until = end if file.active_until is None else file.active_until
     marks = _collective_marks(file, start, end, closest=(until - start) // _MARKS)
-    steps = file.steps[:: 1 + len(file.steps) // _MARKS]
+    steps = file.steps[: -1 : 1 + len(file.steps) // _MARKS] + file.steps[-1:]
+    stall, message = next(((p.interval, p.message) for p in problems if p.interval), (None, ""))
+    stop = next((p.records_stop for p in problems if p.records_stop is not None), None)
     return model.Timeline(
         rank=file.rank,
         path=printable(file.path),
@@ -138,9 +140,10 @@ def _timeline(
         gpu_end=seconds(until),
         gpu=file.gpu_activity.translate(_DIGITS).decode(),
         collectives=[(seconds(begin), seconds(finish)) for begin, finish in marks],
-        gpu_stops=None if file.gpu_stops is None else seconds(file.gpu_stops),
+        gpu_stops=None if stop is None else seconds(stop),
         cut=file.is_cut,
         stall=stall and (seconds(stall[0]), seconds(stall[1])),
+        stall_message=printable(message),
     )
 
 

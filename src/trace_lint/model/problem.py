@@ -69,6 +69,8 @@ class Problem(msgspec.Struct):
     waits: list[Wait] = []
     #: The ranks that it is about, if they are not that of ``at``, as for ranks without a file.
     ranks: list[int] | None = None
+    #: The time at which the device's records stop, to mark on the file's time strip.
+    records_stop: int | None = None
 
 
 class Skip(Exception):

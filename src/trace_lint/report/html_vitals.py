@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from html import escape
 
 from trace_lint.report import vitals
+from trace_lint.report.html_charts import SCROLLER
 from trace_lint.report.model import RunReport
 from trace_lint.text import plural
 
@@ -14,9 +15,13 @@ _OPEN_RANKS, _MOST_STEP_ROWS = 16, 2000
 
 
 def _table(rows: list[list[str]]) -> Iterator[str]:
-    yield "<table><tr>" + "".join(f"<th>{escape(cell)}" for cell in rows[0])
+    yield (
+        SCROLLER
+        + '<table class="figures"><tr>'
+        + "".join(f"<th>{escape(cell)}" for cell in rows[0])
+    )
     yield from ("<tr>" + "".join(f"<td>{escape(cell)}" for cell in row) for row in rows[1:])
-    yield "</table>"
+    yield "</table></div>"
 
 
 def _folded(title: str, rows: list[list[str]]) -> Iterator[str]:

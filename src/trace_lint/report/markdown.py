@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from trace_lint.report import vitals, wording
+from trace_lint.report import runs, vitals, wording
 from trace_lint.report.model import Finding, ReportData, RunReport
 from trace_lint.text import name_ranks, plural
 
@@ -44,14 +44,18 @@ def _finding(finding: Finding, indent: str) -> Iterator[str]:
         ("At", wording.where(finding)),
         ("Cause", finding.cause),
         ("Waits", "; ".join(wording.chain(finding))),
-        ("Fix", finding.hint),
+        ("Fix", wording.fix(finding)),
     ):
         if text:
             yield f"{indent}  - {label}: {_prose(text)}"
+    if commands := finding.commands[: wording.COMMANDS_SHOWN]:
+        # Each line starts with a program's name, so none can close the fence.
+        rest = [f"# {more}"] if (more := wording.commands_left_out(finding)) else []
+        yield from (f"{indent}    {line}" for line in ("```sh", *commands, *rest, "```"))
 
 
 def _run(run: RunReport) -> Iterator[str]:
-    yield from ["", f"### Run: {_text(wording.describe_run(run))}"]
+    yield from ["", f"### {_text(runs.name(run))}", "", _text(wording.describe_run(run))]
     for lead, figures in vitals.brief(run):
         yield from ["", lead + _text(figures)]
     if run.comparison and (changes := vitals.comparison_table(run)):

@@ -59,6 +59,14 @@ class Finding(_Model):
         default=[], description="The ranks at fault, not those who waited. Empty if unknown."
     )
     waits: list[Wait] = Field(default=[], description="For a hang, from the fault outwards.")
+    commands: list[str] = Field(
+        default=[], description="Lines for a POSIX shell that carry out the hint, in order."
+    )
+    obstacle: str | None = Field(
+        default=None, description="Why the hint's commands cannot mend the files at hand."
+    )
+    #: Whether it is only about a tool that nobody asked about, and so waits for `-v`.
+    is_aside: SkipJsonSchema[bool] = Field(default=False, exclude=True)
     #: Whether it is about what a tool will do, and not about the capture.
     is_forecast: SkipJsonSchema[bool] = Field(default_factory=released.is_forecast, exclude=True)
 
@@ -141,6 +149,7 @@ class Timeline(_Model):
     gpu_stops: float | None
     cut: bool
     stall: tuple[float, float] | None
+    stall_message: str = ""
 
 
 class ChangeRow(_Model):
@@ -194,6 +203,8 @@ class ReportData(_Model):
     stale: int = Field(description="Baseline entries that matched nothing.")
     ignored: int = Field(description="Problems that per-file-ignores hides.")
     rules: list[RuleInfo] = Field(description="The rules that have findings.")
+    #: False if the rules about tools are off, which keeps their forecasts out of the text.
+    shows_tools: SkipJsonSchema[bool] = Field(default=True, exclude=True)
 
     @property
     def passed(self) -> bool:

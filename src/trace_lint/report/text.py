@@ -2,41 +2,44 @@
 
 from __future__ import annotations
 
-import os
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from trace_lint.model.problem import Severity
-from trace_lint.report import vitals, wording
+from trace_lint.report import runs, text_tools, vitals, wording
 from trace_lint.report.model import Finding, ReportData, RunReport
 from trace_lint.report.terminal import Terminal
-from trace_lint.text import listing, plural
+from trace_lint.text import as_ranges, listing, plural
 
 #: Without -v, a report should fit a screen or two: so many runs without findings, so many causes.
 _QUIET_RUNS = 5
 _FAMILIES = 12
 _ARROW = "  => "
-_OUTCOME_WIDTH = len("blocked")
 #: A width at which no line is wrapped.
 _UNWRAPPED = 10_000
 
 
+class _Page(NamedTuple):
+    terminal: Terminal
+    verbose: bool
+    #: The fixes and commands that have been printed, and are not printed again.
+    said: set[str]
+
+
 def render(report: ReportData, terminal: Terminal, verbose: bool = False) -> str:
-    by_run: dict[int | None, list[Finding]] = defaultdict(list)
-    for finding in report.findings:
-        by_run[finding.run].append(finding)
+    report = report if verbose else wording.without_asides(report)
+    page, by_run = _Page(terminal, verbose, set()), runs.findings_by_run(report.findings)
+    groups = [[at] for at in range(len(report.runs))] if verbose else runs.alike(report)
+    quiet = [group for group in groups if not by_run[group[0]]]
+    hidden = set() if verbose else {at for group in quiet[_QUIET_RUNS:] for at in group}
     lines: list[str] = []
-    quiet = [at for at in range(len(report.runs)) if at not in by_run]
-    hidden = set() if verbose else set(quiet[_QUIET_RUNS:])
-    for at, run in enumerate(report.runs):
-        if at not in hidden:
-            lines += _heading(run, at, len(report.runs), terminal)
-            lines += _findings(by_run[at], terminal, verbose)
-            lines += _readiness(run, terminal, verbose)
+    for group in groups:
+        if group[0] not in hidden:
+            lines += _heading(report, group, terminal)
+            lines += _run(report.runs[group[0]], by_run[group[0]], report.shows_tools, page)
     if hidden:
         lines += [f"{plural(len(hidden), 'more run')} without findings; -v shows them.", ""]
-    lines += _findings(by_run[None], terminal, verbose)
+    lines += _findings(by_run[None], page)
     if verbose and report.skipped:
         for skip in report.skipped:
             lead = "skipped in part " if skip.partly else "skipped "
@@ -50,27 +53,40 @@ def render(report: ReportData, terminal: Terminal, verbose: bool = False) -> str
     return "\n".join([*lines, *_closing(report, terminal, verbose)]) + "\n"
 
 
-def _heading(run: RunReport, at: int, runs: int, terminal: Terminal) -> Iterator[str]:
-    text = wording.describe_run(run)
-    if runs > 1:
-        first = run.files[0].path
-        stem = os.path.commonprefix([file.path for file in run.files])  # noqa: RUF071
-        text = f"{first if len(run.files) == 1 else stem + '*'}, {text}"
-    yield from terminal.wrap(f"Run {at + 1}: " if runs > 1 else "Run: ", text, "bold")
+def _heading(report: ReportData, group: list[int], terminal: Terminal) -> Iterator[str]:
+    first, *_ = members = [report.runs[at] for at in group]
+    if len(report.runs) == 1:
+        yield from terminal.wrap("Run: ", wording.describe_run(first), "bold")
+        return
+    if len(group) > 1:
+        text = f"{runs.name(*members)}; {len(group):,} runs alike, of which this is the first"
+        yield from terminal.wrap(f"Runs {as_ranges(at + 1 for at in group)}: ", text, "bold")
+    text = f"{runs.name(first)}, {wording.describe_run(first)}"
+    yield from terminal.wrap(f"Run {group[0] + 1}: ", text, "bold")
+
+
+def _run(run: RunReport, findings: list[Finding], tools: bool, page: _Page) -> Iterator[str]:
+    terminal = page.terminal
     if collectives := wording.describe_collectives(run):
         yield from terminal.wrap("Collectives: ", collectives, "bold")
     for lead, figures in vitals.brief(run):
         yield from terminal.wrap(lead, figures, "bold")
+    if tools and not page.verbose:
+        yield from text_tools.line(run, terminal)
     yield ""
     if run.comparison and (changes := vitals.comparison_table(run)):
         yield from terminal.wrap("Against: ", run.comparison.against, "bold")
         yield from [*terminal.table(changes), ""]
+    yield from _findings(findings, page)
+    if tools:
+        yield from text_tools.table(run, terminal, page.verbose, page.said)
 
 
-def _findings(findings: list[Finding], terminal: Terminal, verbose: bool) -> Iterator[str]:
+def _findings(findings: list[Finding], page: _Page) -> Iterator[str]:
+    terminal, verbose, _ = page
     families = list(wording.families(findings))
     for finding, consequences in families if verbose else families[:_FAMILIES]:
-        yield from _finding(finding, terminal, verbose, _Said([], []))
+        yield from _finding(finding, page, _Said([], []))
         said = _Said([place.path for place in finding.locations[:1]], [finding.hint])
         for consequence in consequences:
             if consequence.rule == finding.rule and not verbose:
@@ -78,7 +94,7 @@ def _findings(findings: list[Finding], terminal: Terminal, verbose: bool) -> Ite
                 text = f"likewise in {consequence.locations[0].path}"
                 yield from terminal.wrap(lead, text, consequence.severity.value, hang=len(_ARROW))
             else:
-                yield from _finding(consequence, terminal, verbose, said)
+                yield from _finding(consequence, page, said)
         yield ""
     if not verbose and (rest := families[_FAMILIES:]):
         rules = listing(dict.fromkeys(finding.rule for finding, _ in rest))
@@ -95,7 +111,8 @@ class _Said(NamedTuple):
     sentences: list[str]
 
 
-def _finding(finding: Finding, terminal: Terminal, verbose: bool, said: _Said) -> Iterator[str]:
+def _finding(finding: Finding, page: _Page, said: _Said) -> Iterator[str]:
+    terminal, verbose, _ = page
     arrow = _ARROW if finding.caused_by else ""
     indent = " " * (len(arrow) or 2)
     label = f"{arrow}{finding.severity.value}[{finding.rule}] "
@@ -120,49 +137,24 @@ def _finding(finding: Finding, terminal: Terminal, verbose: bool, said: _Said) -
     for at, link in enumerate(links):
         yield from terminal.wrap(indent + ("       " if at else "waits  "), link)
     # A tool's trouble ends with its cause, so its own hint would only distract.
-    if verbose or (finding.hint not in said.sentences and not (arrow and finding.is_forecast)):
-        yield from terminal.wrap(f"{indent}fix    ", finding.hint, "ok")
+    if verbose or not (arrow and finding.is_forecast):
         said.sentences.append(finding.hint)
+        yield from _fix(finding, indent, page)
 
 
-def _readiness(run: RunReport, terminal: Terminal, verbose: bool) -> Iterator[str]:
-    by_tool: dict[str, list[wording.Readiness]] = defaultdict(list)
-    for row in wording.readiness(run):
-        by_tool[row.tool].append(row)
-    if not by_tool:
-        return
-    yield terminal.paint("Readiness", "bold")
-    width = max(map(len, by_tool))
-    for tool, rows in by_tool.items():
-        for outcome, text in _in_full(rows) if verbose else _in_brief(rows):
-            name, padded = f"  {tool:<{width}}  ", f"{outcome:<{_OUTCOME_WIDTH}}"
-            first, *rest = terminal.wrap(" " * len(f"{name}{padded}  "), text)
-            lead = f"{name}{terminal.paint(padded, outcome)}  "
-            yield from [lead + first.strip(), *rest]
-            tool = ""
-    yield ""
-
-
-def _in_full(rows: list[wording.Readiness]) -> Iterator[tuple[str, str]]:
-    for _, steps, forecast in rows:
-        text = ", ".join(steps) + (f": {forecast.reason}" if forecast.reason else "")
-        text += f" [{forecast.error}]" if forecast.error else ""
-        yield forecast.outcome, text + (f". Fix: {forecast.hint}" if forecast.hint else "")
-
-
-def _in_brief(rows: list[wording.Readiness]) -> Iterator[tuple[str, str]]:
-    by_outcome: dict[str, list[wording.Readiness]] = defaultdict(list)
-    for row in sorted(rows, key=lambda row: row.forecast.outcome != "ok"):
-        by_outcome[row.forecast.outcome].append(row)
-    total = sum(len(row.steps) for row in rows)
-    for outcome, alike in by_outcome.items():
-        steps = [step for row in alike for step in row.steps]
-        text = listing(steps, limit=3)
-        # A finding gives the reason for a main step; for a tool's only step, nothing else does.
-        forecast = alike[0].forecast
-        if total == 1 and outcome != "ok" and not (forecast.main or forecast.asked):
-            text += f": {forecast.reason}"
-        yield outcome, text
+def _fix(finding: Finding, indent: str, page: _Page) -> Iterator[str]:
+    terminal, verbose, said = page
+    commands = [command for command in finding.commands if command not in said]
+    is_new = wording.fix(finding) not in said
+    if is_new or commands or not finding.caused_by:
+        text = wording.fix(finding) if is_new else "as above"
+        yield from terminal.wrap(f"{indent}fix    ", text, "ok")
+    said.update((finding.hint, wording.fix(finding), *commands))
+    # Nothing else is on a command's line, so that it can be copied whole.
+    for command in commands if verbose else commands[: wording.COMMANDS_SHOWN]:
+        yield f"{indent}         {terminal.paint(command, 'bold')}"
+    if not verbose and (rest := commands[wording.COMMANDS_SHOWN :]):
+        yield f"{indent}         # and {plural(len(rest), 'more command')}, which -v shows"
 
 
 def _closing(report: ReportData, terminal: Terminal, verbose: bool) -> Iterator[str]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -22,12 +24,25 @@ from trace_lint.text import listing, name_ranks, plural
 
 #: So many links of a chain of waits show how the fault spread, and leave room for the fix.
 _LINKS = 5
+#: Enough to repair, link and convert four ranks.
+COMMANDS_SHOWN = 10
+_PLACEHOLDERS = re.compile(r" (?:PATH|--out DIR|--input LINKED|--output FILE)\b")
 
 
 def verdict(report: ReportData) -> str:
     if report.exit_status == 2:
         return "Incomplete"
-    return "Passed" if report.passed else "Failed"
+    if not report.passed:
+        return "Failed"
+    warns = any(f.severity != Severity.NOTE and not f.is_aside for f in report.findings)
+    return "Passed with warnings" if warns else "Passed"
+
+
+def without_asides(report: ReportData) -> ReportData:
+    """The report, less what is only about tools that nobody asked about."""
+    asides = {finding.id for finding in report.findings if finding.is_aside}
+    kept = [f for f in report.findings if asides.isdisjoint((f.id, f.caused_by))]
+    return report.model_copy(update={"findings": kept})
 
 
 def tally(report: ReportData) -> str:
@@ -102,6 +117,11 @@ def source_line(location: Location) -> int:
     return 1 if location.path.endswith("gz") else location.line or 1
 
 
+def _beside(path: str, first: str) -> str:
+    """A path, less the folder if that is the first's too."""
+    return os.path.basename(path) if os.path.dirname(path) == os.path.dirname(first) else path
+
+
 def where(finding: Finding) -> str:
     """The first place, and how far the finding spreads."""
     if not finding.locations:
@@ -110,7 +130,10 @@ def where(finding: Finding) -> str:
     text = place(finding.locations[0])
     if finding.file_count > 1:
         spread = f" ({name_ranks(finding.ranks)})" if len(finding.ranks) > 1 else ""
-        text += f", and likewise in {plural(finding.file_count - 1, 'more file')}{spread}"
+        others = [_beside(path, paths[0]) for path in paths[1:2]]
+        rest = finding.file_count - 1 - len(others)
+        others += [plural(rest, "more file")] if rest else []
+        text += f", and likewise in {' and '.join(others)}{spread}"
     elif len(paths) > 1:
         text += f", with {listing(paths[1:], limit=2)}"
     told = finding.file_count == 1 and f"{finding.count:,} " in finding.message
@@ -137,6 +160,18 @@ def chain(finding: Finding, limit: int = _LINKS) -> list[str]:
     return links
 
 
+def fix(finding: Finding) -> str:
+    """The hint. Where commands follow with the real paths, it needs no placeholders."""
+    if finding.obstacle:
+        return f"{finding.hint}. These files cannot be mended so: {finding.obstacle}"
+    return _PLACEHOLDERS.sub("", finding.hint) if finding.commands else finding.hint
+
+
+def commands_left_out(finding: Finding) -> str:
+    rest = len(finding.commands[COMMANDS_SHOWN:])
+    return f"and {plural(rest, 'more command')}, which -v shows" if rest else ""
+
+
 def one_paragraph(finding: Finding) -> str:
     """The whole finding, for formats that have a single text field."""
     parts = {
@@ -145,7 +180,9 @@ def one_paragraph(finding: Finding) -> str:
         "Cause: ": finding.cause,
         "Waits: ": "; ".join(chain(finding)),
         "At: ": where(finding),
-        "Fix: ": finding.hint,
+        "Fix: ": fix(finding),
+        "Run:\n": "\n".join(finding.commands[:COMMANDS_SHOWN]),
+        "... ": commands_left_out(finding),
     }
     return "\n".join(label + text for label, text in parts.items() if text)
 
@@ -174,6 +211,18 @@ def readiness(run: RunReport) -> list[Readiness]:
             key = tool, each.outcome, each.reason, str(each.main or each.asked)
             rows.setdefault(key, Readiness(tool, [], each)).steps.append(each.step)
     return list(rows.values())
+
+
+def tools_ready(run: RunReport) -> dict[str, bool]:
+    """Whether each tool's main steps will work or, if it has none, all of its steps."""
+    by_tool = defaultdict(list)
+    for forecast in run.forecasts:
+        if forecast.shown:
+            by_tool[forecast.tool].append(forecast)
+    return {
+        tool: all(step.outcome == "ok" for step in [s for s in steps if s.main] or steps)
+        for tool, steps in by_tool.items()
+    }
 
 
 def ledger_tables(run: RunReport) -> list[tuple[list[int | None], list[CollectiveRow]]]:

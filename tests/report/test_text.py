@@ -1,0 +1,67 @@
+import re
+
+from helpers import FIXTURES, FLAT
+from trace_lint.testing import Job, lint
+
+
+def squeezed(report):
+    return " ".join(str(report).split())
+
+
+def test_a_sound_capture_gets_a_few_calm_lines():
+    for name in ("sound-kineto", "gloo"):
+        text = str(report := lint(FIXTURES / name))
+        assert len(text.splitlines()) <= 8
+        assert not re.search("crash|empty|wrong", text)
+        assert "Passed: no findings" in text
+    assert "not ready for hta" in text
+    assert '"crashing-step"' in report.render("json")
+
+
+def test_tools_are_told_of_in_full_on_request(cli):
+    for flags in (["-v"], ["--for", "hta"], ["--select", "tools"], ["--fail-on", "note"]):
+        assert "will crash" in cli(FIXTURES / "gloo", *flags)[1]
+    asked = cli(FIXTURES / "sound", "--for", "hta")[1]
+    assert "potential_stragglers" in asked
+    assert "comm_replay" not in asked
+
+
+def test_ignoring_tools_hides_them_but_not_from_the_json():
+    report = lint(FIXTURES / "sound-kineto", ignore="tools")
+    assert "hta" not in str(report) + report.render("html")
+    assert report.runs[0].forecasts
+
+
+def test_a_stall_is_no_plain_pass(tmp_path):
+    job = Job()
+    job.events("AllReduce", rank=1)[-1]["dur"] = 600e6
+    assert "Passed with warnings: 1 warning" in str(lint(job.write(tmp_path, kineto=FLAT)))
+
+
+def test_the_second_file_is_named():
+    assert "likewise in rank-1.json (ranks 0-1)" in squeezed(lint(FIXTURES / "lost-broadcasts"))
+
+
+def test_cycles_are_grouped_and_sorted_naturally(tmp_path):
+    for cycle in (5, 10, 15, 20):
+        job = Job()
+        if cycle != 15:
+            job.drop(job.events("nccl", cat="kernel"))
+        job.write(tmp_path / f"iteration_{cycle}", kineto=FLAT)
+    report = lint(tmp_path)
+    text = squeezed(report)
+    assert [re.findall(r"iteration_(\d+)", run.files[0].path)[0] for run in report.runs] == [
+        "5", "10", "15", "20"
+    ]  # fmt: skip
+    assert text.count("error[missing-nccl-kernels]") == 1
+    assert f"Runs 1-2, 4: {tmp_path}, steps " in text
+    assert f"Run 3: {tmp_path}/iteration_15, steps " in text
+
+
+def test_a_fix_is_printed_once(cli):
+    text = " ".join(cli(FIXTURES / "lost-broadcasts", "-v")[1].split())
+    assert text.count("let the profiler drive the observer") == len(
+        set(re.findall(r"let the profiler drive the observer.*?link again", text))
+    )
+    page = lint(FIXTURES / "lost-broadcasts").render("html")
+    assert page.count("or keep this capture") == 1
