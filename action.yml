@@ -7,6 +7,12 @@ inputs:
   args:
     description: Further flags of `trace-lint check`, separated by spaces, such as `--for hta`.
     default: ""
+  against:
+    description: An earlier capture of the same job, or its JSON report, to compare with.
+    default: ""
+  report-file:
+    description: Where to write the JSON report as well, for a later run's `against`.
+    default: ""
   sarif-file:
     description: Where to write a SARIF report as well.
     default: ""
@@ -31,6 +37,8 @@ runs:
       env:
         PATHS: ${{ inputs.paths }}
         ARGS: ${{ inputs.args }}
+        AGAINST: ${{ inputs.against }}
+        REPORT_FILE: ${{ inputs.report-file }}
         SARIF_FILE: ${{ inputs.sarif-file }}
       run: |
         paths=()
@@ -40,8 +48,12 @@ runs:
         read -r -a args <<< "${ARGS//$'\n'/ }"
         programs="$RUNNER_TEMP/trace-lint/bin"
         [ -d "$programs" ] || programs="$RUNNER_TEMP/trace-lint/Scripts"
+        if [ -n "$AGAINST" ]; then args+=(--against "$AGAINST"); fi
         check() { "$programs/trace-lint" check "${args[@]}" "$@" -- "${paths[@]}"; }
         check --exit-zero --output-format markdown >> "$GITHUB_STEP_SUMMARY"
+        if [ -n "$REPORT_FILE" ]; then
+          check --exit-zero --output-format json --output-file "$REPORT_FILE"
+        fi
         if [ -n "$SARIF_FILE" ]; then
           check --exit-zero --output-format sarif --output-file "$SARIF_FILE"
         fi

@@ -88,3 +88,25 @@ def hostile_run(folder):
 def code_blocks(page):
     """The language, title and text of each fenced block."""
     return re.findall(r'^```(\w+)(?: title="(.*?)")?\n(.*?)^```', page.read_text(), re.M | re.S)
+
+
+def paced(job, milliseconds):
+    """Stretch the job's steps to these lengths. What each step launches moves with it."""
+    for rank in job.kineto:
+        events = job.events(rank=rank)
+        marks = job.events("ProfilerStep", rank=rank)
+        starts = [mark["ts"] for mark in marks]
+        launched = {e["args"]["correlation"]: e["ts"] for e in events if "runtime" in e["cat"]}
+        free = {}
+        for event in events:
+            began = launched.get(event["args"].get("correlation"), event["ts"])
+            step = sum(start <= began for start in starts) - 1
+            shift = starts[0] + 1000 * sum(milliseconds[:step]) - starts[step]
+            if event["cat"] == "kernel":
+                event["ts"] = max(began + shift + 10, free.get(event["tid"], 0))
+                free[event["tid"]] = event["ts"] + event["dur"] + 2
+            else:
+                event["ts"] += shift
+        for mark, length in zip(marks, milliseconds, strict=True):
+            mark["dur"] = 1000 * length - 1
+    return job

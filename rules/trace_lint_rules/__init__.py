@@ -18,8 +18,10 @@ from trace_lint_rules.checks import (
     pipeline,
     quality,
     ranks,
+    regressions,
     sequences,
     stalls,
+    stragglers,
     timing,
     validators,
 )
@@ -63,6 +65,7 @@ pack = Pack.from_modules(
     ),
     graph_end,
     *(ranks, clocks, sequences, messages),
+    *(stragglers, regressions),
     *(readiness, validators, quality),
     *(hta, chakra_forecast, chakra_losses, param, astra_sim),
     *(file_repairs, kineto_repairs, host_repairs),

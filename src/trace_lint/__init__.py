@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from trace_lint.formats.head import Head
     from trace_lint.formats.source import Source
     from trace_lint.model.chakra import ChakraTrace
+    from trace_lint.model.comparison import Comparison
     from trace_lint.model.devices import DeviceFamily, Library
     from trace_lint.model.failure import Failure
     from trace_lint.model.forecast import Forecast
@@ -37,12 +38,52 @@ if TYPE_CHECKING:
     from trace_lint.rewrite.plan import Edit, Plan
 
 __all__ = [
-    "ChakraTrace", "CheckFailed", "Comm", "Conversion", "Converted", "DeviceFamily", "Edit",
-    "Entry", "Failure", "Finding", "Forecast", "Format", "Head", "HostTrace", "Intervals",
-    "KinetoTrace", "Label", "Lazy", "Library", "Loss", "Pack", "Plan", "Problem", "Process",
-    "Report", "Run", "Severity", "SideFile", "Skip", "Source", "Summary", "Trace", "TraceLintError",
-    "Wait", "__version__", "check", "convert", "converter", "digest", "forecaster",
-    "loss_explainer", "on_trace_ready", "repair", "rule", "text_search",
+    "ChakraTrace",
+    "CheckFailed",
+    "Comm",
+    "Comparison",
+    "Conversion",
+    "Converted",
+    "DeviceFamily",
+    "Edit",
+    "Entry",
+    "Failure",
+    "Finding",
+    "Forecast",
+    "Format",
+    "Head",
+    "HostTrace",
+    "Intervals",
+    "KinetoTrace",
+    "Label",
+    "Lazy",
+    "Library",
+    "Loss",
+    "Pack",
+    "Plan",
+    "Problem",
+    "Process",
+    "Report",
+    "Run",
+    "Severity",
+    "SideFile",
+    "Skip",
+    "Source",
+    "Summary",
+    "Trace",
+    "TraceLintError",
+    "Wait",
+    "__version__",
+    "check",
+    "convert",
+    "converter",
+    "digest",
+    "forecaster",
+    "loss_explainer",
+    "on_trace_ready",
+    "repair",
+    "rule",
+    "text_search",
 ]  # fmt: skip
 
 # Imported on first use, which keeps `trace-lint --version` and a training job's start quick.
@@ -53,6 +94,7 @@ _HOMES = {
     "formats.head": ("Head",),
     "formats.source": ("Source",),
     "model.chakra": ("ChakraTrace",),
+    "model.comparison": ("Comparison",),
     "model.devices": ("DeviceFamily", "Library"),
     "model.failure": ("Failure",),
     "model.forecast": ("Forecast",),

@@ -48,6 +48,7 @@ def check(
     config: PathLike | None = None,
     isolated: bool = False,
     baseline: PathLike | None = None,
+    against: PathLike | None = None,
     comm_groups: PathLike | None = None,
     files_only: bool = False,
     jobs: int | None = None,
@@ -76,7 +77,8 @@ def check(
         cache=cache,
     )
     session = Session(settings, root, files_only)
-    report = run_check(listed, session, scheduler=scheduler).report
+    earlier = None if against is None else os.fspath(against)
+    report = run_check(listed, session, scheduler=scheduler, against=earlier).report
     return report.raise_for_failure() if raise_on_failure else report
 
 

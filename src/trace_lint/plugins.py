@@ -19,6 +19,7 @@ from trace_lint.errors import TraceLintError
 from trace_lint.formats.format import Format, SideFile
 from trace_lint.formats.source import TextSearch
 from trace_lint.model.chakra import ChakraTrace
+from trace_lint.model.comparison import Comparison
 from trace_lint.model.devices import DeviceFamily, Library
 from trace_lint.model.forecast import Forecast
 from trace_lint.model.host import HostTrace
@@ -37,7 +38,7 @@ T = TypeVar("T")
 Check = Callable[..., Iterable[Problem | Skip] | None]
 #: The digests that a member reads. None if it does not say, and so may read any.
 Uses = tuple["Digest[Any]", ...] | None
-SCOPES = (KinetoTrace, HostTrace, ChakraTrace, Trace, Summary, Run)
+SCOPES = (KinetoTrace, HostTrace, ChakraTrace, Trace, Summary, Run, Comparison)
 DEFAULT_GROUP = "custom"
 NAME = re.compile(r"[a-z][a-z0-9]*(-[a-z0-9]+)*")
 
@@ -60,7 +61,7 @@ def _scopes(function: Callable[..., Any]) -> tuple[type, ...]:
     else:
         scopes = typing.get_args(hint) or (hint,)
     traces = all(isinstance(scope, type) and issubclass(scope, Trace) for scope in scopes)
-    if not traces and scopes not in ((Summary,), (Run,)):
+    if not traces and scopes not in ((Summary,), (Run,), (Comparison,)):
         choices = ", ".join(scope.__name__ for scope in SCOPES)
         raise TraceLintError(
             f"{function.__name__}: annotate its parameter with one of {choices}, or with a"

@@ -13,8 +13,10 @@ import pytest
 import yaml
 
 from helpers import FIXTURES, ROOT, hostile_run
-from trace_lint.testing import lint
+from trace_lint.testing import Collective, Job, lint
+from trace_lint.testing.job import DDP
 
+GAINED = [*DDP, Collective("all_reduce", 100_000)]
 GIT = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
 
 
@@ -101,11 +103,21 @@ def test_the_hook_for_whole_runs_notices_a_deleted_rank(commit):
     assert (done.returncode, "missing-rank" in done.stdout) == (1, True)
 
 
+def test_the_hook_gates_on_a_stored_report(commit):
+    Path("reference.json").write_text(lint(Job().write(Path("traces"), "kineto")).render("json"))
+    hook = {"id": "trace-lint-runs", "args": ["traces", "--against", "reference.json"]}
+    assert commit(**hook).returncode == 0
+    Job(collectives=GAINED).write(Path("traces"), "kineto")
+    done = commit(**hook)
+    assert (done.returncode, "error[collectives-changed]" in done.stdout) == (1, True)
+
+
 def test_the_action_passes_actionlint(repository):
     (repository / ".github/workflows").mkdir(parents=True, exist_ok=True)
     workflow = repository / ".github/workflows/example.yml"
     text = (repository / "examples/ci/github.yml").read_text()
     workflow.write_text(text)
+    shutil.copy(repository / "examples/ci/nightly.yml", workflow.parent)
     run("actionlint", cwd=repository)
     workflow.write_text(text.replace("paths:", "pathz:"))
     assert 'input "pathz" is not defined' in run("actionlint", cwd=repository, check=False).stdout
@@ -130,6 +142,17 @@ def test_the_actions_steps_run(repository, tmp_path):
     assert results[1].stdout.startswith("::error file=my traces/rank-0.json")
     assert "missing-nccl-kernels" in Path("summary.md").read_text()
     assert json.loads(Path("out.sarif").read_text())["runs"][0]["results"]
+
+    def gate(**inputs):
+        settings = environment | {"PATHS": "job", "ARGS": ""} | inputs
+        return run("bash", "-eo", "pipefail", "-c", steps[1]["run"], env=settings, check=False)
+
+    Job().write(Path("job"), "kineto")
+    assert gate(REPORT_FILE="last night.json").returncode == 0
+    Job(collectives=GAINED).write(Path("job"), "kineto")
+    done = gate(AGAINST="last night.json")
+    assert (done.returncode, "gains 1 all_reduce of 400 KB" in done.stdout) == (1, True)
+    assert "| per step | before | after |" in Path("summary.md").read_text()
 
 
 def test_sarif_follows_the_2_1_0_schema():

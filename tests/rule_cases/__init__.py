@@ -10,6 +10,7 @@ The name of the function's parameter says what it is handed:
 
 It may also ask for `monkeypatch`. Further keywords of the decorator are passed to it, except
 `settings`, the text of a settings file, and `named`, which checks the files one by one by name.
+If it writes the folders `before` and `after`, the second is checked against the first.
 What each rule says about its cases is kept in tests/rules/snapshots/rules/RULE.txt.
 """
 
@@ -68,6 +69,9 @@ class Case:
             config = folder.with_suffix(".toml")
             config.write_text(self.settings)
             paths = sorted(folder.rglob("*.*")) if self.named else folder
+            if (folder / "before").exists():
+                options = {"against": folder / "before", "extend_select": self.rule}
+                return lint(folder / "after", config=config, **options)
             return lint(paths, config=config, extend_select=self.rule)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from trace_lint import Summary
@@ -23,11 +23,14 @@ class Occurrences(NamedTuple):
 
 
 def occurrences(files: Iterable[Summary]) -> dict[Summary, Occurrences]:
-    files = list(files)
+    return dict(each_occurrences(list(files)))
+
+
+def each_occurrences(files: Sequence[Summary]) -> Iterator[tuple[Summary, Occurrences]]:
+    """One file's at a time, for a caller that keeps less than all."""
     numbered = all(map(_is_numbered, files))
     fields = ("group", "op") if numbered else ("group", "op", "step")
     numbers: dict[tuple[object, ...], int] = {}
-    found = {}
     for file in files:
         calls = file.calls
         kinds, kind = calls.kinds(*fields)
@@ -40,8 +43,7 @@ def occurrences(files: Iterable[Summary]) -> dict[Summary, Occurrences]:
         start = np.where(kernel < 0, start, take(file.kernels.numbers("ts"), kernel))
         length = np.where(kernel < 0, length, take(file.kernels.numbers("dur"), kernel))
         ran = np.flatnonzero((kernel >= 0) | (calls.numbers("wait_dur") > 0))
-        found[file] = Occurrences(ran, identity[ran], start[ran], (start + length)[ran])
-    return found
+        yield file, Occurrences(ran, identity[ran], start[ran], (start + length)[ran])
 
 
 def _is_numbered(file: Summary) -> bool:

@@ -76,11 +76,8 @@ def _issued(file: Summary) -> _Issued:
 def _why_uncounted(file: Summary) -> str | None:
     if file.lost_records:
         return _DAMAGED
-    if file.calls or file.kernels:
-        return None
-    if file.stage == "kineto" and file.first_operator is None:
-        return "no operators were recorded"
-    return "no collective was recognised" if (file.world_size or 1) > 1 else None
+    shows_calls = file.calls or file.stage != "kineto" or file.first_operator is not None
+    return None if shows_calls or file.kernels else "no operators were recorded"
 
 
 def counted(file: Summary) -> Vitals:
@@ -135,7 +132,7 @@ def traffic_of(file: Summary) -> Iterator[Traffic]:
             ranks=[],
             op=op,
             group=group and printable(group),
-            members=known and _name_members(tuple(known.ranks) or range(known.size)),
+            members=_name_members(tuple(known.ranks) or range(known.size)) if known else None,
             dtype=None if op == "barrier" else dtype and printable(dtype),
             counts=issued.per_step(rows),
             bytes=issued.per_step(rows, issued.size) if is_sized else None,

@@ -119,6 +119,10 @@ def check(
     write_baseline: Annotated[
         str | None, typer.Option(metavar="FILE", help="Accept today's findings in FILE.")
     ] = None,
+    against: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="Compare with an earlier capture, or its JSON report."),
+    ] = None,
     comm_groups: Annotated[
         str | None, typer.Option(metavar="FILE", help="ASTRA-sim's communicator-group file.")
     ] = None,
@@ -168,13 +172,13 @@ def check(
     if outputs:
         from trace_lint.cli import protect
 
-        inputs = list(protect.inputs_of(paths, config, session.settings))
+        inputs = [*protect.inputs_of(paths, config, session.settings), *filter(None, [against])]
         if output_file is not None:
             protect.check_report_file(output_file, inputs, session.reader)
         if write_baseline is not None:
             protect.check_baseline_file(write_baseline, inputs, output_file)
     with output.progress_bar() as progress:
-        result = run_check(paths, session, scheduler=scheduler, progress=progress)
+        result = run_check(paths, session, scheduler=scheduler, progress=progress, against=against)
     for path in outputs:
         protect.check_against_found(path, result.files)
     report = result.report

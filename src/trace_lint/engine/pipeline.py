@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import msgspec
 
 from trace_lint.analysis.groups import name_groups
-from trace_lint.engine import baseline, worker
+from trace_lint.engine import baseline, comparing, worker
 from trace_lint.engine.admit import admit, require_input
 from trace_lint.engine.assemble import assemble
 from trace_lint.engine.discover import discover
@@ -18,6 +18,7 @@ from trace_lint.engine.reporting import build_report
 from trace_lint.engine.session import Session
 from trace_lint.errors import TraceLintError
 from trace_lint.formats.format import SideFile
+from trace_lint.model.comparison import Capture, Comparison
 from trace_lint.model.run import Run
 from trace_lint.model.summary import Summary
 from trace_lint.report.result import Report
@@ -37,6 +38,7 @@ def run_check(
     *,
     scheduler: str | None = None,
     progress: Progress | None = None,
+    against: str | None = None,
 ) -> Result:
     settings = session.settings
     accepted = baseline.read(settings.baseline) if settings.baseline else set()
@@ -44,15 +46,10 @@ def run_check(
         kind: _read_side_file(path, session.registry.side_files[kind], session)
         for kind, path in settings.side_files().items()
     }
-    found = discover(paths, lambda path: any(session.matches(path, g) for g in settings.exclude))
     with worker.paused_gc():
-        inspections = inspect_all(found, session, scheduler, progress)
+        earlier = [] if against is None else _read_earlier(against, session, scheduler)
+        inspections, runs = _read(paths, session, scheduler, progress)
         files = [inspection.summary for inspection in inspections]
-        admit(files, found, session)
-        require_input(files, paths, session)
-        runs = assemble(files, session.registry.formats)
-        for run in runs:
-            name_groups([(process.rank, process) for process in run.processes])
         collector = Collector(session, accepted)
         run_of = {file: at for at, run in reversed(list(enumerate(runs))) for file in run.files}
         for inspection in inspections:
@@ -64,8 +61,54 @@ def run_check(
                     outcome = worker.apply(rule, file, session.options(rule))
                     collector.add(outcome, run_of.get(file), file)
         _check_runs(runs, session, collector, side_files)
+        comparisons = comparing.pair(runs, earlier) if earlier else []
+        _compare(comparisons, session, collector)
         report = build_report(runs, files, session, collector)
+        for reported, comparison in zip(report.runs, comparisons, strict=False):
+            reported.comparison = comparing.report_of(comparison, against or "")
     return Result(report, runs, files, collector.seen)
+
+
+def _read(
+    paths: Sequence[str], session: Session, scheduler: str | None, progress: Progress | None
+) -> tuple[list[worker.Inspection], list[Run]]:
+    exclude = session.settings.exclude
+    found = discover(paths, lambda path: any(session.matches(path, glob) for glob in exclude))
+    inspections = inspect_all(found, session, scheduler, progress)
+    files = [inspection.summary for inspection in inspections]
+    admit(files, found, session)
+    require_input(files, paths, session)
+    runs = assemble(files, session.registry.formats)
+    for run in runs:
+        name_groups([(process.rank, process) for process in run.processes])
+    return inspections, runs
+
+
+def _read_earlier(path: str, session: Session, scheduler: str | None) -> list[Capture]:
+    """The runs of a capture or of its report. What is wrong with them is not reported again."""
+    if not path:
+        raise TraceLintError("--against is empty; is a variable unset?")
+    if session.files_only:
+        raise TraceLintError("--against needs whole runs, so it cannot be used with --files-only")
+    if not any(Comparison in rule.scopes for rule in session.rules):
+        raise TraceLintError("--against is given, but no selected rule compares two runs")
+    try:
+        earlier = comparing.read_report(path)
+        if earlier is None:
+            earlier = list(map(comparing.capture_of, _read([path], session, scheduler, None)[1]))
+    except TraceLintError as error:
+        raise TraceLintError(f"--against {path}: {error}") from error
+    if not earlier:
+        raise TraceLintError(f"--against {path}: it is neither a capture nor the report of one")
+    return earlier
+
+
+def _compare(comparisons: list[Comparison], session: Session, collector: Collector) -> None:
+    for rule in (rule for rule in session.rules if Comparison in rule.scopes):
+        if not comparisons:
+            collector.skips[rule.name, "no earlier run is named with `--against`"] = None
+        for at, comparison in enumerate(comparisons):
+            collector.add(worker.apply(rule, comparison, session.options(rule), fold=False), at)
 
 
 def _read_side_file(path: str, kind: SideFile, session: Session) -> Summary:

@@ -81,7 +81,8 @@ class Process:
 
     @cached_property
     def vitals(self) -> Vitals | None:
-        return self.measured and replace(traffic.vitals_of(self.measured), rank=self.rank)
+        file = self.measured
+        return replace(traffic.vitals_of(file), rank=self.rank) if file else None
 
 
 @dataclass(eq=False)

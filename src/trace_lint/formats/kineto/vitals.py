@@ -128,6 +128,8 @@ class _Meter:
             return None
         if file.world_size != 1 and not file.calls.moves_nothing.all():
             return "the trace does not show when its collectives ran"
+        if (file.world_size or 1) > 1 and not file.calls:
+            return "no collective was recognised"
         return self.vitals.absent.get("collectives")
 
     def communication(self) -> None:

@@ -1,0 +1,172 @@
+"""Measures how late each rank arrives at collectives, from their durations alone.
+
+All members leave a collective at about the same time, so the one that spends least time in it
+came last. That needs no common clock. But a rank may be late only because it waited elsewhere, so
+a rank answers for no more than the time by which it waits less, over the step, than its peers.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from typing import Any, NamedTuple
+
+from trace_lint import Summary
+from trace_lint.model.arrays import Floats, Ints, lookup, np
+from trace_lint.model.names import P2P, PAIRWISE
+from trace_lint.model.table import rows_by_kind
+from trace_lint_rules.checks.occurrences import Occurrences, each_occurrences
+
+#: In these, a member can finish without waiting for all the others.
+_ROOTED = ("broadcast", "reduce", "gather", "scatter")
+#: A run is a pipeline if some rank spends this share of its window in sends and receives.
+_PIPELINE_SHARE = 0.05
+
+
+class _Attendance(NamedTuple):
+    """One rank's collectives in one group."""
+
+    file: Summary
+    identity: Ints
+    #: In microseconds, as 32-bit floats.
+    length: Floats
+    #: The position of each one's step among the steps that all ranks have, or -1.
+    step: Ints
+    is_rooted: Ints
+
+
+class Lateness(NamedTuple):
+    """One rank in the group that it keeps waiting most. Arrays are microseconds in each step."""
+
+    file: Summary
+    group: str | None
+    members: list[Summary]
+    #: The member whose wait is typical.
+    peer: Summary
+    #: What the others lose to it; and the same without the first collective of the window, which
+    #: also holds the difference between the times at which the profilers started.
+    lost: Floats
+    lost_after_start: Floats
+    #: How much longer it waits than the member that waits least.
+    waited: Floats
+    step_us: Floats
+
+
+def shared_steps(files: list[Summary]) -> list[int]:
+    steps = (set(file.vitals.by_step.step) for file in files if file.vitals)
+    return sorted(set.intersection(*steps))
+
+
+def _in_steps(file: Summary, figure: str, steps: list[int]) -> Floats:
+    """A figure in each of these steps or, without any, over the window."""
+    assert file.vitals
+    if not steps:
+        return np.array([getattr(file.vitals, "window_us" if figure == "step_us" else figure)])
+    at = lookup(np.array(file.vitals.by_step.step), np.array(steps))
+    return np.array(file.vitals.series(figure))[at]
+
+
+def _pairwise_share(file: Summary) -> float:
+    kernels, calls = file.kernels, file.calls
+    is_pairwise = calls.mask("op", PAIRWISE.__contains__)
+    if not is_pairwise.any():
+        return 0.0
+    on_device = kernels.numbers("dur")[
+        np.isin(kernels.numbers("call"), np.flatnonzero(is_pairwise))
+    ]
+    on_threads = calls.numbers("wait_dur")[is_pairwise]
+    window = max(1, (file.end or 0) - (file.start or 0))
+    return float(on_device.sum() + on_threads.sum()) / window
+
+
+def _stage(file: Summary) -> Hashable:
+    """What the ranks of one pipeline stage have in common: their order of sends and receives."""
+    return file.calls.mask("op", "send".__eq__)[file.calls.mask("op", P2P.__contains__)].tobytes()
+
+
+def _by_group(
+    file: Summary, ran: Occurrences, steps: list[int]
+) -> Iterator[tuple[str | None, _Attendance]]:
+    calls = file.calls
+    step = np.zeros(len(ran.call), dtype=np.int32)
+    if steps:
+        step = lookup(np.array(steps), calls.numbers("step")[ran.call]).astype(np.int32)
+    is_shared = ~(calls.mask("op", PAIRWISE.__contains__) | calls.moves_nothing)[ran.call]
+    is_rooted = calls.mask("op", _ROOTED.__contains__)[ran.call].astype(np.int8)
+    length = ((ran.end - ran.start) / 1000).astype(np.float32)
+    names, group = calls.coded("group")
+    for name, rows in zip(names, rows_by_kind(group[ran.call], len(names)), strict=True):
+        if len(rows := rows[is_shared[rows] & (step[rows] >= 0)]):
+            columns: list[Any] = [each[rows] for each in (ran.identity, length, step, is_rooted)]
+            yield name, _Attendance(file, *columns)
+
+
+def _meetings(
+    files: list[Summary], steps: list[int]
+) -> Iterator[tuple[str | None, list[_Attendance]]]:
+    """The members of each group. Stages of a pipeline wait for each other by design."""
+    is_pipeline = any(_pairwise_share(file) > _PIPELINE_SHARE for file in files)
+    found: dict[tuple[str | None, Hashable, Hashable], list[_Attendance]] = defaultdict(list)
+    for file, ran in each_occurrences(files):
+        groups, stage = file.known_groups, _stage(file) if is_pipeline else None
+        for name, own in _by_group(file, ran, steps):
+            lowest = groups[name].members[0] if name in groups else None
+            members = found[name, lowest, stage]
+            if members and np.array_equal(members[0].identity, own.identity):
+                own = members[0]._replace(file=file, length=own.length)  # It saves the memory.
+            members.append(own)
+    return ((name, members) for (name, *_), members in found.items() if len(members) > 1)
+
+
+def _lengths(members: list[_Attendance]) -> tuple[Floats, Ints]:
+    """The lengths, by member, of the collectives that all have; and their rows in the first's."""
+    first = members[0].identity
+    others = {
+        at: lookup(m.identity, first) for at, m in enumerate(members) if m.identity is not first
+    }
+    common = np.ones(len(first), dtype=bool)
+    for rows in others.values():
+        common &= rows >= 0
+    rows = np.flatnonzero(common)
+    lengths = [m.length[others[at][rows] if at in others else rows] for at, m in enumerate(members)]
+    return np.stack(lengths), rows
+
+
+def _in_group(name: str | None, members: list[_Attendance], steps: list[int]) -> Iterator[Lateness]:
+    lengths, rows = _lengths(members)
+    if not len(rows):
+        return
+    middle, files = len(members) // 2, [member.file for member in members]
+    ordered = np.sort(lengths, axis=0)
+    typical = ordered[middle].copy()
+    # Where members need not wait, a short stay shows lateness only if all the others are long.
+    typical[(members[0].is_rooted[rows] > 0) & (2 * ordered[1] < ordered[-1])] = 0
+    del ordered
+    exposed = np.stack([_in_steps(file, "exposed_comm_us", steps) for file in files])
+    less = (np.sort(exposed, axis=0)[middle] - exposed).clip(0)
+    waited = exposed - exposed.min(axis=0)
+    peer = files[int(np.argsort(exposed.sum(axis=1), kind="stable")[middle])]
+    step, count = members[0].step[rows], max(1, len(steps))
+    step_us = _in_steps(peer, "step_us", steps)
+    for at, file in enumerate(files):
+        late = (typical - lengths[at]).clip(0)
+        yield Lateness(
+            file=file,
+            group=name,
+            members=files,
+            peer=peer,
+            lost=np.minimum(np.bincount(step, late, count), less[at]),
+            lost_after_start=np.minimum(np.bincount(step[1:], late[1:], count), less[at]),
+            waited=waited[at],
+            step_us=step_us,
+        )
+
+
+def lateness(files: list[Summary], steps: list[int]) -> list[Lateness]:
+    """For each rank that shares collectives with another, the group that it delays most."""
+    worst: dict[Summary, Lateness] = {}
+    for name, members in _meetings(files, steps):
+        for each in _in_group(name, members, steps):
+            if each.file not in worst or each.lost.sum() > worst[each.file].lost.sum():
+                worst[each.file] = each
+    return [worst[file] for file in files if file in worst]

@@ -1,0 +1,147 @@
+"""Reads the earlier runs that ``--against`` names, and pairs each new run with one of them."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+
+import orjson
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from trace_lint.errors import TraceLintError
+from trace_lint.formats.limits import LimitExceeded
+from trace_lint.formats.source import is_url, open_source
+from trace_lint.model.comparison import Capture, Comparison
+from trace_lint.model.faults import FaultLog
+from trace_lint.model.problem import Skip
+from trace_lint.model.run import Run
+from trace_lint.model.vitals import FIGURES, Traffic, Vitals, Workload
+from trace_lint.report.model import ChangeRow, ComparisonReport, ReportData
+from trace_lint.text import printable
+
+#: A report has one of these keys near its start, in whatever order a formatter has left them.
+_MARK = re.compile(rb'"(?:schema_version|fail_on|exit_status|timelines|forecasts)"\s*:')
+_OPENING_BYTES = 1 << 20
+#: The report of 1,024 ranks takes a few megabytes.
+_MOST_BYTES = 256 << 20
+_LOWER_IS_BETTER = ("step_us", "exposed_comm_us", "host_syncs")
+
+
+class _StoredRun(BaseModel):
+    """Only what a comparison needs, so that the rest of a report is free to change."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    world_size: int | None = None
+    vitals: list[Vitals] = []
+    traffic: list[Traffic] = []
+    workload: Workload | None = None
+
+
+class _Stored(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    schema_version: int
+    version: str = ""
+    runs: list[_StoredRun]
+
+
+def capture_of(run: Run) -> Capture:
+    return Capture(run.world_size, run.vitals, run.traffic, run.workload)
+
+
+def read_report(path: str) -> list[Capture] | None:
+    """The runs in a JSON report, or None if the path is anything else."""
+    is_file = path.endswith((".json", ".json.gz")) if is_url(path) else os.path.isfile(path)
+    if not is_file:
+        return None
+    try:
+        with open_source(path, FaultLog()) as source:
+            if not _MARK.search(source.peek(_OPENING_BYTES)[:_OPENING_BYTES]):
+                return None
+            data = bytearray()
+            while len(data) <= _MOST_BYTES and (chunk := source.read(_OPENING_BYTES)):
+                data += chunk
+        if len(data) > _MOST_BYTES:
+            raise TraceLintError(f"it is larger than {_MOST_BYTES >> 20} MiB, which no report is")
+        return _captures(orjson.loads(data))
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        where = ".".join(map(str, error["loc"]))
+        raise TraceLintError(f"the report is damaged: `{where}`: {error['msg']}") from None
+    except (OSError, ValueError, LimitExceeded) as error:
+        raise TraceLintError(f"it cannot be read as a JSON report: {error}") from error
+
+
+def _captures(document: object) -> list[Capture] | None:
+    if not isinstance(document, dict) or "runs" not in document:
+        return None
+    known, version = (
+        ReportData.model_fields["schema_version"].default,
+        document.get("schema_version"),
+    )
+    if isinstance(version, int) and version > known:
+        raise TraceLintError(
+            f"the report has schema version {version}, and this trace-lint reads up to {known};"
+            " upgrade trace-lint"
+        )
+    stored = _Stored.model_validate(document)
+    captures = [
+        Capture(run.world_size, run.vitals, run.traffic, run.workload)
+        for run in stored.runs
+        if run.workload
+    ]
+    if stored.runs and not captures:
+        writer = f"trace-lint {stored.version}" if stored.version else "another command"
+        raise TraceLintError(
+            f"this report, by {writer}, lacks the vitals and each step's collectives that a"
+            " comparison needs. Name the capture itself, or write its report again with"
+            " `trace-lint check CAPTURE --output-format json`"
+        )
+    return captures
+
+
+def pair(runs: Sequence[Run], earlier: Sequence[Capture]) -> list[Comparison]:
+    """Each run with the earlier one most like it and, among equals, the nearest in order."""
+
+    def best(at: int, run: Run) -> Comparison:
+        after = capture_of(run)
+        options = [Comparison(run, before, after) for before in earlier]
+
+        def likeness(other: int) -> tuple[float, ...]:
+            each = options[other]
+            ranks = len(each.before.ranks.keys() & after.ranks.keys())
+            same_traffic = _kinds(each.before) == _kinds(after)
+            similar = round(each.common_operators, 1)
+            return not each.obstacle, ranks, similar, same_traffic, -abs(other - at)
+
+        return options[max(range(len(options)), key=likeness)]
+
+    return [best(at, run) for at, run in enumerate(runs)]
+
+
+def _kinds(capture: Capture) -> set[tuple[object, ...]]:
+    return {(row.op, row.members, row.dtype, max(row.counts, default=0)) for row in capture.traffic}
+
+
+def report_of(comparison: Comparison, against: str) -> ComparisonReport:
+    obstacle = comparison.obstacle
+    changes = () if obstacle else (_row(comparison, figure) for figure in FIGURES)
+    return ComparisonReport(
+        against=printable(against),
+        unit=comparison.unit,
+        obstacle=obstacle and printable(obstacle.reason),
+        changes=list(filter(None, changes)),
+    )
+
+
+def _row(comparison: Comparison, figure: str) -> ChangeRow | None:
+    try:
+        change = comparison.change(figure)
+    except Skip:
+        return None
+    margin = 0 if figure == "host_syncs" else change.margin()
+    improved = figure in _LOWER_IS_BETTER and change.before - change.after > margin
+    before, after = round(change.before, 3), round(change.after, 3)
+    return ChangeRow(figure=figure, before=before, after=after, improved=improved)

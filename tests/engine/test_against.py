@@ -1,0 +1,112 @@
+"""`--against`: what it reads, what it refuses, and the before-and-after table."""
+
+import gzip
+import json
+from pathlib import Path
+
+import pytest
+
+from helpers import FIXTURES, ROOT, code_blocks, paced
+from trace_lint import TraceLintError
+from trace_lint.testing import Collective, Job, fired, lint, only
+from trace_lint.testing.job import DDP
+
+STORED = Path(__file__).parent / "stored-report.json"
+
+
+@pytest.fixture
+def changed():
+    Path("old.json").write_text(lint(Job().write(Path("old"), "kineto")).render("json"))
+    calls = [*DDP, Collective("all_reduce", 100_000)]
+    return Job(collectives=calls).write(Path("new"), kineto="worker{}.pt.trace.json.gz")
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: text.encode(),
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: text.encode("utf-16"),
+        lambda text: gzip.compress(json.dumps(json.loads(text), sort_keys=True).encode()),
+    ],
+)
+def test_a_report_gives_what_its_capture_gives(changed, saved):
+    Path("saved").write_bytes(saved(Path("old.json").read_text()))
+    stored, direct = lint(changed, against="saved"), lint(changed, against="old")
+    assert stored.findings == direct.findings
+    assert stored.runs[0].comparison.changes == direct.runs[0].comparison.changes
+    assert "gains 1 all_reduce of 400 KB" in only(stored, "collectives-changed").message
+
+
+def test_a_report_that_an_earlier_release_stored_still_gates(changed):
+    """The file is never written again: it stands for those that users keep."""
+    assert lint("old", against=STORED).passed
+    assert "collectives-changed" in fired(lint(changed, against=STORED))
+
+
+def test_a_report_without_vitals_is_told_what_it_lacks(cli):
+    status, _, errors = cli(
+        FIXTURES / "sound", "--against", ROOT / "tests/released/made/report.json"
+    )
+    assert status == 2
+    assert "lacks the vitals and each step's collectives" in errors
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda text: text[:-50], "cannot be read as a JSON report"),
+        (lambda text: text.replace('"schema_version": 1', '"schema_version": 2'), "upgrade"),
+        (lambda text: text.replace('"counts": [', '"counts": ["x", '), "the report is damaged"),
+        (lambda text: '{"name": "x"}', "--against old.json: "),
+    ],
+)
+def test_a_bad_report_is_an_error(changed, edit, message):
+    Path("old.json").write_text(edit(Path("old.json").read_text()))
+    with pytest.raises(TraceLintError, match=message):
+        lint(changed, against="old.json")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--against", "absent"], "--against absent: "),
+        (["--against", ""], "is a variable unset"),
+        (["--against", "old", "--files-only"], "needs whole runs"),
+        (["--against", "old", "--select", "ranks"], "no selected rule compares two runs"),
+        (["--against", "old.json", "-o", "old.json"], "is an input of this check"),
+    ],
+)
+def test_wrong_usage(changed, cli, flags, message):
+    status, _, errors = cli(changed, *flags)
+    assert (status, message in errors) == (2, True)
+
+
+@pytest.mark.parametrize("output_format", ["text", "markdown", "html"])
+def test_an_improvement_is_shown_and_never_fails(output_format):
+    paced(Job(), [100, 100]).write(Path("old"), "kineto")
+    new = paced(Job(), [50, 50]).write(Path("new"), "kineto")
+    report = lint(new, against="old", select="regressions", fail_on="note")
+    assert report.passed
+    (row,) = (line for line in report.render(output_format).splitlines() if "-50.0%" in line)
+    assert all(cell in row for cell in ("step time", "100 ms", "50 ms", "better"))
+
+
+def test_each_run_meets_the_earlier_one_like_it():
+    for folder, sizes in (("old", (2, 4)), ("new", (4, 2))):
+        for name, size in zip("ab", sizes, strict=True):
+            Job(size).write(Path(folder, name), "kineto")
+    report = lint("new", against="old")
+    assert (report.passed, [run.comparison.obstacle for run in report.runs]) == (True, [None, None])
+
+
+def test_the_documented_rule_over_two_runs(changed):
+    (code,) = (text for _, title, text in code_blocks(ROOT / "docs/vitals.md") if ".py" in title)
+    Path("two_runs.py").write_text(code)
+    Path("own.toml").write_text('plugins = ["two_runs.py"]')
+    report = lint(changed, against="old.json", config="own.toml")
+    assert only(report, "more-bytes").message == "417,408 bytes, up from 17,408"
+
+
+def test_the_documented_workflow_is_the_example():
+    assert (ROOT / "examples/ci/nightly.yml").read_text() in (ROOT / "docs/ci.md").read_text()
