@@ -79,6 +79,14 @@ class Inputs:
             file.write(",\n".join(json.dumps(n) for n in nodes if n["id"] in once) + "\n]}\n")
         return path.parent
 
+    def capture(self, steps: int) -> Path:
+        """The host ETs and Kineto traces of two ranks, with 500 kernels in each step."""
+        folder = self.work / f"capture-{steps}"
+        if not folder.exists():
+            partial = self.work / f".{folder.name}"
+            Job(steps=steps, operators=500).write(partial, "host", "kineto").rename(folder)
+        return folder
+
     def chakra(self, nodes: int) -> Path:
         """A chain of compute, with a collective in every 200 nodes."""
         path = self._file(f"chakra-{nodes}", "chakra.0.et")

@@ -1,4 +1,4 @@
-"""What trace-lint is measured against: ``python peers.py orjson|protobuf|pickle|hta PATH``."""
+"""What it is measured against: ``python peers.py orjson|protobuf|pickle|hta|chakra PATH``."""
 
 import importlib
 import sys
@@ -54,11 +54,28 @@ def load_with_hta(folder: str) -> None:
     importlib.import_module("hta.trace_analysis").TraceAnalysis(trace_dir=folder)
 
 
+def link_and_convert(folder: str) -> None:
+    """Both of Chakra's steps for every rank, in one process, which spares it most of its imports."""
+    import tempfile
+    from pathlib import Path
+
+    sys.path.append(str(Path(__file__).parents[1] / "tests" / "integration"))
+    importlib.import_module("chakra_runner").stand_in_for_et_replay()
+    linker = importlib.import_module("chakra.src.trace_link.trace_linker").TraceLinker
+    converter = importlib.import_module("chakra.src.converter.pytorch_converter").PyTorchConverter
+    for rank in range(len(list(Path(folder, "host").iterdir()))):
+        with tempfile.TemporaryDirectory() as scratch:
+            inputs = (f"{folder}/{stage}/rank-{rank}.json" for stage in ("host", "kineto"))
+            linker().link(rank, *inputs, f"{scratch}/linked.json")
+            converter().convert(f"{scratch}/linked.json", f"{scratch}/graph.et", False)
+
+
 if __name__ == "__main__":
     peers = {
         "orjson": parse_with_orjson,
         "protobuf": parse_with_protobuf,
         "pickle": unpickle,
         "hta": load_with_hta,
+        "chakra": link_and_convert,
     }
     peers[sys.argv[1]](sys.argv[2])

@@ -1,6 +1,7 @@
 """Measures trace-lint beside its peers, as whole processes, and prints a Markdown table.
 
-    python benchmarks/run.py WORK_DIR [--hta-python PYTHON] [--torchfrtrace PATH] [--only NAME ...]
+    python benchmarks/run.py WORK_DIR [--hta-python PYTHON] [--chakra-python PYTHON]
+        [--torchfrtrace PATH] [--only NAME ...]
 
 The inputs, up to 25 GB, are made in WORK_DIR and kept. Needs Linux.
 """
@@ -69,11 +70,10 @@ def lint(path: Path, *flags: object) -> Command:
 
 
 class Suite:
-    def __init__(
-        self, inputs: Inputs, repeats: int, hta_python: str | None, torchfrtrace: str | None
-    ) -> None:
-        self.inputs, self.repeats = inputs, repeats
-        self.hta_python, self.torchfrtrace = hta_python, torchfrtrace
+    def __init__(self, inputs: Inputs, options: argparse.Namespace) -> None:
+        self.inputs, self.repeats = inputs, options.repeats
+        self.hta_python, self.torchfrtrace = options.hta_python, options.torchfrtrace
+        self.chakra_python = options.chakra_python
 
     def measure(self, *commands: Command, times: int = 1) -> list[Cost]:
         """Medians, with the commands taking turns so that a slow spell hits them alike."""
@@ -159,6 +159,31 @@ class Suite:
             "`repair` of sparse bad bytes", f"{repaired.cpu / checked.cpu:.2f} times `check`", said
         )
 
+    def _converting(self, folder: Path, jobs: int = 1) -> Command:
+        program, _, *flags = lint(folder, "--no-cache", "--jobs", jobs)
+        out = self.inputs.work / "converted"
+        convert = shlex.join(map(str, [program, "convert", *flags, "--out", out]))
+        return ["sh", "-c", f"rm -rf {shlex.quote(str(out))}; {convert}"]
+
+    def convert(self) -> Iterator[Row]:
+        small, large = self.inputs.capture(20), self.inputs.capture(100)
+        if self.chakra_python:
+            ours, theirs = self.measure(
+                self._converting(small), [self.chakra_python, PEERS, "chakra", small]
+            )
+            result = f"{theirs.cpu / ours.cpu:.1f} times faster than link plus convert"
+            said = f"{ours.cpu:.2f} s against {theirs.cpu:.1f} s"
+            yield Row("`convert`, 2 ranks of 10,000 kernels", result, said)
+        few, many, pooled = self.measure(
+            self._converting(small), self._converting(large), self._converting(large, jobs=2)
+        )
+        result = f"{many.cpu / few.cpu:.1f} times the time, {many.megabytes:,.0f} MB"
+        yield Row(
+            "`convert`, 5 times the steps", result, f"{many.cpu:.2f} s against {few.cpu:.2f} s"
+        )
+        result = f"{many.wall / pooled.wall:.2f} times faster"
+        yield Row("the same with 2 jobs", result, f"{pooled.wall:.2f} s against {many.wall:.2f} s")
+
     def jobs(self) -> Iterator[Row]:
         for work, folder in (
             ("one file of 900 MB", self.inputs.shape("training", 3)),
@@ -187,8 +212,8 @@ class Suite:
 
 
 NAMES = (
-    "shapes", "growth", "ranks", "hta", "host", "chakra", "flight", "validators", "repair", "jobs",
-    "cache", "startup",
+    "shapes", "growth", "ranks", "hta", "host", "chakra", "flight", "validators", "repair",
+    "convert", "jobs", "cache", "startup",
 )  # fmt: skip
 
 
@@ -196,12 +221,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path)
     parser.add_argument("--hta-python", help="a Python with HolisticTraceAnalysis 0.5.0")
+    parser.add_argument("--chakra-python", help="a Python with mlc-chakra 1.0.0")
     parser.add_argument("--torchfrtrace", help="the path of that program, from torch 2.13")
     parser.add_argument("--only", nargs="+", choices=NAMES, default=NAMES)
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     inputs = Inputs(options.work.resolve())
-    suite = Suite(inputs, options.repeats, options.hta_python, options.torchfrtrace)
+    suite = Suite(inputs, options)
     print("| Work | Result | Measured |\n|---|---|---|")
     for name in options.only:
         benchmark: Callable[[], Iterator[Row]] = getattr(suite, name)

@@ -1,7 +1,8 @@
 """Links and converts with the real Chakra. It runs as a script, in Chakra's own environment.
 
 Each line of input is a folder with host/rank-N.json and kineto/rank-N.json. Each line of output
-says how the two steps ended, and lists each rank's COMM nodes.
+says how the two steps ended, and lists each rank's COMM nodes. A line may also name a .et file, and
+then the output says what Chakra reads in it.
 """
 
 import collections
@@ -49,21 +50,41 @@ def stand_in_for_et_replay():
         sys.modules[name] = module
 
 
-def comm_nodes(path):
+def read_nodes(path):
+    """Each node and its attributes, through Chakra's own schema and framing."""
     from chakra.schema.protobuf import et_def_pb2 as schema
     from chakra.src.third_party.utils.protolib import decodeMessage
 
-    names = {schema.COMM_SEND_NODE: "send", schema.COMM_RECV_NODE: "recv"}
-    found, node = collections.Counter(), schema.Node()
+    node = schema.Node()
     with open(path, "rb") as file:
         decodeMessage(file, schema.GlobalMetadata())
         while decodeMessage(file, node):
-            if node.type == schema.COMM_COLL_NODE:
-                kind = next(attr.int64_val for attr in node.attr if attr.name == "comm_type")
-                found[schema.CollectiveCommType.Name(kind).lower()] += 1
-            elif node.type in names:
-                found[names[node.type]] += 1
-    return found
+            values = ((attr, attr.WhichOneof("value")) for attr in node.attr)
+            yield node, {attr.name: getattr(attr, kind) for attr, kind in values if kind}
+
+
+def operation(node, attributes):
+    from chakra.schema.protobuf import et_def_pb2 as schema
+
+    if node.type == schema.COMM_COLL_NODE:
+        return schema.CollectiveCommType.Name(attributes["comm_type"]).lower()
+    return {schema.COMM_SEND_NODE: "send", schema.COMM_RECV_NODE: "recv"}.get(node.type)
+
+
+def comm_nodes(path):
+    return collections.Counter(filter(None, (operation(*each) for each in read_nodes(path))))
+
+
+def contents(path):
+    """The names of the host's nodes, and all that a simulator reads of the device's."""
+    host, device = set(), []
+    for node, attributes in read_nodes(path):
+        if attributes.get("is_cpu_op", True):
+            host.add(node.name)
+        else:
+            stated = [attributes.get(name) for name in ("comm_size", "pg_name")]
+            device.append([node.name, node.duration_micros, operation(node, attributes), *stated])
+    return {"host": sorted(host), "device": sorted(device, key=str)}
 
 
 def link_and_convert(folder, scratch):
@@ -83,7 +104,8 @@ def link_and_convert(folder, scratch):
     except Exception as error:
         return {"link": "ok", "convert": "crash", "error": repr(error)}
     nodes = [comm_nodes(f"{scratch}/{rank}.et") for rank in ranks]
-    return {"link": "ok", "convert": "ok", "nodes": nodes}
+    graphs = [contents(f"{scratch}/{rank}.et") for rank in ranks]
+    return {"link": "ok", "convert": "ok", "nodes": nodes, "graphs": graphs}
 
 
 if __name__ == "__main__":
@@ -93,5 +115,6 @@ if __name__ == "__main__":
         stand_in_for_et_replay()
     for line in sys.stdin:
         with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(sys.stderr):
-            result = link_and_convert(Path(line.strip()), scratch)
+            path = Path(line.strip())
+            result = contents(path) if path.suffix == ".et" else link_and_convert(path, scratch)
         print(json.dumps(result), flush=True)

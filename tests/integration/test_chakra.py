@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+import trace_lint
 from helpers import FIXTURES, forecast
 from tool_cases import drop, drop_nodes, edit, edit_launches, repeat_first_launch
 from trace_lint.testing import Collective, Job, lint
@@ -101,3 +102,30 @@ def test_a_real_gloo_recording_links_and_has_no_comm_node(tmp_path, chakra):
     subprocess.run([sys.executable, FIXTURES / "record_gloo.py", tmp_path], check=True, timeout=300)
     assert chakra(tmp_path)["nodes"] == [{}, {}]
     assert "gloo runs no kernels" in forecast(lint(tmp_path), "chakra", "convert").reason
+
+
+@pytest.mark.parametrize("detailed", [False, True])
+def test_convert_writes_the_nodes_that_the_converter_does(detailed, tmp_path, chakra):
+    calls = [Collective(op, 64 << at, group=str(at % 2)) for at, op in enumerate(OPS)]
+    job = Job(collectives=calls, groups={"1": [0, 1]}, operators=6, detailed=detailed)
+    folder = job.write(tmp_path / "in", "host", "kineto")
+    assert trace_lint.convert(folder, tmp_path / "out", isolated=True)
+    for rank, theirs in enumerate(chakra(folder)["graphs"]):
+        ours = chakra(tmp_path / "out" / f"chakra.{rank}.et")
+        assert len(ours["device"]) == 2 * (len(OPS) + 6 + 1)
+        assert ours["device"] == theirs["device"]
+        operators = {name for name in theirs["host"] if not name.startswith(("[pytorch", "##"))}
+        assert "aten::mm" in operators
+        assert operators <= set(ours["host"])
+
+
+def test_chakras_own_tools_read_what_its_converter_cannot_write(tmp_path, chakra):
+    ops = ["gather", "reduce", "scatter"]
+    job = Job(steps=1, collectives=[Collective(op) for op in ops], backend="gloo")
+    trace_lint.convert(job.write(tmp_path / "in", "kineto"), tmp_path / "out", isolated=True)
+    graph, dump = tmp_path / "out" / "chakra.0.et", tmp_path / "dump" / "chakra.0.json"
+    assert sorted(op for _, _, op, _, _ in chakra(graph)["device"]) == ops
+    dump.parent.mkdir()
+    jsonizer = Path(os.environ["CHAKRA_PYTHON"]).with_name("chakra_jsonizer")
+    subprocess.run([jsonizer, "--input_filename", graph, "--output_filename", dump], check=True)
+    assert dump.read_text().count("COMM_COLL_NODE") == len(ops)

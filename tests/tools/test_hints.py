@@ -6,6 +6,7 @@ that names one is followed without a new test. What needs torch or HTA is in tes
 
 import re
 import shlex
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -63,6 +64,26 @@ def test_the_repair_that_a_forecast_names(subject, title, failure, cli):
     before = failing(SOURCE)[0]
     follow(before.hint, cli)
     assert failing(OUT) == []
+
+
+def tool_cases_with_convert():
+    for subject, (_, module) in SUBJECTS.items():
+        for name, failure in failures_in(module).items():
+            if "`trace-lint convert" in failure.hint and name in cases_of(subject):
+                yield pytest.param(subject, name, id=name)
+
+
+@pytest.mark.parametrize(("subject", "title"), list(tool_cases_with_convert()))
+def test_convert_keeps_what_a_forecast_says_is_lost(subject, title, cli):
+    SOURCE.mkdir()
+    cases_of(subject)[title](SOURCE)
+    assert cli("convert", SOURCE, "--out", OUT)[0] == 0
+    called, written = Counter(), Counter()
+    for counts, folder in ((called, SOURCE), (written, OUT)):
+        for row in lint(folder).runs[0].collectives:
+            counts[row.rank, row.op] += row.calls
+    assert written == called
+    assert called
 
 
 def rule_cases_with_a_repair():

@@ -138,7 +138,7 @@ SEVERAL_KERNELS = Failure(
     key="doubled",
     outcome="wrong",
     reason="$collectives will get several kernels, each at the full size",
-    hint=(
+    hint=hints.or_convert(
         "link the files as torch wrote them; if a call really has several kernels, keep one COMM"
         " node for it"
     ),
@@ -185,12 +185,12 @@ UNTYPED_KERNEL = Failure(
     key="kernel-name",
     outcome="crash",
     reason="the converter cannot type the kernel of $op by its name",
-    hint=f"{hints.repair_for('chakra')} names it after its operation",
+    hint=hints.or_convert(f"{hints.repair_for('chakra')} names it after its operation"),
     error="ValueError: The name '$kernel' does not correspond to a recognized collective",
 )
 UNTYPED_OPERATION = replace(
     UNTYPED_KERNEL,
-    hint=(
+    hint=hints.or_convert(
         "it has no type for that operation: in a copy, rename the kernel after the nearest that it"
         " knows, such as ncclDevKernel_AllReduce"
     ),
@@ -199,7 +199,9 @@ NESTED_TENSOR_LIST = Failure(
     key="tensor-list",
     outcome="crash",
     reason="the input of $op is a list of tensor lists",
-    hint="use the tensor form of the collective, such as `reduce_scatter_tensor`, while recording",
+    hint=hints.or_convert(
+        "use the tensor form of the collective, such as `reduce_scatter_tensor`, while recording"
+    ),
     error="IndexError: list index out of range",
 )
 CYCLE = Failure(
@@ -236,7 +238,7 @@ CHANGED_TYPE = Failure(
     key="type",
     outcome="wrong",
     reason="$collectives will change type, as $before to $after",
-    hint="correct `comm_type` in the .et",
+    hint=hints.or_convert("correct `comm_type` in the .et"),
     caused_by=("changed-collective",),
 )
 WRONG_OWNER = Failure(
@@ -250,7 +252,7 @@ NO_PEER = Failure(
     key="peers",
     outcome="wrong",
     reason="$collectives will have no peer, which the converter never writes",
-    hint=f"afterwards, run {hints.repair_for('astra-sim')}",
+    hint=hints.or_convert(f"afterwards, run {hints.repair_for('astra-sim')}"),
     caused_by=("invalid-comm-node",),
 )
 NO_GROUP = Failure(
@@ -264,7 +266,7 @@ NO_SIZE = Failure(
     key="size",
     outcome="wrong",
     reason="$collectives will have a `comm_size` of 0",
-    hint="set `comm_size` in the .et",
+    hint=hints.or_convert("set `comm_size` in the .et"),
     caused_by=("changed-collective",),
 )
 NO_KERNEL_NODES = Failure(

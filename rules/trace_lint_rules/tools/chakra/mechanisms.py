@@ -35,13 +35,13 @@ GLOO = Failure(
     key="gloo",
     outcome="wrong",
     reason="gloo runs no kernels, and only kernels become COMM nodes",
-    hint="record the job on NCCL",
+    hint=hints.or_convert("record the job on NCCL"),
 )
 DEVICE_COPY = Failure(
     key="copy",
     outcome="wrong",
     reason="it ran as a device copy, and only kernels become COMM nodes",
-    hint="add its COMM node to the .et yourself",
+    hint=hints.or_convert("add its COMM node to the .et yourself"),
 )
 
 # While linking.
@@ -52,7 +52,9 @@ MISSING_ANCESTOR = Failure(
         "their ancestor, node $ancestor, is absent (orphaned-subtree), and the linker gives no"
         " kernels to nodes that do not reach the root"
     ),
-    hint=f"{hints.DRIVE_OBSERVER}; or keep this capture: {hints.REPAIR}, then link again",
+    hint=hints.or_convert(
+        f"{hints.DRIVE_OBSERVER}; or keep this capture: {hints.REPAIR}, then link again"
+    ),
     caused_by=("orphaned-subtree",),
 )
 MISSING_ANCESTOR_WITHOUT_HOST_ET = replace(
@@ -63,7 +65,7 @@ ABSENT_RECORD_IDS = Failure(
     key="absent-record-ids",
     outcome="wrong",
     reason="the Kineto trace has no Record function ids, by which the linker joins the two files",
-    hint=hints.RECORD_WITH_IDS,
+    hint=hints.or_convert(hints.RECORD_WITH_IDS),
 )
 DISJOINT_RECORD_IDS = Failure(
     key="disjoint-record-ids",
@@ -81,7 +83,7 @@ COALESCING = Failure(
     key="coalescing",
     outcome="wrong",
     reason="coalesced calls share one kernel, and the linker gives it to one of them at most",
-    hint=(
+    hint=hints.or_convert(
         "while recording, issue them one by one: `dist.isend` and `dist.irecv` in place of"
         " `batch_isend_irecv`"
     ),
@@ -90,32 +92,34 @@ KERNEL_CATEGORY = Failure(
     key="kernel-category",
     outcome="wrong",
     reason="the kernel's category is `$category`, and the linker reads only `kernel`",
-    hint="record with a current torch, or lower-case the category in a copy",
+    hint=hints.or_convert("record with a current torch, or lower-case the category in a copy"),
 )
 MISSING_LAUNCH = Failure(
     key="missing-launch",
     outcome="wrong",
     reason="no launch call has the kernel's correlation id",
-    hint=f"{hints.KINETO_AS_WRITTEN}, with its cuda_runtime and cuda_driver events",
+    hint=hints.or_convert(
+        f"{hints.KINETO_AS_WRITTEN}, with its cuda_runtime and cuda_driver events"
+    ),
     caused_by=("kernel-without-launch",),
 )
 CUDA_GRAPH = Failure(
     key="cuda-graph",
     outcome="wrong",
     reason="the kernel was started by $launch, which the linker does not follow",
-    hint=f"{hints.NO_GRAPHS}; or keep this capture: {_RENAME}",
+    hint=hints.or_convert(f"{hints.NO_GRAPHS}; or keep this capture: {_RENAME}"),
 )
 UNKNOWN_LAUNCH = Failure(
     key="unknown-launch",
     outcome="wrong",
     reason="the linker does not know the launch call $launch ($category)",
-    hint=_RENAME,
+    hint=hints.or_convert(_RENAME),
 )
 LAUNCH_THREAD = Failure(
     key="launch-thread",
     outcome="wrong",
     reason="the kernel was launched on a thread that has no earlier operator",
-    hint=(
+    hint=hints.or_convert(
         "issue collectives on the profiled thread, or record with"
         " `_ExperimentalConfig(profile_all_threads=True)`"
     ),
@@ -127,7 +131,7 @@ MISSING_OWNER = Failure(
         "the operator that launched the kernel, record function $rf_id, is not part of its call in"
         " the host ET"
     ),
-    hint=f"{hints.HOST_ET_AS_WRITTEN}, or {_TOGETHER}",
+    hint=hints.or_convert(f"{hints.HOST_ET_AS_WRITTEN}, or {_TOGETHER}"),
     caused_by=("orphaned-subtree", *_DAMAGE),
 )
 STALE_OUTPUT = Failure(
@@ -155,7 +159,7 @@ UNKNOWN_IN_LINKING = Failure(
     key="unknown",
     outcome="wrong",
     reason="nothing in the inputs accounts for it",
-    hint=_RELINK,
+    hint=hints.or_convert(_RELINK),
     caused_by=("mismatched-pair",),
 )
 
@@ -184,14 +188,14 @@ UNRECOGNIZED_KERNEL = Failure(
     key="unrecognized-kernel",
     outcome="wrong",
     reason="the converter takes $kernel for compute: it knows only ncclKernel and ncclDevKernel",
-    hint=_RENAME,
+    hint=hints.or_convert(_RENAME),
     caused_by=("unrecognized-comm-kernel",),
 )
 DELETED_AS_DANGLING = Failure(
     key="deleted-as-dangling",
     outcome="wrong",
     reason="the node is not under a thread root, so the converter deletes it as dangling",
-    hint=(
+    hint=hints.or_convert(
         "in the host ET, set its topmost operator's `ctrl_deps` to the id of its thread's root, and"
         " link again"
     ),
