@@ -55,7 +55,7 @@ def load_with_hta(folder: str) -> None:
 
 
 def link_and_convert(folder: str) -> None:
-    """Both of Chakra's steps for every rank, in one process, which spares it most of its imports."""
+    """Both of Chakra's steps for every rank, in one process, so that it imports only once."""
     import tempfile
     from pathlib import Path
 
