@@ -18,10 +18,7 @@ from trace_lint_rules.tools.astra_sim.walk import Walk
     steps=(STEP,),
     versions=(facts.VERSION,),
     needs="a Chakra .et file for each rank",
-    hint=(
-        "make them with `chakra_trace_link`, then `chakra_converter PyTorch --input LINKED --output"
-        " chakra.RANK.et`"
-    ),
+    hint="make them with `trace-lint convert PATH --for astra-sim --out DIR`",
     uses=[workload],
 )
 def astra_sim(run: Run, version: str) -> Iterator[Forecast]:

@@ -13,6 +13,7 @@ from trace_lint.report.result import Report
 from trace_lint.report.terminal import Terminal
 from trace_lint.rewrite.convert.plan import Comm, Conversion
 from trace_lint.rewrite.convert.rank import Graph
+from trace_lint.rewrite.convert.source import DERIVED
 from trace_lint.text import listing, name_ranks, plural, printable
 
 #: Without -v, a section shows no more ranks or tables than this.
@@ -119,7 +120,9 @@ class Converted:
 
     def _warnings(self, terminal: Terminal) -> Iterator[str]:
         findings = (f for f in self.capture.findings if f.severity != Severity.NOTE)
-        if rules := dict.fromkeys(f.rule for f in findings if not f.is_forecast):
+        if rules := dict.fromkeys(
+            f.rule for f in findings if not (f.is_forecast or f.stage in DERIVED)
+        ):
             said = f"The capture has findings, which `trace-lint check` shows: {listing(rules)}."
             yield from [*terminal.wrap("", said), ""]
 

@@ -11,7 +11,7 @@ from trace_lint.report.result import CheckFailed
 from trace_lint.text import listing, name_ranks, printable
 
 #: What the linker and the converter made of a capture says nothing about the capture.
-_DERIVED = ("linked", "chakra")
+DERIVED = ("linked", "chakra")
 
 
 def choose(checked: Result) -> tuple[Run, dict[int, Process]]:
@@ -33,7 +33,7 @@ def choose(checked: Result) -> tuple[Run, dict[int, Process]]:
 
 
 def _as_recorded(process: Process) -> Process:
-    files = {kind: file for kind, file in process.by_kind.items() if file.stage not in _DERIVED}
+    files = {kind: file for kind, file in process.by_kind.items() if file.stage not in DERIVED}
     if len(files) == len(process.by_kind):
         return process
     return Process(process.rank, process.rank_source, files)
@@ -41,7 +41,7 @@ def _as_recorded(process: Process) -> Process:
 
 def _refuse_damage(checked: Result) -> None:
     report = checked.report
-    sources = {printable(file.path): file for file in checked.files if file.stage not in _DERIVED}
+    sources = {printable(file.path): file for file in checked.files if file.stage not in DERIVED}
 
     def is_damage(finding: Finding) -> bool:
         files = [sources[at.path] for at in finding.locations if at.path in sources]
@@ -50,13 +50,13 @@ def _refuse_damage(checked: Result) -> None:
         # What a repair can mend without loss, the readers have already seen past.
         return not finding.repairable or any(file.lost_records for file in files)
 
-    if damage := [f for f in report.findings if f.stage not in _DERIVED and is_damage(f)]:
+    if damage := [f for f in report.findings if f.stage not in DERIVED and is_damage(f)]:
         shown = [finding.model_copy(update={"caused_by": None}) for finding in damage]
         raise CheckFailed(report.model_copy(update={"findings": shown, "exit_status": 1}))
     # Settings can silence a finding, but the records are lost all the same.
     for run in checked.runs:
         for file in (*run.stage("kineto"), *run.stage("host"), *run.damaged):
-            if (file.lost_records or not file.is_trace) and file.likely_kind not in _DERIVED:
+            if (file.lost_records or not file.is_trace) and file.likely_kind not in DERIVED:
                 raise TraceLintError(
                     f"{printable(file.path)} has lost records, so its graph would not be whole"
                 )
