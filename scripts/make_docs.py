@@ -1,4 +1,4 @@
-"""Writes docs/rules from the rules' docstrings, and the README's picture of the terminal."""
+"""Writes docs/rules from the rules' docstrings, docs/reference.md, and the README's picture."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import os
 import shutil
 from pathlib import Path
 
+import make_reference
 from rich.console import Console
 from rich.text import Text
 
@@ -47,4 +48,5 @@ def write_picture(path: Path) -> None:
 if __name__ == "__main__":
     os.chdir(ROOT)
     write_rules(ROOT / "docs" / "rules")
+    (ROOT / "docs" / "reference.md").write_text(make_reference.page())
     write_picture(ROOT / "docs" / "terminal.svg")

@@ -75,3 +75,44 @@ def test_the_generated_fixtures_are_current(tmp_path):
     generated = snapshot(tmp_path)
     assert generated
     assert generated.items() <= snapshot(FIXTURES).items()
+
+
+def test_a_trace_is_loaded_as_columns():
+    trace = trace_lint.load(FIXTURES / "sound-kineto/rank-1.json", fields=["stream"])
+    kernels = trace.with_role("kernel")
+    assert trace.summary.rank == 1
+    assert trace.dur[kernels].sum() == trace.summary.kernel_time > 0
+    assert int(kernels[0]) in trace.fields["stream"]
+    with pytest.raises(trace_lint.TraceLintError, match="role `kernels`; did you mean `kernel`"):
+        trace.with_role("kernels")
+    assert trace_lint.load(FIXTURES / "truncated/rank-1.json").summary.is_cut
+
+
+@pytest.mark.parametrize(
+    ("name", "why"), [("sound", "folder"), ("README.md", "it is text"), ("absent.json", "No such")]
+)
+def test_what_is_no_trace_is_not_loaded(name, why):
+    with pytest.raises(trace_lint.TraceLintError, match=why):
+        trace_lint.load(FIXTURES / name)
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_a_rule_from_a_notebook_runs_as_it_was_last_defined(jobs):
+    for said in ("first", "second"):
+
+        @trace_lint.rule(hint="none")
+        def in_a_cell(trace: trace_lint.KinetoTrace, *, said=said):
+            """Always fires."""
+            yield trace_lint.Problem(said)
+
+        report = trace_lint.check(FIXTURES / "gloo", rules=[in_a_cell], select="custom", jobs=jobs)
+        assert [(f.message, f.ranks) for f in report.findings] == [(said, [0, 1])]
+    with pytest.raises(trace_lint.TraceLintError, match="decorated"):
+        trace_lint.check(BROKEN, rules=[print])
+
+
+def test_a_repair_from_python(tmp_path):
+    repaired = trace_lint.repair_copy(FIXTURES / "lost-broadcasts/host", tmp_path / "copy")
+    assert not repaired.before.passed
+    assert repaired.after.passed
+    assert len(snapshot(tmp_path / "copy")) == 2

@@ -5,6 +5,7 @@ of a console block must print the lines that follow it, however they are wrapped
 """
 
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -83,3 +84,9 @@ def test_the_action_finds_the_programs_of_either_kind_of_environment(programs, t
     variables = {"PYTHON": "true", "RUNNER_TEMP": str(tmp_path), "GITHUB_ACTION_PATH": "here"}
     printed = subprocess.check_output([shutil.which("bash"), "-ec", install], env=variables)
     assert printed == b"-m pip install --quiet here\n"
+
+
+def test_the_reference_is_current():
+    page = runpy.run_path(str(ROOT / "scripts/make_reference.py"))["page"]()
+    assert (ROOT / "docs/reference.md").read_text() == page, "run scripts/make_docs.py"
+    assert "| `calls` | `Calls` | The collectives." in page

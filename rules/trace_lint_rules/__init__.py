@@ -1,7 +1,7 @@
 """trace-lint's built-in pack. It loads, and uses the API, as anyone else's would."""
 
 from trace_lint import Pack
-from trace_lint_rules import devices, formats
+from trace_lint_rules import devices, formats, remedies
 from trace_lint_rules.checks import (
     chakra,
     clocks,
@@ -47,6 +47,7 @@ pack = Pack.from_modules(
     "builtin",
     devices,
     formats,
+    remedies,
     hangs,
     *(astra_sim_groups, hta_rank_search),
     *(

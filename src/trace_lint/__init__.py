@@ -1,6 +1,7 @@
 """trace-lint says what is wrong with PyTorch profiler traces, why, and what to change.
 
-``check``, ``convert`` and ``on_trace_ready`` are for scripts; the rest is for rules and packs.
+``check``, ``load``, ``repair_copy``, ``convert`` and ``on_trace_ready`` are for scripts; the rest
+is for rules and packs.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from trace_lint.version import __version__
 
 if TYPE_CHECKING:
     from trace_lint.analysis.intervals import Intervals
-    from trace_lint.api import CheckFailed, check, convert
+    from trace_lint.api import CheckFailed, check, convert, load, repair_copy
     from trace_lint.formats.format import Format, Lazy, SideFile, text_search
     from trace_lint.formats.head import Head
     from trace_lint.formats.source import Source
@@ -27,69 +28,41 @@ if TYPE_CHECKING:
     from trace_lint.model.ledger import Entry, Loss
     from trace_lint.model.problem import Problem, Severity, Skip, Wait
     from trace_lint.model.run import Process, Run
+    from trace_lint.model.script import Script
     from trace_lint.model.summary import Summary
     from trace_lint.model.trace import Trace
-    from trace_lint.plugins import Pack, converter, digest, forecaster, loss_explainer, repair, rule
+    from trace_lint.plugins import (
+        Pack,
+        converter,
+        digest,
+        forecaster,
+        loss_explainer,
+        remedy,
+        repair,
+        rule,
+    )
     from trace_lint.profiler import on_trace_ready
     from trace_lint.report.model import Finding
     from trace_lint.report.result import Report
+    from trace_lint.rewrite.command import Repaired
     from trace_lint.rewrite.convert.plan import Comm, Conversion
     from trace_lint.rewrite.convert.result import Converted
     from trace_lint.rewrite.plan import Edit, Plan
 
 __all__ = [
-    "ChakraTrace",
-    "CheckFailed",
-    "Comm",
-    "Comparison",
-    "Conversion",
-    "Converted",
-    "DeviceFamily",
-    "Edit",
-    "Entry",
-    "Failure",
-    "Finding",
-    "Forecast",
-    "Format",
-    "Head",
-    "HostTrace",
-    "Intervals",
-    "KinetoTrace",
-    "Label",
-    "Lazy",
-    "Library",
-    "Loss",
-    "Pack",
-    "Plan",
-    "Problem",
-    "Process",
-    "Report",
-    "Run",
-    "Severity",
-    "SideFile",
-    "Skip",
-    "Source",
-    "Summary",
-    "Trace",
-    "TraceLintError",
-    "Wait",
-    "__version__",
-    "check",
-    "convert",
-    "converter",
-    "digest",
-    "forecaster",
-    "loss_explainer",
-    "on_trace_ready",
-    "repair",
-    "rule",
-    "text_search",
+    "ChakraTrace", "CheckFailed", "Comm", "Comparison", "Conversion", "Converted", "DeviceFamily",
+    "Edit", "Entry", "Failure", "Finding", "Forecast", "Format", "Head", "HostTrace", "Intervals",
+    "KinetoTrace", "Label", "Lazy", "Library", "Loss", "Pack", "Plan", "Problem", "Process",
+    "Repaired", "Report", "Run", "Script", "Severity", "SideFile", "Skip", "Source", "Summary",
+    "Trace", "TraceLintError", "Wait", "__version__", "check", "convert", "converter", "digest",
+    "forecaster", "load", "loss_explainer", "on_trace_ready", "remedy", "repair", "repair_copy",
+    "rule", "text_search",
 ]  # fmt: skip
 
 # Imported on first use, which keeps `trace-lint --version` and a training job's start quick.
 _HOMES = {
     "analysis.intervals": ("Intervals",),
-    "api": ("CheckFailed", "check", "convert"),
+    "api": ("CheckFailed", "check", "convert", "load", "repair_copy"),
     "formats.format": ("Format", "Lazy", "SideFile", "text_search"),
     "formats.head": ("Head",),
     "formats.source": ("Source",),
@@ -103,12 +76,23 @@ _HOMES = {
     "model.ledger": ("Entry", "Loss"),
     "model.problem": ("Problem", "Severity", "Skip", "Wait"),
     "model.run": ("Process", "Run"),
+    "model.script": ("Script",),
     "model.summary": ("Summary",),
     "model.trace": ("Trace",),
-    "plugins": ("Pack", "converter", "digest", "forecaster", "loss_explainer", "repair", "rule"),
+    "plugins": (
+        "Pack",
+        "converter",
+        "digest",
+        "forecaster",
+        "loss_explainer",
+        "remedy",
+        "repair",
+        "rule",
+    ),
     "profiler": ("on_trace_ready",),
     "report.model": ("Finding",),
     "report.result": ("Report",),
+    "rewrite.command": ("Repaired",),
     "rewrite.convert.plan": ("Comm", "Conversion"),
     "rewrite.convert.result": ("Converted",),
     "rewrite.plan": ("Edit", "Plan"),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from trace_lint.engine import settings as config_file
@@ -12,12 +12,15 @@ from trace_lint.engine.pipeline import run_check
 from trace_lint.engine.session import Session
 from trace_lint.errors import TraceLintError
 from trace_lint.model.problem import Severity
+from trace_lint.model.trace import Trace
+from trace_lint.plugins import Rule
 from trace_lint.report.result import CheckFailed, Report
 
 if TYPE_CHECKING:
+    from trace_lint.rewrite.command import Repaired
     from trace_lint.rewrite.convert.result import Converted
 
-__all__ = ["CheckFailed", "check", "convert"]
+__all__ = ["CheckFailed", "check", "convert", "load", "repair_copy"]
 
 PathLike = str | os.PathLike[str]
 Names = str | Sequence[str] | None
@@ -34,6 +37,16 @@ def _jobs(asked: int | None, settings: config_file.Settings, paths: list[str]) -
     """Spawned workers import the caller's script again, so they start only on request."""
     would_spawn = not can_fork() or "://" in str(paths)
     return 1 if asked is None and settings.jobs is None and would_spawn else asked
+
+
+def _own_rules(rules: Iterable[Rule], scheduler: str | None) -> tuple[Rule, ...]:
+    listed = (rules,) if isinstance(rules, Rule) else tuple(rules)
+    for each in listed:
+        if not isinstance(each, Rule):
+            raise TraceLintError(f"`rules` takes functions decorated with `@rule`, not {each!r}")
+    if listed and scheduler:
+        raise TraceLintError("a cluster cannot run `rules`; name their file in `plugins`")
+    return listed
 
 
 def check(
@@ -55,13 +68,18 @@ def check(
     cache: bool | None = None,
     scheduler: str | None = None,
     raise_on_failure: bool = False,
+    rules: Iterable[Rule] = (),
 ) -> Report:
     """Check files and folders, as ``trace-lint check`` does with the flags of the same names.
 
     Raises ``TraceLintError`` where the command would exit with 2 before it has a report, and,
-    with ``raise_on_failure``, ``CheckFailed`` where it would exit with 1.
+    with ``raise_on_failure``, ``CheckFailed`` where it would exit with 1. ``rules`` are further
+    rules, such as those defined in a notebook.
     """
-    listed = _listed(paths)
+    listed, own = _listed(paths), _own_rules(rules, scheduler)
+    if own:
+        # No cache entry can tell that their code has changed, and only a fork inherits them.
+        cache, jobs = False, jobs if can_fork() and "://" not in str(listed) else 1
     settings, root = config_file.load(config, isolated)
     settings = config_file.override(
         settings,
@@ -76,7 +94,7 @@ def check(
         jobs=_jobs(jobs, settings, listed),
         cache=cache,
     )
-    session = Session(settings, root, files_only)
+    session = Session(settings, root, files_only, members=own)
     earlier = None if against is None else os.fspath(against)
     report = run_check(listed, session, scheduler=scheduler, against=earlier).report
     return report.raise_for_failure() if raise_on_failure else report
@@ -103,3 +121,58 @@ def convert(
     settings, root = config_file.load(config, isolated)
     settings = config_file.override(settings, jobs=_jobs(jobs, settings, listed), cache=cache)
     return run_convert(listed, os.fspath(out), for_tool, Session(settings, root))
+
+
+def load(
+    path: PathLike,
+    *,
+    fields: Sequence[str] = (),
+    config: PathLike | None = None,
+    isolated: bool = False,
+) -> Trace:
+    """One file's columns, as a rule would receive them. ``fields`` are as in ``rule``.
+
+    Damage is listed in ``trace.summary.faults``. What is no trace raises ``TraceLintError``.
+    """
+    name = os.fspath(path)
+    if os.path.isdir(name):
+        raise TraceLintError(f"{name} is a folder; `load` takes one file")
+    reader = Session(*config_file.load(config, isolated)).registry.reader(fields)
+    summary, trace = reader.read_path(name)
+    if trace is None:
+        why = summary.faults[0].message if summary.faults else f"it is {summary.description}"
+        raise TraceLintError(f"cannot load {name}: {why}")
+    summary.path, summary.named, summary.rank = name, True, summary.stated_rank
+    return trace
+
+
+def repair_copy(
+    path: PathLike,
+    out: PathLike,
+    *,
+    for_tool: str | None = None,
+    ranks: Mapping[str, int] | None = None,
+    ranks_from_names: bool = False,
+    dry_run: bool = False,
+    config: PathLike | None = None,
+    isolated: bool = False,
+    jobs: int | None = None,
+    cache: bool | None = None,
+) -> Repaired:
+    """Write a repaired copy of a capture and check it, as ``trace-lint repair`` does."""
+    from trace_lint.rewrite.command import Request, run_repair
+
+    source = os.fspath(path)
+    settings, root = config_file.load(config, isolated)
+    settings = config_file.override(
+        settings, targets=for_tool, jobs=_jobs(jobs, settings, [source]), cache=cache
+    )
+    request = Request(
+        source,
+        os.fspath(out),
+        for_target=for_tool is not None,
+        ranks=[f"{name}={rank}" for name, rank in (ranks or {}).items()],
+        ranks_from_names=ranks_from_names,
+        dry_run=dry_run,
+    )
+    return run_repair(request, Session(settings, root, repairing=True))

@@ -27,6 +27,7 @@ from trace_lint.model.kineto import KinetoTrace
 from trace_lint.model.ledger import Entry, Loss
 from trace_lint.model.problem import Problem, Severity, Skip
 from trace_lint.model.run import Process, Run
+from trace_lint.model.script import Script
 from trace_lint.model.summary import Summary
 from trace_lint.model.trace import Trace
 
@@ -271,9 +272,25 @@ def converter(*, tool: str) -> Callable[[Callable[[Conversion], None]], Converte
     return lambda function: Converter(tool, function)
 
 
+Write = Callable[[Script, "re.Match[str]"], None]
+
+
+class Remedy(msgspec.Struct, frozen=True):
+    pattern: str
+    write: Write
+
+
+def remedy(pattern: str) -> Callable[[Write], Remedy]:
+    """Add commands to each finding whose hint has this phrase.
+
+    Raise ``Skip`` with the reason if the files at hand cannot be mended in that way.
+    """
+    return lambda function: Remedy(pattern, function)
+
+
 _MEMBER_TYPES = (
     Rule, Digest, Forecaster, LossExplainer, Repair, DeviceFamily, Library, Format, SideFile,
-    TextSearch, Converter,
+    TextSearch, Converter, Remedy,
 )  # fmt: skip
 Member = (
     Rule
@@ -287,6 +304,7 @@ Member = (
     | SideFile
     | TextSearch
     | Converter
+    | Remedy
 )
 
 

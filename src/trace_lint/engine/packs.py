@@ -31,6 +31,7 @@ from trace_lint.plugins import (
     LossExplainer,
     Member,
     Pack,
+    Remedy,
     Repair,
     Rule,
 )
@@ -48,6 +49,7 @@ class Registry:
     forecasters: dict[str, Forecaster] = field(default_factory=dict)
     explainers: list[LossExplainer] = field(default_factory=list)
     repairs: list[Repair] = field(default_factory=list)
+    remedies: list[Remedy] = field(default_factory=list)
     converters: dict[str, Converter] = field(default_factory=dict)
     devices: list[DeviceFamily | Library] = field(default_factory=list)
     formats: dict[str, Format] = field(default_factory=dict)
@@ -89,6 +91,8 @@ class Registry:
                 self.digests.update((d.name, d) for d in reachable_digests(member.explain))
         elif isinstance(member, Repair):
             self.repairs.append(member)
+        elif isinstance(member, Remedy):
+            self.remedies.append(member)
         elif isinstance(member, TextSearch):
             self.searches.append(member)
         else:

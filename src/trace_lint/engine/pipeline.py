@@ -10,6 +10,7 @@ from trace_lint.analysis.groups import name_groups
 from trace_lint.engine import baseline, comparing, worker
 from trace_lint.engine.admit import admit, require_input
 from trace_lint.engine.assemble import assemble
+from trace_lint.engine.commands import Commands
 from trace_lint.engine.discover import discover
 from trace_lint.engine.execute import Progress, inspect_all
 from trace_lint.engine.findings import Collector
@@ -64,6 +65,7 @@ def run_check(
         comparisons = comparing.pair(runs, earlier) if earlier else []
         _compare(comparisons, session, collector)
         report = build_report(runs, files, session, collector)
+        Commands(paths, runs, session.registry.remedies).add_to(collector.groups.values())
         for reported, comparison in zip(report.runs, comparisons, strict=False):
             reported.comparison = comparing.report_of(comparison, against or "")
     return Result(report, runs, files, collector.seen)

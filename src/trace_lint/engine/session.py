@@ -16,7 +16,7 @@ from trace_lint.formats.reader import Reader
 from trace_lint.formats.source import is_url
 from trace_lint.model import devices
 from trace_lint.model.run import Run
-from trace_lint.plugins import Digest, Forecaster, Pack, Rule, Uses
+from trace_lint.plugins import Digest, Forecaster, Member, Pack, Rule, Uses
 
 
 class Target(NamedTuple):
@@ -49,6 +49,8 @@ class Session:
     files_only: bool = False
     #: Whether repairs will run, and so need their digests.
     repairing: bool = False
+    #: Members that a program hands over. Only this process, and those forked from it, have them.
+    members: tuple[Member, ...] = ()
 
     def __post_init__(self) -> None:
         settings = self.settings
@@ -58,6 +60,7 @@ class Session:
 
             rules = (make_rule(each, self.registry.formats) for each in settings.declared_rules)
             self.registry.add(Pack("settings", tuple(rules), declares_uses=True))
+        self.registry.add(Pack("the caller", self.members))
         self.registry.verify()
         self._warned: set[tuple[str, str]] = set()
         self.devices = devices.DeviceTable([

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from trace_lint import compat
+from trace_lint.errors import unknown
 from trace_lint.model import devices, names
 from trace_lint.model.arrays import Ints, Mask, lookup, np, take
 from trace_lint.model.comm_args import CommArgs
@@ -91,6 +92,8 @@ class KinetoTrace(Trace):
     def with_role(self, *roles: str) -> Ints:
         if roles not in self._roles:
             known = devices.table().roles
+            for role in set(roles) - known.keys():
+                raise unknown("role", role, known)
             categories = {category for role in roles for category in known[role]}
             rows = self.rows(lambda label: label.cat in categories)
             self._roles[roles] = rows.astype(np.int32)

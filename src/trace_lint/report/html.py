@@ -151,6 +151,9 @@ def _capture(report: ReportData) -> str:
     if not report.runs:
         return listing((file.path for file in report.other_files), limit=2)
     name = runs.name(*report.runs) if len(report.runs) == 1 else runs.location(report.runs)
+    places = dict.fromkeys(runs.location([run]) for run in report.runs)
+    if runs.location(report.runs) in (".", "/") and "." not in places and len(places) > 1:
+        return listing(places, limit=2)
     if runs.location(report.runs) == ".":
         # A page travels, and the working folder does not go with it.
         return printable(Path.cwd().name) + name.removeprefix(".")

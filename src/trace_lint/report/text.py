@@ -146,7 +146,8 @@ def _fix(finding: Finding, indent: str, page: _Page) -> Iterator[str]:
     terminal, verbose, said = page
     commands = [command for command in finding.commands if command not in said]
     is_new = wording.fix(finding) not in said
-    if is_new or commands or not finding.caused_by:
+    # A consequence whose commands have all been given has nothing to add to its cause's fix.
+    if commands or not finding.caused_by or (is_new and not finding.commands):
         text = wording.fix(finding) if is_new else "as above"
         yield from terminal.wrap(f"{indent}fix    ", text, "ok")
     said.update((finding.hint, wording.fix(finding), *commands))

@@ -1,0 +1,133 @@
+"""Turns the command templates in hints into lines that can be pasted into a POSIX shell."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from collections.abc import Iterable, Sequence
+from itertools import count
+from pathlib import Path
+
+from trace_lint.engine.findings import Group
+from trace_lint.formats.source import is_url, on_disk
+from trace_lint.model.problem import Skip
+from trace_lint.model.run import Run
+from trace_lint.model.script import Script
+from trace_lint.model.summary import Summary
+from trace_lint.plugins import Remedy
+from trace_lint.report.model import Finding
+from trace_lint.text import printable
+
+#: Only plain words, so that nothing that a hint quotes from a trace can become a command.
+_TEMPLATE = r"`trace-lint ((?:repair|convert|collectives|vitals) PATH(?: [\w:@.-]+)*)`"
+_FILE_ENDINGS = re.compile(r"(\.(json|gz|zst|zip|tar|tgz|xz|bz2|et|tmp|pt|trace))+$")
+_FOLDER_ENDINGS = {"repair": "repaired", "convert": "converted"}
+
+
+def quote(word: str) -> str:
+    """A word for the shell, on one line and with nothing that a terminal would act on."""
+    if printable(word) == word:
+        return shlex.quote(word)
+    plain = re.compile(r"[\w/.-]", re.A)
+    spelled = (chr(b) if plain.match(chr(b)) else f"\\x{b:02x}" for b in os.fsencode(word))
+    return f"$'{''.join(spelled)}'"
+
+
+def _as_argument(path: str) -> str:
+    return os.path.join(os.curdir, path) if path.startswith("-") else path
+
+
+def _absolute(path: str) -> str:
+    return path.rstrip("/") if is_url(path) else os.path.abspath(path)
+
+
+def _holders(path: str) -> list[str]:
+    """The path and every folder above it, the outermost first."""
+    found = [_absolute(path)]
+    while (parent := os.path.dirname(found[0])) != found[0]:
+        found.insert(0, parent)
+    return found
+
+
+def _holds_all(path: str, files: list[Summary]) -> bool:
+    holder = _absolute(path)
+    return all(holder in _holders(folder) for folder in {file.folder for file in files})
+
+
+class Commands:
+    """Writes the commands of one report's findings, and gives each output a folder of its own."""
+
+    def __init__(self, paths: Sequence[str], runs: list[Run], remedies: Sequence[Remedy]) -> None:
+        self._given = {_absolute(p): p if is_url(p) else os.path.normpath(p) for p in paths}
+        self._runs = runs
+        self._remedies = [Remedy(_TEMPLATE, _own_command), *remedies]
+        self._folders: dict[tuple[str, str, object], str] = {}
+        self._taken: set[str] = set()
+
+    def add_to(self, groups: Iterable[Group]) -> None:
+        for group in groups:
+            if group.finding:
+                self._add(group.finding, group)
+
+    def _add(self, finding: Finding, group: Group) -> None:
+        files = [problem.at for problem in group.problems if problem.at]
+        steps = [(m, r) for r in self._remedies for m in re.finditer(r.pattern, finding.hint)]
+        if not (files and steps):
+            return
+        run = None if group.run is None else self._runs[group.run]
+        script = Script(run, files, self._source(files[0], run), self._free_folder)
+        try:
+            for match, remedy in sorted(steps, key=lambda step: step[0].start()):
+                remedy.write(script, match)
+        except Skip as obstacle:
+            finding.obstacle = printable(str(obstacle))
+        else:
+            lines = (" ".join(map(quote, words)) for words in script.lines)
+            finding.commands = list(dict.fromkeys(lines))
+
+    def _source(self, file: Summary, run: Run | None) -> str:
+        """The path that the user gave or, if the run was named piece by piece, its folder."""
+        own = next((self._given[p] for p in _holders(file.path) if p in self._given), file.path)
+        # In a folder, archives would be passed over.
+        is_packed = own.endswith(".zst") or on_disk(file.path) != file.path
+        if run and len(run.files) > 1 and not is_packed and not _holds_all(own, run.files):
+            folder = os.path.dirname(own) or os.curdir
+            own = folder if _holds_all(folder, run.files) else own
+        return _as_argument(own)
+
+    def _free_folder(self, source: str, ending: str, purpose: object) -> str:
+        key = source, ending, purpose
+        if key not in self._folders:
+            stem = f"{_beside_the_user(source)}-{ending}"
+            names = (stem if n == 1 else f"{stem}-{n}" for n in count(1))
+            free = next(n for n in names if n not in self._taken and not os.path.lexists(n))
+            self._folders[key] = free
+            self._taken.add(free)
+        return self._folders[key]
+
+
+def _beside_the_user(source: str) -> str:
+    """The source's name in the working folder, or in the nearest one that holds no traces."""
+    real = Path(source) if is_url(source) else Path(source).resolve()
+    is_plain_file = real.is_file() and not re.search(r"\.(zip|tar|tgz)\b", real.name)
+    traces = real.parent if is_plain_file else real
+    here = Path.cwd().resolve()
+    parent = os.path.relpath(traces.parent) if here.is_relative_to(traces) else ""
+    if not os.access(parent or os.curdir, os.W_OK):
+        import tempfile
+
+        parent = tempfile.gettempdir()
+    return _as_argument(os.path.join(parent, _FILE_ENDINGS.sub("", real.name) or "traces"))
+
+
+def _own_command(script: Script, match: re.Match[str]) -> None:
+    words = match[1].split()
+    tool = words[words.index("--for") + 1] if "--for" in words[:-1] else None
+    values = {"PATH": script.source}
+    if "DIR" in words and words[0] in _FOLDER_ENDINGS:
+        ending = _FOLDER_ENDINGS[words[0]] + (f"-for-{tool.partition(':')[0]}" if tool else "")
+        values["DIR"] = script.new_folder(ending, match[1])
+        if words[0] == "repair":
+            script.copy, script.tool = values["DIR"], tool
+    script.lines.append(["trace-lint", *(values.get(word, word) for word in words)])

@@ -1,0 +1,37 @@
+"""The shell commands that carry out one finding's hint, as a pack's remedies write them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from trace_lint.model.run import Run
+from trace_lint.model.summary import Summary
+
+
+@dataclass
+class Script:
+    run: Run | None
+    #: The files that the finding is about.
+    files: list[Summary]
+    #: The file, folder or archive that the user gave, and that holds those files.
+    source: str
+    #: Gives a path at which nothing exists. Equal arguments give the same path in one report.
+    _free_folder: Callable[[str, str, object], str]
+    #: Each command as its words, which are quoted later.
+    lines: list[list[str]] = field(default_factory=list)
+    #: The folder of the copy that an earlier line repairs, and the tool that it is prepared for.
+    copy: str | None = None
+    tool: str | None = None
+
+    def new_folder(self, ending: str, purpose: object = None) -> str:
+        """A free path outside the traces' folder, such as ``job-linked``."""
+        return self._free_folder(self.source, ending, purpose)
+
+    def path_of(self, file: Summary) -> str:
+        """Where a file is after the lines so far, unless a repair renames it."""
+        if self.copy is None:
+            return file.path
+        inside = file.name if file.named else os.path.relpath(file.path, self.source)
+        return os.path.join(self.copy, inside)
