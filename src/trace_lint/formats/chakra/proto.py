@@ -92,12 +92,16 @@ def read_varint(data: bytes, position: int) -> tuple[int, int]:
 
 def frame(message: Any) -> bytes:
     """A message behind its length."""
-    body: bytes = message.SerializeToString()
+    return behind_length(message.SerializeToString())
+
+
+def behind_length(body: bytes) -> bytes:
     length, prefix = len(body), bytearray()
     while length >= 0x80:
         prefix.append(length & 0x7F | 0x80)
         length >>= 7
-    return bytes([*prefix, length]) + body
+    prefix.append(length)
+    return bytes(prefix) + body
 
 
 def unframe(framed: bytes) -> bytes:

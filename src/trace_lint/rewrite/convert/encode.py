@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any, BinaryIO
 
-from trace_lint.formats.chakra.proto import frame, messages
+from trace_lint.formats.chakra.proto import behind_length, frame, messages
 from trace_lint.model import chakra, names
 from trace_lint.model.arrays import np, take
 from trace_lint.rewrite.convert.plan import Comm, Layout
@@ -20,32 +20,35 @@ _LONGEST_LEAD = 20
 _INT32 = 2**31
 
 
-def _template(name: str, *, on_host: bool, kind: int = chakra.COMP, **numbers: Any) -> Any:
+def _template(name: str, *, on_host: bool, kind: int = chakra.COMP, **numbers: Any) -> bytes:
+    """The encoded fields that many nodes share. Encoded parts of a message join to the whole."""
     node = messages().node(name=name, type=kind)
     node.attr.add(name="is_cpu_op", bool_val=on_host)
     for key, value in numbers.items():
         if type(value) is int:
             node.attr.add(name=key, int64_val=value)
-    return node
+    encoded: bytes = node.SerializeToString()
+    return encoded
 
 
-def _comm_template(comm: Comm) -> Any:
+def _comm_template(comm: Comm) -> bytes:
     if comm.replayed:
         return _template(comm.name, on_host=False)
-    node = _template(
+    common = _template(
         comm.name,
         on_host=False,
         kind={"send": chakra.SEND, "recv": chakra.RECV}.get(comm.op, chakra.COLLECTIVE),
         comm_type=names.CHAKRA_OPS.index(comm.op) if comm.op in names.CHAKRA_OPS else None,
         comm_size=comm.size,
     )
+    node = messages().node()
     ends = {"comm_src": comm.source, "comm_dst": comm.destination, "comm_tag": comm.tag}
     for key, value in ends.items():
         if value is not None:
             node.attr.add(name=key, int32_val=value % _INT32)
     if comm.group is not None:
         node.attr.add(name="pg_name", string_val=comm.group)
-    return node
+    return common + bytes(node.SerializeToString())
 
 
 class GraphWriter:
@@ -58,6 +61,9 @@ class GraphWriter:
         self._last_comm: list[int] = []
         self._slice = functools.cache(self._slice_template)
         self._delay = _template(DELAY, on_host=True)
+        # Filling in the same two messages for every node is much faster than making new ones.
+        self._own, self._with_rf_id = messages().node(), messages().node()
+        self._rf_id = self._with_rf_id.attr.add(name="rf_id")
 
     def write(self) -> None:
         timeline, trace = self.timeline, self.timeline.trace
@@ -87,7 +93,7 @@ class GraphWriter:
         last = max(ends, default=0)
         self._node(_template(END, on_host=True), loose, (last, last))
 
-    def _slice_template(self, label: int, kind: int) -> Any:
+    def _slice_template(self, label: int, kind: int) -> bytes:
         if label < 0:
             return _template(BETWEEN_OPERATORS, on_host=True)
         own = self.timeline.trace.labels[label]
@@ -112,15 +118,19 @@ class GraphWriter:
             self._last_comm = [node]
         return node
 
-    def _node(self, template: Any, needs: list[int], times: tuple[int, int], rf_id: int = 0) -> int:
+    def _node(
+        self, template: bytes, needs: list[int], times: tuple[int, int], rf_id: int = 0
+    ) -> int:
         number, (start, end) = len(self.finish), times
-        node = type(template)(
-            id=number, data_deps=needs, start_time_micros=start, duration_micros=end - start
-        )
-        node.MergeFrom(template)
+        own = self._own
+        own.Clear()
+        own.id, own.start_time_micros, own.duration_micros = number, start, end - start
+        own.data_deps.extend(needs)
+        body = own.SerializeToString() + template
         if rf_id > 0:
-            node.attr.add(name="rf_id", int64_val=rf_id)
-        self.out.write(frame(node))
+            self._rf_id.int64_val = rf_id
+            body += self._with_rf_id.SerializeToString()
+        self.out.write(behind_length(body))
         self.finish.append(self._ready(needs) + end - start)
         self._is_needed.append(False)
         for each in needs:
