@@ -65,7 +65,7 @@ def test_forecasts_run_for_a_gate_and_for_the_usual_report():
     usual = computed()
     assert usual[0]
     assert usual[1] == {"hta", "chakra", "param", "astra-sim"}
-    assert computed(ignore=["tools"]) == computed(select=["crashing-step"]) == usual
+    assert computed(ignore=["tools"]) == computed(select=["crashing-step", "straggler"]) == usual
     assert computed(select=["truncated-file"], **{"for": ["hta"]}) == usual
 
 
