@@ -66,7 +66,7 @@ def test_forecasts_run_for_a_gate_and_for_the_usual_report():
     assert usual[0]
     assert usual[1] == {"hta", "chakra", "param", "astra-sim"}
     assert computed(ignore=["tools"]) == computed(select=["crashing-step", "straggler"]) == usual
-    assert computed(select=["truncated-file"], **{"for": ["hta"]}) == usual
+    assert computed(select=["truncated-file", "straggler"], **{"for": ["hta"]}) == usual
 
 
 @pytest.mark.parametrize("uses", ["", "uses=[digest_helper.labels]"])
