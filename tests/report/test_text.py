@@ -60,8 +60,6 @@ def test_cycles_are_grouped_and_sorted_naturally(tmp_path):
 
 def test_a_fix_is_printed_once(cli):
     text = " ".join(cli(FIXTURES / "lost-broadcasts", "-v")[1].split())
-    assert text.count("let the profiler drive the observer") == len(
-        set(re.findall(r"let the profiler drive the observer.*?link again", text))
-    )
+    assert text.count("or keep this capture") == 1
     page = lint(FIXTURES / "lost-broadcasts").render("html")
     assert page.count("or keep this capture") == 1

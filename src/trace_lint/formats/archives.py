@@ -44,9 +44,12 @@ _DRAIN_BYTES = 1 << 20
 _per_thread = threading.local()
 
 
+Member = tarfile.TarInfo | zipfile.ZipInfo
+
+
 class Listing(NamedTuple):
     #: The regular files by name, in the order in which they are cheapest to read.
-    members: dict[str, tarfile.TarInfo | zipfile.ZipInfo]
+    members: dict[str, Member]
     #: Why the list may be incomplete.
     damage: str | None
 
@@ -107,12 +110,12 @@ def _is_zip(path: str) -> bool:
     return path.lower().endswith(".zip")
 
 
-def _zip_members(path: str) -> Iterator[tuple[str, zipfile.ZipInfo]]:
+def _zip_members(path: str) -> Iterator[tuple[str, Member]]:
     with zipfile.ZipFile(path) as archive:
         yield from ((info.filename, info) for info in archive.infolist() if not info.is_dir())
 
 
-def _tar_members(path: str) -> Iterator[tuple[str, tarfile.TarInfo]]:
+def _tar_members(path: str) -> Iterator[tuple[str, Member]]:
     with inflate(path) as stream, tarfile.TarFile(fileobj=stream) as archive:
         yield from ((info.name, info) for info in archive)
         # tarfile takes a cut or broken header for the end, and never reaches the checksum.
@@ -123,7 +126,7 @@ def _tar_members(path: str) -> Iterator[tuple[str, tarfile.TarInfo]]:
                 raise tarfile.ReadError("a member's header is broken")
 
 
-def size_of(member: tarfile.TarInfo | zipfile.ZipInfo) -> int:
+def size_of(member: Member) -> int:
     return member.size if isinstance(member, tarfile.TarInfo) else member.file_size
 
 
@@ -139,7 +142,7 @@ def listing(path: str) -> Listing:
 
 @functools.lru_cache(maxsize=64)
 def _listing(path: str, packed_bytes: int, changed: int) -> Listing:
-    members: dict[str, tarfile.TarInfo | zipfile.ZipInfo] = {}
+    members: dict[str, Member] = {}
     total = 0
     try:
         with _damage_as_os_error():
@@ -183,6 +186,6 @@ def open_member(path: str, name: str) -> BinaryIO:
         held = getattr(_per_thread, "held", None)
         if held is None or held.key != key:
             held = _per_thread.held = _Open(path, key)
-        archive = held.archive
+        archive: Any = held.archive
         stream = archive.open(member) if _is_zip(path) else archive.extractfile(member)
     return cast(BinaryIO, _Guarded(stream, os.path.getsize(path)))

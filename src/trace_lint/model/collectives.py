@@ -32,21 +32,21 @@ class Part(msgspec.Struct, gc=False, array_like=True):
 class Call(msgspec.Struct, gc=False, array_like=True):
     """A collective, send or receive as the host issued it."""
 
-    op: str
-    name: str
+    op: str  #: such as ``all_reduce``, ``broadcast`` or ``send``
+    name: str  #: of its operator
     record: int  #: its event index or node id
-    parts: list[Part]
-    backend: str | None = None
-    group: str | None = None
+    parts: list[Part]  #: the nested records that make it up
+    backend: str | None = None  #: the library, such as ``nccl``
+    group: str | None = None  #: the process group's name
     group_size: int | None = None
-    in_elements: int | None = None
+    in_elements: int | None = None  #: elements, not bytes
     out_elements: int | None = None
     dtype: str | None = None
     #: The root, or the other side of a send or receive, numbered within the group.
     peer: int | None = None
-    seq: int | None = None
-    step: int | None = None
-    ts: int | None = None
+    seq: int | None = None  #: its sequence number within the group
+    step: int | None = None  #: the number of the profiler step
+    ts: int | None = None  #: the start on the host, in nanoseconds
     dur: int = 0
     #: Kineto: why no kernel is expected (``copy``, ``capture``, ``window-end``), or ``lost``
     #: when the launch was recorded without one.
@@ -93,13 +93,13 @@ class Kernel(msgspec.Struct, gc=False, array_like=True):
 
     name: str
     cat: str
-    op: str
-    record: int
-    ts: int
+    op: str  #: the operation, as for a call
+    record: int  #: its event index
+    ts: int  #: the start on the device, in nanoseconds
     dur: int
     call: int | None = None  #: an index into the summary's calls
     group: str | None = None
-    launch: str | None = None
+    launch: str | None = None  #: the name of the runtime call that launched it
     launch_cat: str | None = None
     #: The operator that it belongs to: the latest before its launch, on that thread, with its
     #: External id, or failing that with any. None if there is no such operator.

@@ -45,14 +45,14 @@ class Launches(NamedTuple):
 class KinetoTrace(Trace):
     """Times are integer nanoseconds. An absent id is -1, and ids have 32 bits where they fit."""
 
-    labels: Labels
-    label: Ints
+    labels: Labels  #: each distinct label, once
+    label: Ints  #: each row's index into ``labels``
     index: Ints  #: the position in ``traceEvents``
-    ts: Ints
-    dur: Ints
-    correlation: Ints
-    external_id: Ints
-    rf_id: Ints
+    ts: Ints  #: the start
+    dur: Ints  #: the duration
+    correlation: Ints  #: what a launch and its kernel share
+    external_id: Ints  #: what an operator and its launches share
+    rf_id: Ints  #: the record function id, which the host ET has too
     #: The parsed ``args`` of communication events, by row.
     comm_args: CommArgs
     #: The rows that report a positive memory bandwidth.
@@ -75,6 +75,7 @@ class KinetoTrace(Trace):
         return self.labels.each(value, dtype)
 
     def mask(self, test: Callable[[Label], Any]) -> Mask:
+        """For each row, whether its label passes the test."""
         mask: Mask = self.per_label(test)[self.label]
         return mask
 
@@ -90,6 +91,7 @@ class KinetoTrace(Trace):
         return (passing[self.label] if passing.any() else passing[:0]).nonzero()[0]
 
     def with_role(self, *roles: str) -> Ints:
+        """The rows whose events have one of these roles."""
         if roles not in self._roles:
             known = devices.table().roles
             for role in set(roles) - known.keys():
@@ -104,6 +106,7 @@ class KinetoTrace(Trace):
         return label
 
     def record(self, row: Any) -> str:
+        """What a problem's ``record`` calls the row."""
         return f"event {self.index[row]}"
 
     def end(self, rows: Any) -> Ints:
@@ -139,6 +142,7 @@ class KinetoTrace(Trace):
 
     @cached_property
     def launches(self) -> Launches:
+        """The kernels and copies (``device``) and, row for row, their ``launch``, or -1."""
         device = self.with_role("kernel", "copy")
         return Launches(device, self.launch_of(device))
 

@@ -17,12 +17,12 @@ _FEW = 200
 class Label(NamedTuple):
     """What many events have in common. Rules select events by testing labels, not rows."""
 
-    cat: str
+    cat: str  #: the event's category
     name: str
     pid: int | str
     tid: int | str
-    stream: int | str | None
-    collective: str | None
+    stream: int | str | None  #: its ``args.stream``
+    collective: str | None  #: its ``Collective name``
 
     @property
     def role(self) -> str:

@@ -36,20 +36,20 @@ class Wait(msgspec.Struct, kw_only=True):
 class Problem(msgspec.Struct):
     """One defect in one place. Problems with the same rule and key become one finding."""
 
-    message: str
+    message: str  #: one sentence, which says what is wrong
     #: The file. File rules leave it out.
     at: Summary | None = None
-    record: str | None = None
+    record: str | None = None  #: such as ``trace.record(row)``
     line: int | None = None
     offset: int | None = None
     #: Says which kind of this rule's problems it is. Baselines match on it, so it must not hold
     #: names of files, ids or times.
     key: str = ""
-    count: int = 1
+    count: int = 1  #: how many occurrences it stands for
     #: These override the rule's own.
     hint: str | None = None
     severity: Severity | None = None
-    cause: str | None = None
+    cause: str | None = None  #: why it happened, if the evidence shows
     #: The rules whose findings, if present for this rank, are what led to this one.
     caused_by: tuple[str, ...] = ()
     #: Other files that the problem is about.

@@ -87,7 +87,7 @@ class Process:
 
 @dataclass(eq=False)
 class Run:
-    processes: list[Process]
+    processes: list[Process]  #: in rank order
     #: Files too damaged to be recognised whose names and folder place them in this run.
     damaged: list[Summary] = field(default_factory=list)
     #: For each folder of the run, every file that was looked at in it, traces or not.
@@ -119,10 +119,12 @@ class Run:
         return [file for file in self.files if file.kind == kind]
 
     def stage(self, stage: Stage) -> list[Summary]:
+        """Each process's file of this stage."""
         return [file for process in self.processes if (file := process.at(stage))]
 
     @cached_property
     def stages(self) -> list[Stage]:
+        """Those of host, kineto, linked and chakra that are at hand."""
         return [stage for stage in STAGES if self.stage(stage)]
 
     @cached_property

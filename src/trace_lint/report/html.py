@@ -42,10 +42,11 @@ def _tone(findings: list[Finding], report: ReportData) -> str:
 def _fix(finding: Finding, said: dict[str, int]) -> Iterator[str]:
     """``said`` gives the finding at which each fix and command stands. None is printed twice."""
     fix = wording.fix(finding)
+    rest = wording.unsaid(fix, said)
     first = said.setdefault(fix, finding.id)
     said.setdefault(finding.hint, finding.id)
     above = f'<a href="#finding-{first}">as above</a>'
-    yield f"<dt>fix</dt><dd>{_prose(fix) if first == finding.id else above}"
+    yield f"<dt>fix</dt><dd>{_prose(rest) if first == finding.id else above}"
     if commands := [c for c in finding.commands if said.setdefault(c, finding.id) == finding.id]:
         lines = "\n".join(map(escape, commands))
         yield f'<pre tabindex="0" role="group" aria-label="commands">{lines}</pre>'
@@ -99,8 +100,9 @@ def _forecasts(
         why = _prose(forecast.reason)
         why += f"<br><code>{escape(forecast.error)}</code>" if forecast.error else ""
         if forecast.hint and forecast.hint not in said:
+            fix = _prose(wording.unsaid(forecast.hint, said))
+            why += f'<br><span class="quiet">fix: {fix}</span>'
             said[forecast.hint] = 0
-            why += f'<br><span class="quiet">fix: {_prose(forecast.hint)}</span>'
         why += "".join(
             f' <a href="#finding-{n}">{report.findings[n - 1].rule}</a>' for n in forecast.findings
         )

@@ -148,7 +148,7 @@ def _fix(finding: Finding, indent: str, page: _Page) -> Iterator[str]:
     is_new = wording.fix(finding) not in said
     # A consequence whose commands have all been given has nothing to add to its cause's fix.
     if commands or not finding.caused_by or (is_new and not finding.commands):
-        text = wording.fix(finding) if is_new else "as above"
+        text = wording.unsaid(wording.fix(finding), said)
         yield from terminal.wrap(f"{indent}fix    ", text, "ok")
     said.update((finding.hint, wording.fix(finding), *commands))
     # Nothing else is on a command's line, so that it can be copied whole.

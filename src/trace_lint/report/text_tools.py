@@ -52,8 +52,8 @@ def _in_full(rows: list[wording.Readiness], said: set[str]) -> Iterator[tuple[st
         text = ", ".join(steps) + (f": {forecast.reason}" if forecast.reason else "")
         text += f" [{forecast.error}]" if forecast.error else ""
         if forecast.hint and forecast.hint not in said:
+            text += f". Fix: {wording.unsaid(forecast.hint, said)}"
             said.add(forecast.hint)
-            text += f". Fix: {forecast.hint}"
         yield forecast.outcome, text
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 from trace_lint.model.ledger_rows import as_table
@@ -165,6 +165,15 @@ def fix(finding: Finding) -> str:
     if finding.obstacle:
         return f"{finding.hint}. These files cannot be mended so: {finding.obstacle}"
     return _PLACEHOLDERS.sub("", finding.hint) if finding.commands else finding.hint
+
+
+def unsaid(fix: str, said: Container[str]) -> str:
+    """A fix, less those of its opening clauses that are another fix that has been given."""
+    clauses = fix.split("; ")
+    for known in range(len(clauses), 0, -1):
+        if "; ".join(clauses[:known]) in said:
+            return "; ".join(["as above", *clauses[known:]])
+    return fix
 
 
 def commands_left_out(finding: Finding) -> str:
