@@ -65,8 +65,11 @@ def test_forecasts_run_for_a_gate_and_for_the_usual_report():
     usual = computed()
     assert usual[0]
     assert usual[1] == {"hta", "chakra", "param", "astra-sim"}
-    assert computed(ignore=["tools"]) == computed(select=["crashing-step", "straggler"]) == usual
-    assert computed(select=["truncated-file", "straggler"], **{"for": ["hta"]}) == usual
+    assert computed(ignore=["tools"]) == usual
+    # The usual report also has the digests of rules that are not about tools.
+    of_tools = {name for name in usual[0] if ".tools." in name}, usual[1]
+    assert computed(select=["crashing-step"]) == of_tools
+    assert computed(select=["truncated-file"], **{"for": ["hta"]}) == of_tools
 
 
 @pytest.mark.parametrize("uses", ["", "uses=[digest_helper.labels]"])
