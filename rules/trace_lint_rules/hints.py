@@ -16,11 +16,6 @@ BUFFER = (
     "`ACTIVITIES_MAX_GPU_BUFFER_SIZE_MB=512` (on ROCm, `ROCTRACER_MAX_EVENTS=20000000`)"
 )
 READ_KINETO_LOG = "rerun with `KINETO_LOG_LEVEL=0`, and read on stderr why Kineto got no records"
-FLIGHT_RECORDER = (
-    "a trace cannot show why a rank did not arrive; PyTorch's flight recorder can: rerun with "
-    "`TORCH_NCCL_TRACE_BUFFER_SIZE=2000 TORCH_NCCL_DUMP_ON_TIMEOUT=true` and read the dumps with "
-    "`torchfrtrace`"
-)
 RECORD_HOST_ET = (
     "record one: `observer = ExecutionTraceObserver().register_callback(f'rank-{rank}.json')`, "
     "then `profile(..., execution_trace_observer=observer)`"

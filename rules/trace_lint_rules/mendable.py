@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-
 from trace_lint import Summary
 
 JSON_KINDS = ("kineto", "host", "linked")
@@ -11,8 +9,6 @@ JSON_KINDS = ("kineto", "host", "linked")
 REMNANT = "remnant"
 #: The repair after which a graph's groups have other names than in the earlier files.
 GROUPS_RENUMBERED = "group-numbers"
-#: A host ET's lineage when its header has all of ``pid``, ``time`` and ``start_ts``.
-_WHOLE_LINEAGE = re.compile(r"\d+ (?!None ).* (?!None$)\S+")
 
 
 def can_rewrite(file: Summary) -> bool:
@@ -24,8 +20,7 @@ def can_rewrite(file: Summary) -> bool:
         return True
     if file.kind == "kineto":
         return file.has_work
-    has_header = file.schema is not None and _WHOLE_LINEAGE.fullmatch(file.lineage or "")
-    return file.records > 1 and bool(has_header)
+    return file.records > 1 and file.schema is not None and file.has_whole_lineage
 
 
 def proper_name(file: Summary) -> str:
@@ -35,5 +30,5 @@ def proper_name(file: Summary) -> str:
         return name + ".gz"
     if not file.gzipped and name.endswith(".gz"):
         name = name.removesuffix(".gz")
-        return name if name.endswith((".json", ".et")) else name + ".json"
+        return name if name.endswith((".json", ".et")) or not file.stage else name + ".json"
     return name

@@ -270,6 +270,11 @@ def dumps_beside_a_stalled_trace(folder):
     without_rank_2().write(folder / "flight")
 
 
+@finds("misleading-file-name")
+def a_plain_dump_named_gz(folder):
+    begun(1).write(folder, DUMP + ".gz")
+
+
 HOSTILE_DUMPS = {
     "code": b"\x80\x02cbuiltins\nprint\n)R.",
     "bytes": b"\x80\x04\x8e" + b"\x7f" * 8,

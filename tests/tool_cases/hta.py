@@ -173,6 +173,8 @@ LOADING = {
     "OTHER_FILE_DISPLACES_RANK": kineto(then=OTHER_JSON),
     "OTHER_FILE_DISPLACES_RANK, not JSON": kineto(then=written("z.json", b"{hello")),
     "OTHER_FILE_HIDES_RANK": kineto(then=OTHER_JSON),
+    "not OTHER_FILE_HIDES_RANK, not JSON": kineto(then=written("z.json", b"{hello")),
+    "not OTHER_FILE_HIDES_RANK, an array": kineto(then=written("z.json", b"[]")),
     "not OTHER_FILE_DISPLACES_RANK, a log": kineto(then=written("z.log", b"hello")),
     "SEVERAL_RECORDINGS": kineto(then=second_job),
     "RANK_NOT_STATED": kineto(without_rank),

@@ -106,6 +106,7 @@ def read_lineage(summary: Summary, header: dict[str, Any]) -> None:
     if type(pid) is int and 0 <= pid < 2**63:
         summary.pid = pid
         summary.lineage = f"{pid} {header.get('time')} {header.get('start_ts')}"
+        summary.has_whole_lineage = None not in (header.get("time"), header.get("start_ts"))
 
 
 def read_repairs(summary: Summary, header: dict[str, Any]) -> None:

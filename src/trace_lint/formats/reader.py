@@ -109,6 +109,7 @@ class Reader:
             faults.add("unreadable", "empty", f"the file {what}")
 
     def _other(self, head: Head, faults: FaultLog, summary: Summary) -> None:
+        summary.is_json_object = head.opens_as_json and head.opening.lstrip().startswith(b"{")
         if what := others.archive_or_profile(head):
             summary.pass_over(what, foreign=True)
             summary.is_archive = others.archive(head) is not None

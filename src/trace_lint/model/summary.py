@@ -127,6 +127,10 @@ class Summary(msgspec.Struct, eq=False):
     is_side_file: bool = False
     #: Whether a ``foreign`` file is an archive, and so may hold traces.
     is_archive: bool = False
+    #: Whether a file that is no trace opens as a JSON object.
+    is_json_object: bool = False
+    #: Whether the header has all that ``lineage`` is made of.
+    has_whole_lineage: bool = False
     #: The bytes that belong to no whole record or member, and that a repair drops.
     dropped_bytes: int = 0
     #: The groups that ``groups``, the file's table, lacks, and that its collectives describe.

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from trace_lint import Failure, Forecast, Summary
 from trace_lint.model.names import step_number
 from trace_lint.text import listing, plural
+from trace_lint_rules.mendable import JSON_KINDS
 from trace_lint_rules.tools.hta import facts, failures
 from trace_lint_rules.tools.hta.digest import HtaTrace, hta_trace
 from trace_lint_rules.tools.hta.facts import LOAD, Version
@@ -134,7 +135,8 @@ def _wrong_rank(kinetos: list[Summary], misread: list[Summary]) -> Failure:
 
 def _other_file(file: Summary, version: Version, *, contested: bool) -> Failure | None:
     """A file that is no Kineto trace. ``contested``: a real trace claims the same rank."""
-    parses = file.name.endswith(".json") and file.kind not in ("unparsable", "chakra-json")
+    is_object = file.kind in JSON_KINDS or (file.is_json_object and file.kind != "unparsable")
+    parses = is_object and not parse_failure(LOAD, file, inflates=True)
     if parses and version.drops_empty_files:
         return failures.OTHER_FILE_HIDES_RANK if contested else None
     return failures.OTHER_FILE_DISPLACES_RANK if contested else failures.OTHER_FILE_BECOMES_RANK
