@@ -6,6 +6,8 @@ from trace_lint.model.flight import FlightTrace, WatchdogLog
 
 #: The description, and so the problem key, of a file that torch wrote without Kineto.
 LEGACY_LIST, LEGACY_LIST_FIX = others.LEGACY_LIST, others.LEGACY_LIST_FIX
+#: The same, of a log in which nothing was found.
+NO_TIMEOUT = flight_signatures.NO_TIMEOUT
 
 KINETO = Format(
     name="kineto",

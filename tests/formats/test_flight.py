@@ -166,3 +166,10 @@ def test_each_format_names_the_culprit_and_keeps_names_as_text(form, tmp_path):
     assert "blame  rank 1" in text or "At fault: rank 1" in text
     assert "\x1b[2J" not in text
     assert form not in ("markdown", "html", "junit") or "<script>" not in text
+
+
+def test_gloo_dumps_without_that_of_a_dead_rank_do_not_pass(tmp_path):
+    report = lint(FlightJob(backend="gloo").call().write(tmp_path, ranks=[0, 2, 3]))
+    assert not report.passed
+    assert only(report, "missing-rank").ranks == [1]
+    assert "absent-rank" in {skipped.rule for skipped in report.skipped}

@@ -56,12 +56,39 @@ def the_recorder_was_off(folder):
 
 @finds("absent-rank", name=DUMP)
 @finds("absent-rank", name="rank_{}.json")
+@finds("absent-rank", name="rank_{}_of_4.pkl")
 @finds("absent-rank", name="_dump_{}", active_only=True)
 @finds("absent-rank", name="job7_node02_{}.pkl", keep=1)
 @passes("deadlock", name=DUMP)
 @passes("hung-collective", name=DUMP)
 def rank_2_stops(folder, name, **options):
     without_rank_2().write(folder, name, **options)
+
+
+@finds("absent-rank", folders=["rank0", "rank1", "rank2", "rank3"])
+@passes("unknown-rank", folders="0123")
+@finds("unknown-rank", folders=["node0", "node1", "node2", "node3"])
+def only_the_folders_differ(folder, folders):
+    for rank, name in enumerate(folders):
+        without_rank_2().write(folder / name, "dump.pkl", ranks=[rank])
+
+
+@finds("absent-rank")
+def only_rank_0_makes_the_call(folder):
+    begun().call(ranks=[0], state="scheduled").write(folder)
+
+
+@finds("absent-rank")
+def gloo_ranks_pass_different_roots(folder):
+    begun(backend="gloo").call("broadcast").call("barrier", ranks=[2, 3]).write(folder)
+
+
+@finds("missing-rank", ranks=[0, 1, 3], backend="gloo")
+@finds("missing-rank", ranks=[0], backend="gloo")
+@finds("missing-rank", ranks=[0, 1, 3], backend="nccl")
+@passes("missing-rank", ranks=[0, 1, 3], backend="gloo", settings='expected-ranks = "0-1,3"')
+def all_looks_finished_without_rank_2(folder, ranks, backend):
+    without_rank_2("completed", backend=backend).write(folder, ranks=ranks)
 
 
 @finds("absent-rank", waited=601)
@@ -152,6 +179,26 @@ def rank_2_logs_no_timeout(folder, answers):
     write_log(folder, without_rank_2().log() + (SIGNAL.format(2) if answers else ""))
 
 
+@finds("absent-rank", other="[rank3]: torch.OutOfMemoryError: CUDA out of memory.")
+@finds("absent-rank", other="  rank      : 3 (local_rank: 3)")
+@finds("absent-rank", other="", settings="expected-ranks = 4")
+@finds("hung-collective", other="")
+@finds("hung-collective", other="", settings="expected-ranks = 3")
+def the_highest_rank_logs_no_timeout(folder, other):
+    write_log(folder, other + "\n" + begun().call(ranks=[0, 1, 2], state="scheduled").log())
+
+
+@passes("absent-rank")
+@finds("hung-collective")
+def ray_folds_the_lines_of_rank_2(folder):
+    write_log(folder, without_rank_2().log().replace("\n", " [repeated 2x across cluster]\n", 1))
+
+
+@finds("unsupported-format", named=True)
+def a_log_of_gloo(folder):
+    write_log(folder, "RuntimeError: Timed out waiting 2000ms for recv operation to complete\n")
+
+
 @finds("absent-rank")
 def a_log_of_subgroups(folder):
     job = begun(8, groups={"1": [0, 2, 4, 6], "2": [1, 3, 5, 7]})
@@ -229,10 +276,11 @@ def a_stuck_watchdog(folder):
 
 @finds("collective-mismatch", op="barrier")
 @finds("collective-mismatch", size=768)
-@finds("collective-mismatch", dtype="Half")
+@finds("collective-mismatch", size=768, line=20)
+@finds("collective-mismatch", dtype="Half", line=20)
 @passes("hung-collective", size=768)
-def rank_2_calls_otherwise(folder, **call):
-    without_rank_2().call(ranks=[2], state="scheduled", line=25, **call).write(folder)
+def rank_2_calls_otherwise(folder, line=25, **call):
+    without_rank_2().call(ranks=[2], state="scheduled", line=line, **call).write(folder)
 
 
 @finds("collective-mismatch")
@@ -240,9 +288,10 @@ def two_ranks_disagree_and_go_on(folder):
     begun(2).call(ranks=[0]).call(ranks=[1], dtype="Int").call().write(folder)
 
 
-@finds("collective-mismatch")
-def a_log_shows_other_sizes(folder):
-    write_log(folder, without_rank_2().call(ranks=[2], state="scheduled", size=768).log())
+@finds("collective-mismatch", size=768)
+@finds("collective-mismatch", size=1)
+def a_log_shows_other_sizes(folder, size):
+    write_log(folder, without_rank_2().call(ranks=[2], state="scheduled", size=size).log())
 
 
 @passes("collective-mismatch", extra=0)

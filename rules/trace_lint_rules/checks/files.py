@@ -8,7 +8,7 @@ from trace_lint import Problem, Severity, Summary, rule
 from trace_lint.model.faults import FaultKind, Place
 from trace_lint.model.summary import RECORDS_DROPPED
 from trace_lint_rules import hints
-from trace_lint_rules.formats import CHAKRA, CHAKRA_DUMP, LEGACY_LIST, LEGACY_LIST_FIX
+from trace_lint_rules.formats import CHAKRA, CHAKRA_DUMP, LEGACY_LIST, LEGACY_LIST_FIX, NO_TIMEOUT
 from trace_lint_rules.mendable import REMNANT, can_rewrite, proper_name
 
 _DAMAGED_PARTS = ("garbage", "trailing")
@@ -235,6 +235,12 @@ def unsupported_format(file: Summary) -> Iterator[Problem]:
 def _how_to_get_a_trace(file: Summary) -> str | None:
     if file.description == LEGACY_LIST:
         return LEGACY_LIST_FIX
+    if file.description == NO_TIMEOUT:
+        return (
+            "if the job hung, give the standard error of all its nodes. A backend without a"
+            " watchdog logs no call or rank: there, turn on PyTorch's flight recorder"
+            " (`TORCH_FR_BUFFER_SIZE=2000`), and give its dumps, as docs/hangs.md describes"
+        )
     unpack = "name a zip, tar or zstd file to have it checked; unpack any other"
     return unpack if file.is_archive else None
 

@@ -9,9 +9,10 @@ from trace_lint import Problem, Process, Run, Severity, Skip, Summary, rule
 from trace_lint.model.summary import Stage
 from trace_lint.text import as_ranges, duration, name_ranks
 from trace_lint_rules import hints
-from trace_lint_rules.checks.hangs.joining import missing_dumps
+from trace_lint_rules.checks.hangs.joining import missing_dumps, unnamed_dump
 from trace_lint_rules.checks.inputs import NOUNS, ranked_traces, without_merged
 from trace_lint_rules.checks.numbering import shifted_steps
+from trace_lint_rules.formats import FLIGHT
 
 #: With no more than this share of the ranks present, the others were left out on purpose.
 _SAMPLED_SHARE = 0.25
@@ -145,7 +146,9 @@ def unknown_rank(run: Run) -> Iterator[Problem]:
     for process in run.processes:
         file = process.kineto
         if file is None:
-            if process.rank is None and len(run.processes) > 1:
+            if process.rank is None and (dump := process.by_kind.get(FLIGHT.name)):
+                yield from unnamed_dump(dump)
+            elif process.rank is None and len(run.processes) > 1:
                 hint = "put the rank in each file's name, as in rank-0.json or chakra.0.et"
                 message = "nothing tells this file's rank"
                 yield Problem(message, process.files[0], key="unnamed", hint=hint)

@@ -15,7 +15,8 @@ from trace_lint.model.summary import Summary
 def place(files: Sequence[Summary], runs: list[Run], formats: Mapping[str, Format]) -> None:
     """Add the files to the runs. Those that fit none make new runs."""
     files = _without_strays(files, bool(runs), formats)
-    sources = {file: _settle_rank(file, formats[file.kind]) for file in files}
+    named = _ranks_in_names([file for file in files if formats[file.kind].per_rank], formats)
+    sources = {file: _settle_rank(file, rank) for file, rank in named.items()}
     for alike in _sets([file for file in files if formats[file.kind].per_rank]):
         run = _home(alike, runs)
         by_rank = {process.rank: process for process in reversed(run.processes)}
@@ -53,11 +54,30 @@ def _is_near(first: str, second: str) -> bool:
     )
 
 
-def _settle_rank(file: Summary, its: Format) -> str:
+def _ranks_in_names(
+    files: list[Summary], formats: Mapping[str, Format]
+) -> dict[Summary, int | None]:
+    """By each format's own pattern, unless only the usual guess tells alike files apart.
+
+    That is so for ``rank_3_of_8``, and for ``rank3/dump.pkl``.
+    """
+    named = {file: filenames.rank_in_name(file, formats[file.kind].rank_in_name) for file in files}
+    siblings: dict[Hashable, list[Summary]] = defaultdict(list)
+    for file in files:
+        siblings[file.kind, filenames.folder_pattern(file), filenames.pattern(file)].append(file)
+    for alike in siblings.values():
+        if len({named[file] for file in alike}) == 1 < len(alike):
+            usual = {file: filenames.rank_in_name(file) for file in alike}
+            possible = {
+                r for f, r in usual.items() if r is not None and r < (f.world_size or r + 1)
+            }
+            if len(possible) == len(alike):
+                named |= usual
+    return named
+
+
+def _settle_rank(file: Summary, named: int | None) -> str:
     """Set the file's rank, and say where that comes from."""
-    if not its.per_rank:
-        return ""
-    named = filenames.rank_in_name(file, its.rank_in_name)
     known = {"header": file.stated_rank, "name": named, "collectives": file.implied_rank}
     source = next((source for source, rank in known.items() if rank is not None), "")
     file.rank = known.get(source)

@@ -13,6 +13,8 @@ DUMP_NAME = r"(trace_rank_\w*\d|^_dump_\d+|^rank_\d+)(\.pkl|\.pickle)?$"
 SURE_DUMP_NAME = r"trace_rank_\w*\d$"
 #: The rank is the last number, unless that is long enough to be a time.
 RANK_IN_NAME = r"(?<!\d)(\d{1,6})(?!\d)(?:\D|\d{7,}(?!\d))*$"
+#: The description of a log in which nothing was found.
+NO_TIMEOUT = "text without a watchdog's timeout"
 
 _TORCH_DUMP_NAME = re.compile(r"(nccl|comm_lib)_trace_rank_\d+$")
 _MEMBERS = rb"(?:version|entries|pg_config|pg_status|nccl_comm_state|(?:nccl|comm_lib)_version)"

@@ -168,6 +168,10 @@ class Watchdogs(msgspec.Struct, kw_only=True):
     signals: dict[int, Signal] = {}
     #: By global rank, the line at which its watchdog was itself reported stuck.
     stuck: dict[int, int] = {}
+    #: The highest rank that wrote anything, or that the launcher lists.
+    highest_rank: int = 0
+    #: Whether Ray printed one rank's timeout in place of several ranks'.
+    folded: bool = False
 
 
 @dataclass(eq=False)

@@ -92,7 +92,9 @@ def render_text(
     for run, reported in zip(runs, report.runs, strict=True):
         lines += [*terminal.wrap("Run: ", wording.describe_run(reported), "bold"), ""]
         narrowed = _narrowed(reported, chosen)
-        if not narrowed.collectives:
+        if not run.stages:
+            lines += ["The ledger counts collectives in traces, and this run has none.", ""]
+        elif not narrowed.collectives:
             lines += ["No collectives match." if reported.collectives else "No collectives.", ""]
         elif each:
             lines += _single_lines(run, chosen, terminal)

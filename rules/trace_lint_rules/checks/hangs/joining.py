@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from trace_lint import Problem, Run, Skip
+from trace_lint import Problem, Run, Severity, Skip, Summary
 from trace_lint.text import name_ranks
-from trace_lint_rules.checks.hangs import advice
+from trace_lint_rules.checks.hangs import advice, wording
 from trace_lint_rules.checks.hangs.mismatch_wording import mismatch_problems
 from trace_lint_rules.checks.hangs.verdict import USES as USES
 from trace_lint_rules.checks.hangs.verdict import has_evidence, verdict_on
@@ -57,11 +57,22 @@ def _dumps_explain(run: Run) -> bool:
     return bool(verdict.absent or verdict.circles or verdict.hung or verdict.mismatches)
 
 
+def unnamed_dump(dump: Summary) -> Iterator[Problem]:
+    if dump.records and dump.world_size != 1:
+        yield Problem(
+            "nothing tells this dump's rank, so it was not searched for a hang",
+            dump,
+            key="dump",
+            severity=Severity.ERROR,
+            hint="end each dump's name with its global rank, as in rank_0",
+        )
+
+
 def missing_dumps(run: Run, expected: frozenset[int]) -> Iterator[Problem]:
     files = [file for file in run.files if FLIGHT.name in (file.kind, file.likely_kind)]
     present = {file.rank for file in files}
     if files and None not in present and (absent := expected - present):
-        yield Problem(
+        problem = Problem(
             f"no dump for {name_ranks(absent)}, of {len(expected):,} in all",
             files[0],
             key="flight",
@@ -70,3 +81,25 @@ def missing_dumps(run: Run, expected: frozenset[int]) -> Iterator[Problem]:
             caused_by=("duplicate-rank", *HANG_RULES),
             ranks=sorted(absent),
         )
+        # Where most are missing, they were not collected.
+        if len(absent) <= len(present) and (doubt := _may_have_died(run, absent)):
+            problem.severity, problem.cause = Severity.ERROR, doubt
+            problem.hint = f"{_NO_DUMP}; if it was not meant to dump, set `expected-ranks`"
+        yield problem
+
+
+def _may_have_died(run: Run, absent: frozenset[int]) -> str | None:
+    try:
+        verdict = verdict_on(run)
+    except Skip:
+        return None
+    lasts = (each for each in verdict.scene.standings.values() if each.last)
+    witness = next(lasts, None)
+    if not (verdict.may_hide_failure and witness and witness.last):
+        return None
+    call = wording.name_launch(verdict.scene, witness.last) + wording.called_at(witness.last)
+    return wording.sentences(
+        f"if the job failed, suspect {name_ranks(absent)}",
+        f"the other dumps cannot show whether it did, since {wording.FAILED_LOOKS_FINISHED}",
+        f"rank {witness.rank} ended with {call}",
+    )

@@ -46,7 +46,11 @@ def scene_of(run: Run) -> Scene:
         for rank, signal in log.signals.items():
             if rank not in scene.standings:
                 scene.standings[rank] = _signalled(rank, file, signal)
-    _find_members(scene, logged)
+    scene.folded = any(log.folded for log in logs.values())
+    others = [*(log.highest_rank for log in logs.values()), *(run.expected_ranks or ())]
+    _find_members(scene, logged, max(others, default=0))
+    if run.expected_ranks:
+        scene.excused = set(scene.members[DEFAULT_GROUP]) - run.expected_ranks
     return scene
 
 
@@ -110,7 +114,7 @@ def _stride(places: dict[int, int]) -> int | None:
     return stride if stride > 0 and not remainder else None
 
 
-def _find_members(scene: Scene, logged: list[_Logged]) -> None:
+def _find_members(scene: Scene, logged: list[_Logged], highest_known: int) -> None:
     places: dict[str, dict[int, int]] = defaultdict(dict)
     users: dict[str, set[int]] = defaultdict(set)
     sizes: Counter[str] = Counter()
@@ -131,7 +135,7 @@ def _find_members(scene: Scene, logged: list[_Logged]) -> None:
         else:
             scene.members[group] = sorted(users[group])
             scene.inferred.add(group)
-    highest = max([*scene.standings, *scene.stuck_watchdogs], default=0)
+    highest = max([highest_known, *scene.standings, *scene.stuck_watchdogs])
     world = max(highest + 1, sizes[kind.get(DEFAULT_GROUP, DEFAULT_GROUP)])
     scene.members[DEFAULT_GROUP] = range(world)
     scene.inferred.discard(DEFAULT_GROUP)

@@ -66,13 +66,24 @@ def _mismatch(verdict: Verdict, mismatch: Mismatch) -> Problem:
         if len({launch.op for launch in launches.values() if launch.arguments}) > 1:
             problem.key, problem.hint = "operation", _DIVERGENT_CODE
         else:
-            problem.key, problem.hint = "arguments", _ARGUMENTS
+            problem.key, problem.hint = "arguments", _about_arguments(verdict, mismatch)
     stops = [stop for stop in verdict.waits.stops if stop.launch.group == mismatch.group]
     stops = [] if verdict.running else stops
     problem.culprits, problem.waits = culprits, wording.chain(verdict.waits, stops)
     problem.about = [f"group {mismatch.group}"]
     problem.cause = _circumstances(verdict, mismatch, [r for stop in stops for r in stop.ranks])
     return wording.locate(problem, scene, culprits[0], launches[culprits[0]])
+
+
+def _about_arguments(verdict: Verdict, mismatch: Mismatch) -> str:
+    """Padding is no cure where the ranks are in different calls of one operation."""
+    sites = [{mismatch.launches[rank].site for rank in camp} - {None} for camp in mismatch.camps]
+    if all(sites) and not set.intersection(*sites):
+        return _DIVERGENT_CODE
+    calls = (launch.arguments for launch in mismatch.launches.values() if launch.arguments)
+    if verdict.scene.from_logs and any(c.op == "all_reduce" and c.elements == 1 for c in calls):
+        return f"a log shows a barrier as all_reduce(1), so most likely {_DIVERGENT_CODE}"
+    return _ARGUMENTS if all(sites) else f"if it is the same call in the code, {_ARGUMENTS}"
 
 
 def _called(mismatch: Mismatch, camp: list[int]) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from trace_lint import Problem, Run, Severity, Skip, rule
 from trace_lint.model import devices
+from trace_lint.model.flight import DEFAULT_GROUP, ROOTED
 from trace_lint.text import listing, name_ranks, plural
 from trace_lint_rules.checks.hangs import advice, wording
 from trace_lint_rules.checks.hangs.dumps import recording as recording
@@ -31,11 +32,17 @@ _DEAD = (
     " its own log ends. If its files were only not collected, add them and check again"
 )
 _NETWORK = "suspect the network: check the links between these ranks' nodes"
+_UNFOLD = (
+    "Ray folded the lines that ranks repeat: read each worker's log, or set `RAY_DEDUP_LOGS=0`"
+)
 
 
-def _skip_if_running(run: Run) -> Iterator[Skip]:
-    if running := verdict_on(run).running:
-        yield Skip(f"the dumps are of a running job: {running}")
+def _skip_if_unclear(run: Run) -> Iterator[Skip]:
+    verdict = verdict_on(run)
+    if verdict.running:
+        yield Skip(f"the dumps are of a running job: {verdict.running}")
+    elif verdict.may_hide_failure:
+        yield Skip(f"a rank has no whole dump, and {wording.FAILED_LOOKS_FINISHED}")
 
 
 @rule(group="hangs", severity=Severity.ERROR, hint=_STUCK_HOST, uses=USES)
@@ -54,7 +61,7 @@ def absent_rank(run: Run) -> Iterator[Problem | Skip]:
     Look at the rank at fault, and not at those that wait. The finding says whether its host
     never made the call, its GPU never ran it, or it left no word at all.
     """
-    yield from _skip_if_running(run)
+    yield from _skip_if_unclear(run)
     verdict = verdict_on(run)
     by_fate = defaultdict(list)
     for rank in verdict.absent:
@@ -101,7 +108,7 @@ def _absence(run: Run, verdict: Verdict, fate: str, ranks: list[int]) -> Problem
             stop.launch.site and f"the waiting call is at {stop.launch.site}",
             wording.how_long(scene, stop.ranks),
         ),
-        hint=_remedy(run, verdict, fate),
+        hint=_remedy(run, verdict, fate, stop),
         culprits=ranks,
         waits=wording.chain(waits, stops, ranks),
         caused_by=("collective-mismatch",),
@@ -135,10 +142,16 @@ def _last_seen(verdict: Verdict, fate: str, rank: int) -> str:
     return f"rank {rank} has nothing pending"
 
 
-def _remedy(run: Run, verdict: Verdict, fate: str) -> str:
+def _remedy(run: Run, verdict: Verdict, fate: str, stop: Stop) -> str:
     hint = {"host": _STUCK_HOST, "silent": _DEAD}.get(fate, _STUCK_GPU)
     if fate == "host" and any(devices.table().runs_on_threads(file.backend) for file in run.files):
         hint += ". It may also be in a send or a receive, which this backend does not record"
+        lasts = (its.last for r in sorted(stop.lacks) if (its := verdict.scene.standings.get(r)))
+        if last := next((each for each in lasts if each and each.op in ROOTED), None):
+            hint += f". Or that {last.op} failed unseen: check that all ranks pass the same root"
+    if fate == "host" and len(stop.ranks) < len(stop.lacks):
+        extra = f"most members did not make this call, so check first that {name_ranks(stop.ranks)}"
+        hint = f"{extra} should: it may lie in a branch such as `if rank == 0`. Otherwise {hint}"
     return _with_dumps(run, verdict, hint)
 
 
@@ -171,7 +184,7 @@ def deadlock(run: Run) -> Iterator[Problem | Skip]:
     the other receives. If most of the circle waits in one call, the rest are blamed; otherwise
     all of it is.
     """
-    yield from _skip_if_running(run)
+    yield from _skip_if_unclear(run)
     verdict = verdict_on(run)
     for circle in verdict.circles:
         yield _deadlock(verdict, sorted(circle, key=lambda stop: (len(stop.ranks), stop.ranks)))
@@ -212,7 +225,7 @@ def hung_collective(run: Run) -> Iterator[Problem | Skip]:
     Collect any files that are missing. Then rerun with the library's own logging, test the links
     between the nodes, and check that all ranks pass the same root and splits.
     """
-    yield from _skip_if_running(run)
+    yield from _skip_if_unclear(run)
     verdict = verdict_on(run)
     if verdict.hung:
         yield _hang(run, verdict, max(verdict.hung, key=lambda stop: len(stop.ranks)))
@@ -234,6 +247,7 @@ def _hang(run: Run, verdict: Verdict, stop: Stop) -> Problem:
         why = f"nothing tells what {name_ranks(stop.lacks)} did, so no rank can be blamed"
         problem.key = "incomplete"
         collect = f"add whole files for {name_ranks(stop.lacks)}, and check again"
+        collect = _UNFOLD if scene.folded else collect
         problem.hint = _with_dumps(run, verdict, collect)
     elif stop.ranks[0] in verdict.waits.overtaken:
         why, problem.key = "other members did finish it, so no rank can be blamed", "partly"
@@ -244,8 +258,12 @@ def _hang(run: Run, verdict: Verdict, stop: Stop) -> Problem:
         problem.hint = _with_dumps(run, verdict, look)
     else:
         why, problem.key = "every member is there, so no rank can be blamed", "all"
-        if scene.from_logs:
-            why += ", although a log would not show a silent member above the highest of these"
+        if scene.from_logs and not (run.expected_ranks and launch.group == DEFAULT_GROUP):
+            why = "no member is known to be absent, but a log hides one above the highest of these"
+            above = (
+                f"if the group has ranks above {stop.ranks[-1]}, suspect them, and read their logs"
+            )
+            problem.hint = _with_dumps(run, verdict, f"{above}. Otherwise {network}")
     problem.cause = wording.sentences(
         why,
         launch.site and f"it was called at {launch.site}",

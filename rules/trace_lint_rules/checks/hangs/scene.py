@@ -78,6 +78,8 @@ class Scene:
     #: What shows that the job was making progress.
     progress: str | None = None
     from_logs: bool = False
+    #: Whether a log shows one rank's line in place of several ranks'.
+    folded: bool = False
 
     @property
     def timed_out(self) -> bool:

@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 
 from trace_lint import Run, Skip
 from trace_lint.model import devices
+from trace_lint.model.flight import DEFAULT_GROUP
 from trace_lint.text import duration
 from trace_lint_rules.checks.hangs import dumps, logs, mismatches
 from trace_lint_rules.checks.hangs.mismatches import Mismatch
@@ -32,6 +33,19 @@ class Verdict:
     hung: list[Stop] = field(default_factory=list)
     #: Why the unfinished launches are taken for those of a running job.
     running: str | None = None
+
+    @property
+    def may_hide_failure(self) -> bool:
+        """Whether all looks finished, but only a dump that is missing could show that it was.
+
+        A backend that runs on threads records a call that failed as it does one that finished.
+        """
+        standings = self.scene.standings
+        if self.running or self.waits.stops or self.mismatches:
+            return False
+        return any(rank not in standings for rank in self.scene.members[DEFAULT_GROUP]) and any(
+            devices.table().runs_on_threads(each.file.backend) for each in standings.values()
+        )
 
 
 _verdicts: WeakKeyDictionary[Run, Verdict] = WeakKeyDictionary()
@@ -146,7 +160,7 @@ def _stopped_hosts(circle: list[Stop], waits: Waits) -> list[int]:
 def _silence_is_telling(unknown: list[int], waits: Waits) -> bool:
     """A dead rank writes nothing. But where many are silent, their files were not collected."""
     scene = waits.scene
-    if not unknown or not scene.excused.isdisjoint(unknown):
+    if not unknown or scene.folded or not scene.excused.isdisjoint(unknown):
         return False
     heard = sum(
         not standing.partial or bool(standing.current) for standing in scene.standings.values()

@@ -12,6 +12,7 @@ from trace_lint_rules.checks.hangs.waits import Stop, Waits, reach
 
 #: Up to this many waits at one distance from the fault are told one by one.
 _SEPARATE = 4
+FAILED_LOOKS_FINISHED = "this backend records a call that failed as one that finished"
 
 
 def name_launch(scene: Scene, launch: Launch) -> str:

@@ -27,7 +27,7 @@ PASSED_OVER = Failure(
     key="passed-over",
     outcome="wrong",
     reason="HTA passes over $file, since it opens only names that end in .json or .gz",
-    hint="rename it",
+    hint="rename it to end in .json, or in .json.gz if it is gzipped",
     caused_by=("misleading-file-name",),
 )
 OTHER_FILE_BECOMES_RANK = Failure(

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from trace_lint.formats import limits
 from trace_lint.formats.flight.stacks import user_line
+from trace_lint.formats.flight_signatures import NO_TIMEOUT
 from trace_lint.formats.source import Source
 from trace_lint.model.flight import Arguments, Signal, Timeout, WatchdogLog, Watchdogs
 from trace_lint.model.names import operation
@@ -19,6 +20,9 @@ _MAX_LINE_BYTES = 64 << 10
 #: More frames than lie within torch.
 _MAX_FRAMES = 64
 
+#: What torch puts before a rank's tracebacks and warnings, and torchrun's list of failed ranks.
+_ANY_RANK = (re.compile(rb"\[rank(\d{1,6})\]:"), re.compile(rb"rank +: (\d{1,6}) \(local_rank"))
+_FOLDED = re.compile(r"\[repeated \d+x across cluster\]")
 _TASK = re.compile(r"\s*(\d{1,6}): ")
 _GLOBAL_RANK = re.compile(r"(?=\[rank\d{1,6}\]:)")
 _RANK = re.compile(r"\[rank(\d{1,6})\]:")
@@ -46,15 +50,17 @@ _FRAME = re.compile(r"#\d+ (\S{1,200}) from (\S{1,400}):(\d{1,9})\s*$")
 def read(source: Source, summary: Summary, fields: Sequence[str]) -> WatchdogLog | None:
     source.is_text = False
     log = _Log()
-    for number, line in _marked_lines(source):
+    for number, line in _marked_lines(source, log):
         # Processes that share a pipe can leave several messages on one line.
         task = _TASK.match(line)
         for message in _GLOBAL_RANK.split(line):
             log.take(message, number, int(task[1]) if task else None)
     found = log.watchdogs
     found.timeouts = list(log.timeouts.values())
+    # An earlier attempt may have had more ranks.
+    found.highest_rank = 0 if log.restarted else log.highest_rank
     if not (found.timeouts or found.signals or found.stuck):
-        summary.pass_over("text without a watchdog's timeout")
+        summary.pass_over(NO_TIMEOUT)
         return None
     summary.backend = "nccl"
     summary.records = len(found.timeouts) + len(found.signals) + len(found.stuck)
@@ -63,11 +69,14 @@ def read(source: Source, summary: Summary, fields: Sequence[str]) -> WatchdogLog
     return WatchdogLog(summary, {}, found)
 
 
-def _marked_lines(source: Source) -> Iterator[tuple[int, str]]:
+def _marked_lines(source: Source, log: _Log) -> Iterator[tuple[int, str]]:
+    """The lines that may be a watchdog's. Of the others, only the highest rank is noted."""
     number, rest, in_failure = 1, b"", False
     while True:
         chunk = source.read()
         text, _, rest = (rest[-_MAX_LINE_BYTES:] + (chunk or b"\n")).rpartition(b"\n")
+        ranks = {rank for pattern in _ANY_RANK for rank in pattern.findall(text)}
+        log.highest_rank = max([log.highest_rank, *map(int, ranks)])
         in_failure = in_failure or b"atchdog" in text or b"NCCL work" in text
         if in_failure and any(mark in text for mark in _MARKS):
             for at, line in enumerate(text.split(b"\n"), number):
@@ -83,6 +92,8 @@ class _Log:
         self.watchdogs = Watchdogs()
         #: By process, rank within the group, and sequence number.
         self.timeouts: dict[tuple[object, int, int], Timeout] = {}
+        self.highest_rank = 0
+        self.restarted = False
         self._ended: set[int] = set()
         self._latest: dict[int | None, Timeout] = {}
         self._stack: tuple[Timeout, list[dict[str, object]]] | None = None
@@ -111,13 +122,15 @@ class _Log:
             self._take_monitor(message, line, int(group["local"]) if rank is None else rank)
         else:
             self._take_stack(message, rank)
+        if timeout and _FOLDED.search(message):
+            self.watchdogs.folded = True
         if timeout and group:
             timeout.group, timeout.description = group["name"], group["description"] or ""
 
     def _restart(self) -> None:
         """A rank that had ended fails again, so the job was restarted. The last failure counts."""
         self.watchdogs, self.timeouts = Watchdogs(), {}
-        self._ended, self._latest = set(), {}
+        self._ended, self._latest, self.restarted = set(), {}, True
 
     def _timeout(
         self, match: re.Match[str], local: int, line: int, rank: int | None, task: int | None
