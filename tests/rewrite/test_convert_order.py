@@ -200,3 +200,14 @@ def test_times_that_contradict_each_other_make_no_cycle(tmp_path_factory, launch
     trace_lint.convert(scene.write(folder / "in"), folder / "out", config=folder / "settings.toml")
     graph = Graph(folder / "out" / "chakra.0.et")
     assert len(graph.named("gemm")) + len(graph.named("nccl")) == len(launched)
+
+
+def test_astra_sim_gets_delays_only_while_the_whole_device_is_idle():
+    scene = Scene()
+    scene.kernel("stalled", 10, 2000, 5000)
+    scene.kernel("beside", 30, 4000, 4500, stream=8)
+    scene.write(SOURCE)
+    _, (graph,) = convert(None, for_tool="astra-sim")
+    (delay,) = graph.named("[delay]")
+    assert (delay.duration_micros, attributes(delay)) == (1990, {"is_cpu_op": False})
+    assert graph.follows(graph.named("stalled")[0], delay)

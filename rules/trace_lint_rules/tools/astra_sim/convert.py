@@ -30,7 +30,7 @@ Issued = dict[int, list[Comm]]
 @converter(tool="astra-sim")
 def convert_for_astra_sim(plan: Conversion) -> None:
     # It has one slot for the CPU, in which a stream's idle time would hold up the host.
-    plan.layout.delays = False
+    plan.layout.delays_on_device = True
     # It has one for communication too, so ranks that chose differently would wait for each other.
     plan.layout.one_at_a_time = True
     # With one slot, groups that have the same members are as good as one.

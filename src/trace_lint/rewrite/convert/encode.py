@@ -60,7 +60,7 @@ class GraphWriter:
         self._is_needed = bytearray()
         self._last_comm: list[int] = []
         self._slice = functools.cache(self._slice_template)
-        self._delay = _template(DELAY, on_host=True)
+        self._delay = _template(DELAY, on_host=not layout.delays_on_device)
         # Filling in the same two messages for every node is much faster than making new ones.
         self._own, self._with_rf_id = messages().node(), messages().node()
         self._rf_id = self._with_rf_id.attr.add(name="rf_id")
@@ -80,10 +80,14 @@ class GraphWriter:
         )
         labels, kinds = take(trace.label, timeline.row).tolist(), timeline.kind.tolist()
         rf_ids = np.where(timeline.kind == HOST, take(trace.rf_id, timeline.row), 0).tolist()
+        longest = (
+            (timeline.idle_before() // 1000).tolist() if self.layout.delays_on_device else starts
+        )
         written: list[list[int]] = [[]] * len(timeline)
         for at, awaited in timeline.ordered():
             times = starts[at], ends[at]
-            needs = self._delayed([node for each in awaited for node in written[each]], starts[at])
+            needs = [node for each in awaited for node in written[each]]
+            needs = self._delayed(needs, starts[at], longest[at])
             if at in timeline.comms:
                 written[at] = [self._comm(comm, needs, times) for comm in timeline.comms[at]]
             else:
@@ -104,9 +108,10 @@ class GraphWriter:
     def _ready(self, needs: list[int]) -> int:
         return max(map(self.finish.__getitem__, needs)) if needs else 0
 
-    def _delayed(self, needs: list[int], start: int) -> list[int]:
-        if self.layout.delays and start - (ready := self._ready(needs)) > _LONGEST_LEAD:
-            return [*needs, self._node(self._delay, needs, (ready, start))]
+    def _delayed(self, needs: list[int], start: int, longest: int) -> list[int]:
+        ready = self._ready(needs)
+        if (delay := min(start - ready, longest)) > _LONGEST_LEAD:
+            return [*needs, self._node(self._delay, needs, (start - delay, start))]
         return needs
 
     def _comm(self, comm: Comm, needs: list[int], times: tuple[int, int]) -> int:

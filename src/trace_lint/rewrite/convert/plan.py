@@ -57,8 +57,9 @@ class Comm(msgspec.Struct, eq=False, gc=False):
 class Layout(msgspec.Struct):
     """How every rank's graph is laid out."""
 
-    #: Whether time that no recorded work explains, such as launch latency, gets nodes.
-    delays: bool = True
+    #: Whether time that no recorded work explains gets nodes only while the whole device was idle,
+    #: and then the device's. Those hold nothing else up in a tool that runs one node at a time.
+    delays_on_device: bool = False
     #: Whether each collective or send also waits for the one that was issued before it.
     one_at_a_time: bool = False
 

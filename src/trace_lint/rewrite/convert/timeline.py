@@ -55,6 +55,15 @@ class Timeline:
         known = [-1 if event is None else event for event in events]
         return lookup(self.trace.index, np.array(known, dtype=np.int64))
 
+    def idle_before(self) -> Ints:
+        """For the device's work, how long the whole device had been idle when it started."""
+        own = np.flatnonzero(self.kind == DEVICE)
+        own = own[np.argsort(self.start[own], kind="stable")]
+        busy_until = np.append(self.start.min(initial=2**62), np.maximum.accumulate(self.end[own]))
+        idle = np.zeros(len(self), dtype=np.int64)
+        idle[own] = (self.start[own] - busy_until[:-1]).clip(0)
+        return idle
+
     def ordered(self) -> Iterator[tuple[int, list[int]]]:
         """Each activity and those that it waits for, all of which come before it."""
         order = np.lexsort((np.where(self.kind == DEVICE, self.start, 0), self.kind, self.issued))
