@@ -66,6 +66,9 @@ def link_again(script: Script, match: re.Match[str]) -> None:
         convert_again.write(script, match)
         return
     _require(affected, "host", "host ET")
+    # The repair alone mends host ETs. Their Kineto traces are elsewhere, and so is the linking.
+    if script.copy and not any(process.kineto or process.linked for process in affected):
+        return
     _require(affected, "kineto", "Kineto trace")
     if any(each.kind != "recording" for process in affected for each in process.mismatches):
         raise Skip("the host ET and the Kineto trace were not recorded together")
@@ -78,10 +81,21 @@ def link_again(script: Script, match: re.Match[str]) -> None:
             "chakra_trace_link",
             *("--rank", str(rank)),
             *("--chakra-host-trace", _path(script, process.host)),
-            *("--chakra-device-trace", _path(script, process.kineto)),
+            # The linker hands this to HTA, which looks for a relative path in the wrong folder.
+            *("--chakra-device-trace", os.path.abspath(_path(script, process.kineto))),
             *("--output-file", linked),
         ])  # fmt: skip
         _convert(script, linked, folder, rank)
+
+
+@remedy(r"(?<=`)trace-lint convert PATH")
+def convert_needs_kineto(script: Script, match: re.Match[str]) -> None:
+    """Without Kineto traces, only the hint's other ways are left."""
+    every, _ = _processes(script)
+    if script.lines and not all(process.kineto for process in every):
+        script.lines.pop()
+        if not script.lines:
+            _require(every, "kineto", "Kineto trace")
 
 
 @remedy(r"if you add `--rank FILE=N`")

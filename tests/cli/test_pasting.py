@@ -86,3 +86,17 @@ def test_ranks_are_taken_from_names_only_where_names_have_them(paste):
     for rank, name in enumerate(("a.json", "b.json")):
         Path(f"job/rank-{rank}.json").rename(f"job/{name}")
     assert only(lint("job"), "unknown-rank").commands == []
+
+
+def test_host_ets_alone_are_repaired_and_not_linked():
+    finding = only(lint(FIXTURES / "lost-broadcasts/host"), "orphaned-subtree")
+    assert [command.split()[:2] for command in finding.commands] == [["trace-lint", "repair"]]
+
+
+def test_a_conversion_is_of_one_run_and_needs_its_kineto_traces(paste):
+    for cycle in ("a", "b"):
+        shutil.copytree(FIXTURES / "sound-kineto", f"job/{cycle}")
+    paste(only(lint("job", for_tools="astra-sim"), "crashing-step").commands)
+    assert Path("job-converted-for-astra-sim/chakra.1.et").exists()
+    finding = only(lint(FIXTURES / "sound/host", for_tools="astra-sim"), "crashing-step")
+    assert "needs the Kineto trace" in finding.obstacle

@@ -61,7 +61,7 @@ class Commands:
     def __init__(self, paths: Sequence[str], runs: list[Run], remedies: Sequence[Remedy]) -> None:
         self._given = {_absolute(p): p if is_url(p) else os.path.normpath(p) for p in paths}
         self._runs = runs
-        self._remedies = [Remedy(_TEMPLATE, _own_command), *remedies]
+        self._remedies = [Remedy(_TEMPLATE, self._own_command), *remedies]
         self._folders: dict[tuple[str, str, object], str] = {}
         self._taken: set[str] = set()
 
@@ -85,6 +85,23 @@ class Commands:
         else:
             lines = (" ".join(map(quote, words)) for words in script.lines)
             finding.commands = list(dict.fromkeys(lines))
+
+    def _own_command(self, script: Script, match: re.Match[str]) -> None:
+        words = match[1].split()
+        command, values = words[0], {"PATH": [script.source]}
+        tool = words[words.index("--for") + 1] if "--for" in words[:-1] else None
+        run = script.run if command == "convert" else None
+        # A conversion takes one run, whole.
+        if run and (len(self._runs) > 1 or not _holds_all(script.source, run.files)):
+            files = [file.path for file in (*run.stage("host"), *run.stage("kineto"))]
+            if all(on_disk(path) == path for path in files):
+                values["PATH"] = list(map(_as_argument, files))
+        if "DIR" in words and command in _FOLDER_ENDINGS:
+            ending = _FOLDER_ENDINGS[command] + (f"-for-{tool.partition(':')[0]}" if tool else "")
+            values["DIR"] = [script.new_folder(ending, (match[1], run))]
+            if command == "repair":
+                script.copy, script.tool = values["DIR"][0], tool
+        script.lines.append(["trace-lint", *(v for w in words for v in values.get(w, [w]))])
 
     def _source(self, file: Summary, run: Run | None) -> str:
         """The path that the user gave or, if the run was named piece by piece, its folder."""
@@ -119,15 +136,3 @@ def _beside_the_user(source: str) -> str:
 
         parent = tempfile.gettempdir()
     return _as_argument(os.path.join(parent, _FILE_ENDINGS.sub("", real.name) or "traces"))
-
-
-def _own_command(script: Script, match: re.Match[str]) -> None:
-    words = match[1].split()
-    tool = words[words.index("--for") + 1] if "--for" in words[:-1] else None
-    values = {"PATH": script.source}
-    if "DIR" in words and words[0] in _FOLDER_ENDINGS:
-        ending = _FOLDER_ENDINGS[words[0]] + (f"-for-{tool.partition(':')[0]}" if tool else "")
-        values["DIR"] = script.new_folder(ending, match[1])
-        if words[0] == "repair":
-            script.copy, script.tool = values["DIR"], tool
-    script.lines.append(["trace-lint", *(values.get(word, word) for word in words)])
