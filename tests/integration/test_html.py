@@ -132,3 +132,12 @@ def test_the_strip_and_the_text_agree_on_when_records_stop(show, tmp_path):
     time = page.inner_text(".remark").removeprefix("GPU records stop ")
     assert f"from {time} onwards" in page.inner_text("body")
     assert 200 < float(page.get_attribute("rect.stop", "x")) < 300
+
+
+def test_commands_are_reached_by_keyboard_and_selected_whole(show):
+    page = show(FIXTURES / "lost-broadcasts", 390)
+    commands = lint(FIXTURES / "lost-broadcasts").findings[0].commands
+    page.keyboard.press("Tab")
+    assert page.text_content("pre:focus").splitlines() == commands
+    page.click("pre:focus")
+    assert page.evaluate("getSelection().toString()").strip().splitlines() == commands

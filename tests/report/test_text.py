@@ -28,7 +28,7 @@ def test_tools_are_told_of_in_full_on_request(cli):
 
 def test_ignoring_tools_hides_them_but_not_from_the_json():
     report = lint(FIXTURES / "sound-kineto", ignore="tools")
-    assert "hta" not in str(report) + report.render("html")
+    assert "hta" not in str(report) + report.render("html") + report.render("markdown")
     assert report.runs[0].forecasts
 
 

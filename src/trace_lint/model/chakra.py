@@ -42,8 +42,8 @@ class ChakraTrace(Trace):
     """Ids are unsigned 64-bit numbers held in signed columns; ``node_id`` gives them back."""
 
     id: Ints
-    type: Ints
-    duration: Ints
+    type: Ints  #: the number of its ``NodeType``
+    duration: Ints  #: its ``duration_micros``
     is_cpu: Mask
     ctrl_deps: Dependencies
     data_deps: Dependencies

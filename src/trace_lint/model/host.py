@@ -38,8 +38,8 @@ class HostTrace(Trace):
     names: list[str]
     name: Ints  #: an index into ``names``
     id: Ints
-    parent_id: Ints
-    rf_id: Ints
+    parent_id: Ints  #: the id in ``ctrl_deps``
+    rf_id: Ints  #: the record function id, which the Kineto trace has too
     tid: Ints
     #: What linking adds: whether a node has a time or a ``cat``, and its ``inter_thread_dep``.
     timed: Mask

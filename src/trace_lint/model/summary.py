@@ -28,8 +28,8 @@ _REFUSED_ONE_IN = 10
 
 
 class Step(msgspec.Struct, gc=False, array_like=True):
-    number: int
-    ts: int = 0
+    number: int  #: the N of ``ProfilerStep#N``
+    ts: int = 0  #: the start on the host, in nanoseconds
     dur: int = 0
 
 
@@ -60,12 +60,12 @@ class Summary(msgspec.Struct, eq=False):
     likely_kind: str | None = None
     path: str = ""
     named: bool = False  #: given on the command line rather than found in a folder
-    size: int = 0
+    size: int = 0  #: in bytes, after inflating
     gzipped: bool = False
     encoding: str = "utf-8"
-    faults: list[Fault] = []
+    faults: list[Fault] = []  #: the damage that the reader met
     repairs: list[str] = []
-    records: int = 0
+    records: int = 0  #: events or nodes
     refused: int = 0  #: records left unread because they break the format's model
     spelled_rank: int | None = None  #: what a text search takes for the rank
 
@@ -88,18 +88,18 @@ class Summary(msgspec.Struct, eq=False):
     schema: str | None = None
 
     base_time: int = 0
-    start: int | None = None
+    start: int | None = None  #: of the window
     end: int | None = None
     first_operator: int | None = None
     #: The process and thread of the earliest host-side event.
     main_track: tuple[int | str, int | str] | None = None
-    steps: list[Step] = []
+    steps: list[Step] = []  #: in order of time
     #: The busy share of the GPU, 0 to 255, in equal slices from ``start`` to ``active_until``.
     gpu_activity: bytes = b""
     active_until: int | None = None
     #: When device records cease although launches go on.
     gpu_stops: int | None = None
-    device_events: int = 0
+    device_events: int = 0  #: how many events ran on a device
     runtime_events: int = 0
     slices: int = 0
     #: Whether any slice is an operator, launch, kernel or the like, and not just a marker.
@@ -117,7 +117,7 @@ class Summary(msgspec.Struct, eq=False):
 
     #: The collectives. Each table reads as a list, and also gives whole columns.
     calls: Calls = msgspec.field(default_factory=Calls)
-    kernels: Kernels = msgspec.field(default_factory=Kernels)
+    kernels: Kernels = msgspec.field(default_factory=Kernels)  #: the communication kernels
     device_nodes: DeviceNodes = msgspec.field(default_factory=DeviceNodes)
     comm_nodes: CommNodes = msgspec.field(default_factory=CommNodes)
     digests: dict[str, bytes] = {}

@@ -54,13 +54,13 @@ def _finding(finding: Finding, indent: str) -> Iterator[str]:
         yield from (f"{indent}    {line}" for line in ("```sh", *commands, *rest, "```"))
 
 
-def _run(run: RunReport) -> Iterator[str]:
+def _run(run: RunReport, shows_tools: bool) -> Iterator[str]:
     yield from ["", f"### {_text(runs.name(run))}", "", _text(wording.describe_run(run))]
     for lead, figures in vitals.brief(run):
         yield from ["", lead + _text(figures)]
     if run.comparison and (changes := vitals.comparison_table(run)):
         yield from ["", f"Against {_text(run.comparison.against)}:", *_table(changes)]
-    if rows := wording.readiness(run):
+    if shows_tools and (rows := wording.readiness(run)):
         cells = [[r.tool, r.forecast.outcome, ", ".join(r.steps), r.forecast.reason] for r in rows]
         yield from _table([["tool", "outcome", "steps", "why"], *cells])
     tables = wording.ledger_tables(run)
@@ -86,7 +86,7 @@ def render(report: ReportData) -> str:
         lines += (line for consequence in consequences for line in _finding(consequence, "  "))
     if len(families) > _FINDINGS:
         lines.append(f"- {plural(len(families) - _FINDINGS, 'more finding')}")
-    lines += (line for run in report.runs[:_RUNS] for line in _run(run))
+    lines += (line for run in report.runs[:_RUNS] for line in _run(run, report.shows_tools))
     if len(report.runs) > _RUNS:
         lines += ["", f"{plural(len(report.runs) - _RUNS, 'more run')} not shown."]
     if report.skipped:
