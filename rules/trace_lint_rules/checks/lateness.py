@@ -35,6 +35,16 @@ class _Attendance(NamedTuple):
     is_rooted: Ints
 
 
+class _Waits(NamedTuple):
+    """How long some ranks wait, in all their groups. Arrays are microseconds by rank and step."""
+
+    #: Less than the typical rank, which is ``peer``; and more than the one that waits least.
+    less: Floats
+    more: Floats
+    peer: Summary
+    step_us: Floats
+
+
 class Lateness(NamedTuple):
     """One rank in the group that it keeps waiting most. Arrays are microseconds in each step."""
 
@@ -132,7 +142,19 @@ def _lengths(members: list[_Attendance]) -> tuple[Floats, Ints]:
     return np.stack(lengths), rows
 
 
-def _in_group(name: str | None, members: list[_Attendance], steps: list[int]) -> Iterator[Lateness]:
+def _waits(files: list[Summary], steps: list[int]) -> _Waits:
+    middle = len(files) // 2
+    exposed = np.stack([_in_steps(file, "exposed_comm_us", steps) for file in files])
+    peer = files[int(np.argsort(exposed.sum(axis=1), kind="stable")[middle])]
+    return _Waits(
+        less=(np.sort(exposed, axis=0)[middle] - exposed).clip(0),
+        more=exposed - exposed.min(axis=0),
+        peer=peer,
+        step_us=_in_steps(peer, "step_us", steps),
+    )
+
+
+def _in_group(name: str | None, members: list[_Attendance], waits: _Waits) -> Iterator[Lateness]:
     lengths, rows = _lengths(members)
     if not len(rows):
         return
@@ -142,31 +164,33 @@ def _in_group(name: str | None, members: list[_Attendance], steps: list[int]) ->
     # Where members need not wait, a short stay shows lateness only if all the others are long.
     typical[(members[0].is_rooted[rows] > 0) & (2 * ordered[1] < ordered[-1])] = 0
     del ordered
-    exposed = np.stack([_in_steps(file, "exposed_comm_us", steps) for file in files])
-    less = (np.sort(exposed, axis=0)[middle] - exposed).clip(0)
-    waited = exposed - exposed.min(axis=0)
-    peer = files[int(np.argsort(exposed.sum(axis=1), kind="stable")[middle])]
-    step, count = members[0].step[rows], max(1, len(steps))
-    step_us = _in_steps(peer, "step_us", steps)
+    step, count, less = members[0].step[rows], len(waits.step_us), waits.less
     for at, file in enumerate(files):
         late = (typical - lengths[at]).clip(0)
         yield Lateness(
             file=file,
             group=name,
             members=files,
-            peer=peer,
+            peer=waits.peer,
             lost=np.minimum(np.bincount(step, late, count), less[at]),
             lost_after_start=np.minimum(np.bincount(step[1:], late[1:], count), less[at]),
-            waited=waited[at],
-            step_us=step_us,
+            waited=waits.more[at],
+            step_us=waits.step_us,
         )
 
 
 def lateness(files: list[Summary], steps: list[int]) -> list[Lateness]:
     """For each rank that shares collectives with another, the group that it delays most."""
     worst: dict[Summary, Lateness] = {}
+    lost: dict[Summary, float] = defaultdict(lambda: -1.0)
+    known: dict[tuple[Summary, ...], _Waits] = {}
     for name, members in _meetings(files, steps):
-        for each in _in_group(name, members, steps):
-            if each.file not in worst or each.lost.sum() > worst[each.file].lost.sum():
-                worst[each.file] = each
+        own = tuple(member.file for member in members)
+        waits = known[own] = known.get(own) or _waits(list(own), steps)
+        at_most = waits.less.sum(axis=1).tolist()
+        if all(limit <= lost[file] for file, limit in zip(own, at_most, strict=True)):
+            continue
+        for each in _in_group(name, members, waits):
+            if (total := float(each.lost.sum())) > lost[each.file]:
+                worst[each.file], lost[each.file] = each, total
     return [worst[file] for file in files if file in worst]

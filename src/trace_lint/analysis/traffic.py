@@ -8,11 +8,11 @@ import statistics
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from trace_lint.model.arrays import Ints, lookup, np
+from trace_lint.model.arrays import Ints, Mask, lookup, np
 from trace_lint.model.collectives import Kernels
 from trace_lint.model.sizes import sizes_of
 from trace_lint.model.summary import Step, Summary
-from trace_lint.model.table import different_rows, rows_by_kind
+from trace_lint.model.table import different_rows
 from trace_lint.model.vitals import StepVitals, Traffic, Vitals
 from trace_lint.text import name_ranks, printable
 
@@ -51,6 +51,17 @@ class _Issued(NamedTuple):
             self.step[rows], None if weights is None else weights[rows], self.steps
         )
         return list(map(int, totals.tolist()))
+
+    def where(self, chosen: Mask) -> _Issued:
+        return self._replace(kind=self.kind[chosen], step=self.step[chosen], size=self.size[chosen])
+
+    def in_steps(self) -> _Issued:
+        return self.where(self.step >= 0)
+
+    def by_step(self, line: Ints, lines: int, weights: Ints | None = None) -> Ints:
+        """A table with a column for each step. Each collective counts into the given line."""
+        cells: Ints = np.bincount(line * self.steps + self.step, weights, lines * self.steps)
+        return cells.reshape(lines, self.steps)
 
 
 def _uncalled(file: Summary) -> Kernels:
@@ -121,22 +132,25 @@ def vitals_of(file: Summary) -> Vitals:
 
 def traffic_of(file: Summary) -> Iterator[Traffic]:
     """The rows of one file, with their ranks left to fill in."""
-    issued, groups = _issued(file), file.known_groups
-    by_kind = rows_by_kind(issued.kind, len(issued.kinds))
-    for (op, group, dtype), rows in zip(issued.kinds, by_kind, strict=True):
-        rows = rows[issued.step[rows] >= 0]
-        if not len(rows):
+    issued, groups = _issued(file).in_steps(), file.known_groups
+    count = len(issued.kinds)
+    counts = issued.by_step(issued.kind, count).tolist()
+    totals = issued.by_step(issued.kind, count, issued.size).tolist()
+    unsized = set(issued.kind[issued.size < 0].tolist())
+    sizes = _steady_sizes(issued)
+    for at, (op, group, dtype) in enumerate(issued.kinds):
+        if not any(counts[at]):
             continue
-        known, is_sized = groups.get(group or ""), bool((issued.size[rows] >= 0).all())
+        known = groups.get(group or "")
         yield Traffic(
             ranks=[],
             op=op,
             group=group and printable(group),
             members=_name_members(tuple(known.ranks) or range(known.size)) if known else None,
             dtype=None if op == "barrier" else dtype and printable(dtype),
-            counts=issued.per_step(rows),
-            bytes=issued.per_step(rows, issued.size) if is_sized else None,
-            sizes=_steady_sizes(issued, rows) if is_sized else None,
+            counts=counts[at],
+            bytes=None if at in unsized else list(map(int, totals[at])),
+            sizes=None if at in unsized else sizes.get(at),
         )
 
 
@@ -145,13 +159,16 @@ def _name_members(members: Sequence[int]) -> str:
     return name_ranks(members)
 
 
-def _steady_sizes(issued: _Issued, rows: Ints) -> dict[int, int] | None:
-    """How many calls of each size a step has, if every step has the same."""
-    firsts, size = different_rows([issued.size[rows]])
-    if len(firsts) > _MOST_SIZES:
-        return None
-    cells = np.bincount(size * issued.steps + issued.step[rows], None, len(firsts) * issued.steps)
-    counts = cells.reshape(len(firsts), issued.steps)
-    if (counts != counts[:, :1]).any():
-        return None
-    return dict(sorted(zip(issued.size[rows[firsts]].tolist(), counts[:, 0].tolist(), strict=True)))
+def _steady_sizes(issued: _Issued) -> dict[int, dict[int, int]]:
+    """For each kind whose steps are all alike, how many calls of each size a step has."""
+    firsts, pair = different_rows([issued.kind, issued.size])
+    kind = issued.kind[firsts]
+    is_few = np.bincount(kind)[kind] <= _MOST_SIZES
+    firsts, kind, kept = firsts[is_few], kind[is_few], is_few[pair]
+    counts = issued.where(kept).by_step((is_few.cumsum() - 1)[pair[kept]], len(firsts))
+    is_steady = ~np.isin(kind, kind[(counts != counts[:, :1]).any(axis=1)])
+    found = np.column_stack((kind, issued.size[firsts], counts[:, 0]))[is_steady]
+    sizes: dict[int, dict[int, int]] = {}
+    for own_kind, size, calls in sorted(found.tolist()):
+        sizes.setdefault(own_kind, {})[size] = calls
+    return sizes

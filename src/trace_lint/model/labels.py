@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from trace_lint.model import devices
-from trace_lint.model.arrays import Ints, np
+from trace_lint.model.arrays import Ints, Mask, np
 from trace_lint.model.table import Rows, rows_by_kind
 
 #: Up to this many labels, testing each is as quick as testing their kinds first.
@@ -133,10 +133,11 @@ class Labels(Rows[Label]):
         """For each label, whether its name passes a test. Far quicker than making the labels."""
         return np.fromiter(map(bool, map(test, self.names)), dtype=bool, count=len(self))
 
-    def passing(self, positions: Ints, test: Callable[[Label], Any]) -> Any:
+    def passing(self, positions: Ints, test: Callable[[Label], Any]) -> Mask:
         """For each of the given labels, whether it passes a test. No other label is made."""
         if len(self) <= _FEW or len(positions) > len(self):
-            return self.each(test, bool)[positions]
+            passes: Mask = self.each(test, bool)
+            return passes[positions]
         used, again = np.unique(positions, return_inverse=True)
         labels = self._make(used.tolist(), self.kind[used].tolist())
         return np.array([bool(test(label)) for label in labels], dtype=bool)[again]

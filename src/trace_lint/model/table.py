@@ -6,6 +6,7 @@ import operator
 import sys
 import typing
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any, ClassVar, TypeVar, overload
 
 import msgspec
@@ -330,8 +331,9 @@ def different_rows(columns: Sequence[Ints]) -> tuple[Ints, Ints]:
 
 def rows_by_kind(kind: Ints, count: int) -> list[Ints]:
     """For each of ``count`` kinds, the rows that are of it."""
-    bounds = np.cumsum(np.bincount(kind, minlength=count))[:-1]
-    return np.split(np.argsort(kind, kind="stable"), bounds) if count else []
+    order = kind.argsort(kind="stable")
+    bounds = [0, *np.bincount(kind, minlength=count).cumsum().tolist()]
+    return [order[start:stop] for start, stop in pairwise(bounds)]
 
 
 def or_absent(numbers: Ints) -> Ints:

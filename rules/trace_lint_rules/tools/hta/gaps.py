@@ -41,7 +41,7 @@ def measure_gaps(kept: Kept) -> Gaps:
         without_launch=int(unlaunched.sum()),
         without_stream=int(streamless.sum()),
         dropped=int(trace.dur[rows[dropped]].sum()),
-        inflated=int(trace.dur[np.intersect1d(inflated_kernels(trace)[0], kept.gpu)].sum()),
+        inflated=int(trace.dur[kept.gpu[np.isin(kept.gpu, inflated_kernels(trace)[0])]].sum()),
     )
 
 

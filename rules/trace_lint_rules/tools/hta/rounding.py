@@ -30,7 +30,7 @@ def measure_rounding(kept: Kept) -> Rounding:
     lengths = (ends - starts)[kept.is_work]
     total = max(int(trace.dur[gpu[kept.is_work]].sum()), 0)
     inverted, instant = _shortest_host_events(kept)
-    copies = np.intersect1d(gpu, trace.bandwidth_rows)
+    copies = gpu[np.isin(gpu, trace.bandwidth_rows)]
     return Rounding(
         loss=min(total - NS_PER_US * int(lengths.sum()), total),
         erases_all=total > 0 and not (lengths > 0).any(),
