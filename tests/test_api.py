@@ -36,6 +36,7 @@ def test_linting_imports_no_heavy_package():
     imported = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "numpy" in imported
     assert not imported & {"torch", "pandas", "jsonschema", "rich", "fsspec", "distributed"}
+    assert "trace_lint.formats.archives" not in imported
 
 
 class Profiler:
