@@ -19,7 +19,7 @@ def test_files_are_paired_by_evidence_and_not_by_name(tmp_path):
     for rank, other in ((0, 1), (1, 0)):
         write_json(tmp_path / f"et_{other}.json", job.host[rank])
         write_json(tmp_path / "result" / str(other) / "worker.pt.trace.json.gz", job.kineto[rank])
-    report = lint(tmp_path)
+    report = lint(tmp_path, ignore="tools")
     assert layout(report, tmp_path) == [[
         ("et_0.json", 1),
         ("et_1.json", 0),
@@ -124,7 +124,7 @@ def test_what_cannot_be_opened_is_a_finding(make, tmp_path):
 
 
 def test_a_file_without_permission_is_a_finding(tmp_path, monkeypatch):
-    def refuse(path):
+    def refuse(path, unpack):
         raise PermissionError(13, "Permission denied")
 
     monkeypatch.setattr("trace_lint.formats.reader.open_binary", refuse)
@@ -133,7 +133,7 @@ def test_a_file_without_permission_is_a_finding(tmp_path, monkeypatch):
 
 
 def test_a_file_that_is_still_being_written(tmp_path, monkeypatch):
-    def open_and_grow(path):
+    def open_and_grow(path, unpack):
         with open(path, "ab") as file:
             file.write(b" ")
         return open(path, "rb")
