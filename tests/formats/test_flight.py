@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from jsonschema import validate
 
 from helpers import HOSTILE, faults, read
+from trace_lint.cli import main
 from trace_lint.formats.flight import pickles, schema
 from trace_lint.testing import FlightJob, Job, fired, lint, only
 
@@ -173,3 +174,8 @@ def test_gloo_dumps_without_that_of_a_dead_rank_do_not_pass(tmp_path):
     assert not report.passed
     assert only(report, "missing-rank").ranks == [1]
     assert "absent-rank" in {skipped.rule for skipped in report.skipped}
+
+
+def test_the_ledger_does_not_deny_the_collectives_of_dumps(tmp_path, capsys):
+    main(["collectives", str(HUNG.write(tmp_path))])
+    assert "counts collectives in traces, and this run has none" in capsys.readouterr().out

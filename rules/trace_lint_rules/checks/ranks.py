@@ -36,6 +36,7 @@ def missing_rank(run: Run) -> Iterator[Problem]:
 
     ## Why it matters
     Comparisons across ranks can miss the straggler, and neither a replay nor ASTRA-sim can run.
+    Among gloo's dumps it is an error, since the absent dump may be the only sign that a rank died.
 
     ## When it is harmless
     You profile some ranks on purpose, or named single files.
@@ -134,14 +135,15 @@ def unknown_rank(run: Run) -> Iterator[Problem]:
     """A file of a distributed job does not say which rank it is from, or names an impossible one.
 
     ## Why it matters
-    HTA takes every such file for rank 0, and keeps only one of them.
+    HTA takes every such file for rank 0, and keeps only one of them. A flight-recorder dump without
+    a rank cannot be searched for a hang, which is an error.
 
     ## When it is harmless
     A lone trace of a single process needs no rank, and is not reported.
 
     ## Fix
     Initialise the process group before the profiler. `trace-lint repair` writes the rank when the
-    collectives show it, or you give it.
+    collectives show it, or you give it. End a dump's name with its rank.
     """
     for process in run.processes:
         file = process.kineto
