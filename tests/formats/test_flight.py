@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 from jsonschema import validate
 
 from helpers import HOSTILE, faults, read
-from trace_lint.cli import main
 from trace_lint.formats.flight import pickles, schema
 from trace_lint.testing import FlightJob, Job, fired, lint, only
 
@@ -176,6 +175,6 @@ def test_gloo_dumps_without_that_of_a_dead_rank_do_not_pass(tmp_path):
     assert "absent-rank" in {skipped.rule for skipped in report.skipped}
 
 
-def test_the_ledger_does_not_deny_the_collectives_of_dumps(tmp_path, capsys):
-    main(["collectives", str(HUNG.write(tmp_path))])
-    assert "counts collectives in traces, and this run has none" in capsys.readouterr().out
+def test_the_ledger_does_not_deny_the_collectives_of_dumps(tmp_path, cli):
+    _, out, _ = cli("collectives", HUNG.write(tmp_path))
+    assert "counts collectives in traces, and this run has none" in out
