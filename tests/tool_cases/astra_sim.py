@@ -149,6 +149,12 @@ CASES = {
     "not COLLECTIVE_MISMATCH, the earlier start goes first": graphs(
         [reduce(1), comm(2, "all_gather", [1])], [comp(1), comm(2, "all_gather", [1]), reduce(3)]
     ),
+    "GROUP_ZERO_OUT_OF_STEP": graphs(
+        *[[IN_GROUP_1, reduce(2, [1])]] * 2, [reduce(2)], groups={"1": [0, 1]}
+    ),
+    "not GROUP_ZERO_OUT_OF_STEP, every rank has run as many": both(
+        IN_GROUP_1, reduce(2, [1]), groups={"1": [0, 1]}
+    ),
     "RECEIVE_WITHOUT_SEND, another tag": graphs([send(1, comm_tag=5)], [recv(1)]),
     "RECEIVE_WITHOUT_SEND, one too many": graphs([send(1)], [recv(1), recv(2, [1])]),
     "RECEIVE_WITHOUT_SEND, a join waits for both": graphs(

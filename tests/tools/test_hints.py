@@ -190,6 +190,18 @@ def test_groups_are_numbered_so_that_every_rank_finishes(group, cli):
     assert lint(OUT, for_tools="astra-sim", fail_on="warning").passed
 
 
+@pytest.mark.parametrize("named", [{}, {"pg_name": "0"}])
+def test_group_zero_is_numbered_beside_a_smaller_group(named, cli):
+    inside, everyone = comm(1, "all_reduce", pg_name="1"), comm(2, "all_gather", **named)
+    ranks = [inside, everyone], [inside, everyone], [everyone]
+    astra_sim.graphs(*ranks, groups={"1": [0, 1]})(SOURCE)
+    stalls = forecast(lint(SOURCE), "astra-sim", "simulate")
+    assert stalls.outcome == "stall"
+    follow(stalls.hint, cli)
+    assert (OUT / "comm_groups.json").read_text() == '{"1": [0, 1], "2": [0, 1, 2]}\n'
+    assert lint(OUT, for_tools="astra-sim", fail_on="warning").passed
+
+
 def test_a_numbered_group_is_no_changed_collective(cli):
     Job(collectives=[Collective("all_reduce", group="a1f")], groups={"a1f": [0, 1]}).write(SOURCE)
     assert cli("repair", SOURCE, "--for", "astra-sim", "--out", OUT)[0] == 0

@@ -218,6 +218,15 @@ COLLECTIVE_MISMATCH = Failure(
     hint="give every member the same collectives, in the same order of ids",
     caused_by=("collective-mismatch",),
 )
+GROUP_ZERO_OUT_OF_STEP = Failure(
+    key="out-of-step",
+    outcome="stall",
+    reason=(
+        "$node is in group 0, where ranks are matched by their count of collectives in all groups;"
+        " this rank has run $own, and rank $other has run $others"
+    ),
+    hint=_RENUMBER,
+)
 RECEIVE_WITHOUT_SEND = Failure(
     key="receive",
     outcome="stall",

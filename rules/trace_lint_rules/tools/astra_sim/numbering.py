@@ -9,6 +9,7 @@ from itertools import count
 from typing import Any
 
 from trace_lint import Edit, Plan, Run
+from trace_lint.model import chakra
 from trace_lint.model.names import P2P
 from trace_lint.rewrite.records import spaced
 from trace_lint.text import listing, shorten
@@ -24,6 +25,10 @@ def number_groups(plan: Plan, run: Run, graphs: dict[int, Edit]) -> None:
     members = _members(run, graphs, listed)
     if sorted(members.get(_ZERO, ())) == sorted(graphs):
         del members[_ZERO]
+    # Beside smaller groups, the ranks' counters in group 0 drift apart, and it stalls.
+    has_subgroups = any(len(ranks) < len(graphs) for ranks in members.values())
+    if has_subgroups and any(_ZERO in _groups_of(edit) for edit in graphs.values()):
+        members.setdefault(_ZERO, sorted(graphs))
     taken = {name for name in members if facts.is_group_number(name)}
     free = (name for name in map(str, count(1)) if name not in taken)
     numbers = {name: next(free) for name in members if name not in taken}
@@ -34,15 +39,20 @@ def number_groups(plan: Plan, run: Run, graphs: dict[int, Edit]) -> None:
         _write(plan, run, groups, os.path.dirname(next(iter(graphs.values())).name))
 
 
+def _groups_of(edit: Edit) -> set[str]:
+    """The groups of a graph's collectives. One that names none is in group 0."""
+    nodes = edit.file.comm_nodes
+    collectives = nodes.where(nodes.mask("op", lambda op: op not in P2P))
+    return {name or _ZERO for name in collectives.tally("group")}
+
+
 def _members(
     run: Run, graphs: dict[int, Edit], listed: dict[str, list[int]]
 ) -> dict[str, list[int]]:
     """Each group's ranks: from the group file, the other traces, or else the graphs that use it."""
     users: dict[str, list[int]] = defaultdict(list)
     for rank, edit in sorted(graphs.items()):
-        nodes = edit.file.comm_nodes
-        collectives = nodes.where(nodes.mask("op", lambda op: op not in P2P))
-        for name in filter(None, collectives.tally("group")):
+        for name in _groups_of(edit):
             users[name].append(rank)
     members, inferred = dict(listed), []
     for name in sorted(users.keys() - listed.keys() - {_ZERO}):
@@ -60,7 +70,8 @@ def _members(
 
 
 def _renumber(edit: Edit, numbers: dict[str, str]) -> None:
-    own = [name for name in edit.file.comm_nodes.tally("group") if name in numbers]
+    used = _groups_of(edit).union(edit.file.comm_nodes.tally("group"))
+    own = [name for name in numbers if name in used]
     if own and not edit.file.faults:
         edit.nodes.append(_with_numbers(numbers))
         changes = listing(f"{shorten(name)} as {numbers[name]}" for name in own)
@@ -69,6 +80,9 @@ def _renumber(edit: Edit, numbers: dict[str, str]) -> None:
 
 def _with_numbers(numbers: dict[str, str]) -> Callable[[Any], bool]:
     def change(node: Any) -> bool:
+        is_unnamed = all(attr.name != "pg_name" for attr in node.attr)
+        if is_unnamed and node.type == chakra.COLLECTIVE and _ZERO in numbers:
+            node.attr.add(name="pg_name", string_val=_ZERO)
         found = [a for a in node.attr if a.name == "pg_name" and a.string_val in numbers]
         for attr in found:
             attr.string_val = numbers[attr.string_val]

@@ -43,6 +43,8 @@ class _Rank:
         self.queue: list[tuple[float, int, int]] = []
         self.slot_is_free = True
         self.slot_uses = 0
+        #: The collectives that it has finished over the network, in any group.
+        self.collectives = 0
 
     def next_gate(self) -> int | None:
         """The COMM node to issue now, if there is one. A receive needs no slot."""
@@ -81,6 +83,20 @@ class _Open(NamedTuple):
 
     def finish(self) -> None:
         self.rank.finish(self.gate)
+
+
+def _out_of_step(entered: list[_Open]) -> Forecast | None:
+    """A numbered group tags its messages with its own counter, and group 0 with the rank's."""
+    first = entered[0].rank
+    for each in entered:
+        if each.rank.collectives != first.collectives:
+            return each.issued.fails(
+                failures.GROUP_ZERO_OUT_OF_STEP,
+                own=each.rank.collectives,
+                other=first.number,
+                others=first.collectives,
+            )
+    return None
 
 
 class Walk:
@@ -161,7 +177,8 @@ class Walk:
         self.gathering[group].append(own)
         if len(self.gathering[group]) < len(members):
             return None
-        return self._complete(self.gathering.pop(group))
+        entered = self.gathering.pop(group)
+        return (group == facts.EVERY_RANK and _out_of_step(entered)) or self._complete(entered)
 
     def _complete(self, entered: list[_Open]) -> Forecast | None:
         first = entered[0].issued
@@ -179,6 +196,7 @@ class Walk:
         for each in entered:
             each.finish()
             each.rank.slot_is_free = True
+            each.rank.collectives += 1
             self.active.append(each.rank)
         return None
 
