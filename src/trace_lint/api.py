@@ -113,7 +113,8 @@ def convert(
     """Write a Chakra graph for each rank of a capture, as ``trace-lint convert`` does.
 
     Raises ``CheckFailed`` for a damaged capture, and ``TraceLintError`` where the command would
-    exit with 2. The result is false if the graphs fail their own check.
+    exit with 2. The result is false if the graphs fail their own check, or if the tool gets a
+    collective as compute because the capture does not describe it.
     """
     from trace_lint.rewrite.convert.command import run_convert
 

@@ -88,6 +88,22 @@ def test_a_missing_rank_cannot_pass_for_astra_sim(cli):
     assert "missing-rank" in output
 
 
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [((), "no valid `comm_size`"), (("--for", "astra-sim"), "have 8 of 8 collectives as compute")],
+)
+def test_collectives_without_sizes_fail_and_say_what_to_record(cli, flags, said):
+    job = Job()
+    helpers.set_args(job.events(), {"In msg nelems": None, "Out msg nelems": None})
+    job.write(SOURCE, "kineto")
+    status, output, _ = cli(*CONVERT, *flags)
+    assert (status, said in output) == (1, True)
+    assert "together with its host ET" in output.rpartition("Fix: ")[2]
+    job.write(SOURCE, "host")
+    status, output, _ = cli("convert", SOURCE, "--out", "again", *flags)
+    assert (status, "Fix: " in output) == (0, False)
+
+
 def two_runs():
     Job().write(SOURCE / "monday", "kineto")
     Job(start_us=9 * 10**12, first_pid=70).write(SOURCE / "tuesday", "kineto")

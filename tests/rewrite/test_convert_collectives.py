@@ -192,6 +192,22 @@ def test_astra_sim_gets_numbered_groups_and_none_of_one():
     assert (1, "all_reduce", "alone", 1, "compute", 4096) in result.ledger
 
 
+@pytest.mark.parametrize(
+    ("idle", "groups"),
+    [
+        ({"1": [0, 2], "2": [1, 2]}, {"0"}),
+        # The two pairs might as well have run the same all-reduce apart.
+        ({"1": [0, 1], "2": [2, 3]}, {None}),
+    ],
+)
+def test_idle_gloo_groups_are_ruled_out_where_the_ranks_together_allow(idle, groups):
+    size = max(map(max, idle.values())) + 1
+    job = Job(size, 2, [Collective("all_reduce")] * 2, groups=idle, backend="gloo")
+    result, _ = convert(job, for_tool="astra-sim")
+    assert {row.group for row in result.ledger} == groups
+    assert bool(result) == (None not in groups)
+
+
 def test_astra_sim_gets_one_size_for_an_uneven_all_to_all():
     calls = [Collective("all_to_all", 100 + rank, ranks=[rank]) for rank in (0, 1)]
     result, graphs = for_astra_sim(Job(2, 1, calls))
@@ -212,7 +228,8 @@ def test_astra_sim_gets_collectives_in_the_order_of_their_calls():
 def test_astra_sim_replays_what_has_no_size():
     job = Job(steps=1)
     set_args(job.events(), {"In msg nelems": None, "Out msg nelems": None})
-    result, (graph, _) = for_astra_sim(job, "kineto")
+    result, (graph, _) = convert(job, "kineto", for_tool="astra-sim")
+    assert (bool(result), result.undescribed, result.report.passed) == (False, 4, True)
     assert graph.comms() == []
     assert [node.duration_micros for node in graph.named("ncclDevKernel")] == [40, 40]
     assert "as its size is not known" in " ".join(result.notes)

@@ -21,6 +21,8 @@ from trace_lint.model.summary import Group, Summary
 _WORKERS_PER_GROUP = 2
 #: With more readings than this, the other ranks will not single one out.
 _MOST_READINGS = 500
+#: Trying a reading takes a pass over all ranks. One that is ruled out mostly settles the others.
+_MOST_TRIALS = 16
 #: Every member gives these the same size.
 _SAME_SIZE = ("all_reduce", "broadcast", "reduce", "all_gather")
 
@@ -28,6 +30,8 @@ _SAME_SIZE = ("all_reduce", "broadcast", "reduce", "all_gather")
 Reading = dict[int, int]
 #: Two ranks may give one name to groups with different members.
 GroupKey = tuple[str, tuple[int, ...]]
+#: Each rank's readings, with what it issued in each group according to them.
+Views = dict["_Rank", list[tuple[Reading, dict[GroupKey, Hashable]]]]
 
 
 def name_groups(processes: Sequence[tuple[int | None, Stages]]) -> None:
@@ -158,13 +162,29 @@ def _narrow(
     ranks: list[_Rank], steps: set[int] | None, summarise: Callable[[list[Hashable]], Hashable]
 ) -> bool:
     """Keep the readings in which all members agree about each group, if every rank has one."""
-    views = {
+    views: Views = {
         rank: [
             (reading, {key: summarise(own) for key, own in rank.sequences(reading, steps).items()})
             for reading in rank.readings
         ]
         for rank in ranks
     }
+    if not _agree(views):
+        return False
+    # Members may agree about each group singly, in readings that cannot all hold at once.
+    doubtful = ((rank, each) for rank in ranks if len(views[rank]) > 1 for each in views[rank])
+    for rank, tried in itertools.islice(doubtful, _MOST_TRIALS):
+        if tried in views[rank] and not _agree(views | {rank: [tried]}):
+            views[rank] = [each for each in views[rank] if each is not tried]
+            if not (views[rank] and _agree(views)):
+                return False
+    for rank, own in views.items():
+        rank.readings = [reading for reading, _ in own]
+    return True
+
+
+def _agree(views: Views) -> bool:
+    """Drop the readings that another member contradicts. False if a rank is left with none."""
     changed = True
     while changed:
         agreed = _agreed([view for _, view in own] for own in views.values())
@@ -174,8 +194,6 @@ def _narrow(
             changed |= len(views[rank]) < len(own)
         if not all(views.values()):
             return False
-    for rank, own in views.items():
-        rank.readings = [reading for reading, _ in own]
     return True
 
 

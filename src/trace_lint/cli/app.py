@@ -346,7 +346,7 @@ def convert(
             tell("the Kineto traces can be converted without their host ETs: name only those")
         raise typer.Exit(1) from None
     output.emit(converted.render(output.terminal(color), verbose))
-    raise typer.Exit(converted.report.exit_status)
+    raise typer.Exit(converted.exit_status)
 
 
 @app.command()

@@ -23,7 +23,7 @@ from trace_lint.rewrite.convert import source
 from trace_lint.rewrite.convert.comms import plan_conversion
 from trace_lint.rewrite.convert.plan import Conversion, graph_name
 from trace_lint.rewrite.convert.rank import Graph, Task, convert_rank
-from trace_lint.rewrite.convert.result import Converted, ledger_rows
+from trace_lint.rewrite.convert.result import Converted, count_undescribed, ledger_rows
 from trace_lint.rewrite.staging import all_or_nothing, check_output
 
 #: Less than this is converted before a pool would have started.
@@ -41,6 +41,8 @@ def run_convert(paths: Sequence[str], out: str, tool: str | None, session: Sessi
     run, processes = source.choose(captured)
     plan = plan_conversion(run, processes, session.reader)
     as_recorded = {c: (c.op, c.group) for comms in plan.comms.values() for c in comms}
+    # Kernels whose calls precede the window are compute for any tool, and no loss.
+    uncalled = count_undescribed(plan)
     if tool is not None:
         converters[tool].adapt(plan)
     with all_or_nothing(Path(out)) as staging:
@@ -57,6 +59,7 @@ def run_convert(paths: Sequence[str], out: str, tool: str | None, session: Sessi
         notes=plan.notes,
         capture=captured.report,
         report=written.report,
+        undescribed=max(0, count_undescribed(plan) - uncalled),
     )
 
 

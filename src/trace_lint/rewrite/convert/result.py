@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from trace_lint.model.names import P2P
 from trace_lint.model.problem import Severity
 from trace_lint.report import text
 from trace_lint.report.result import Report
@@ -18,6 +19,11 @@ from trace_lint.text import listing, name_ranks, plural, printable
 
 #: Without -v, a section shows no more ranks or tables than this.
 _SHOWN = 8
+_RECORD_MORE = (
+    "convert every rank's Kineto trace together with its host ET, or record again with"
+    " `record_shapes=True` and an `ExecutionTraceObserver`. Even then, the kernels that a CUDA"
+    " graph replays may stay unknown, and so may gloo's groups if some are never used."
+)
 
 
 class LedgerRow(NamedTuple):
@@ -48,6 +54,17 @@ def ledger_rows(
     return rows
 
 
+def count_undescribed(plan: Conversion) -> int:
+    """The collectives that are compute nodes, and of which too little is known for any other."""
+
+    def lacks_facts(comm: Comm) -> bool:
+        if comm.op in P2P:
+            return bool(comm.unknowns)
+        return comm.members is None or (len(comm.members) > 1 and bool(comm.unknowns))
+
+    return sum(c.replayed and lacks_facts(c) for comms in plan.comms.values() for c in comms)
+
+
 @dataclass(frozen=True)
 class Converted:
     out: str
@@ -60,10 +77,16 @@ class Converted:
     #: The check of the capture, and that of the graphs.
     capture: Report
     report: Report
+    #: How many collectives the tool gets as compute, because the capture does not describe them.
+    undescribed: int = 0
+
+    @property
+    def exit_status(self) -> int:
+        return self.report.exit_status or int(self.undescribed > 0)
 
     def __bool__(self) -> bool:
-        """Whether the graphs pass their check."""
-        return self.report.passed
+        """Whether the graphs pass their check, and lack no collective for want of facts."""
+        return self.exit_status == 0
 
     def __str__(self) -> str:
         return self.render(Terminal())
@@ -77,7 +100,21 @@ class Converted:
             *self._warnings(terminal),
             terminal.paint("The check of the graphs:", "bold"),
         ]
-        return "\n".join([*lines, "", text.render(self.report, terminal, verbose)])
+        lines += ["", text.render(self.report, terminal, verbose)]
+        return "\n".join([*lines, *self._shortfall(terminal)])
+
+    def _shortfall(self, terminal: Terminal) -> Iterator[str]:
+        """The graphs' own check cannot see a collective that is not in them, nor its cause."""
+        if self.undescribed:
+            total = plural(sum(row.collectives for row in self.ledger), "collective")
+            said = (
+                f"the graphs have {self.undescribed:,} of {total} as compute, since the capture"
+                " does not describe them, so a simulation leaves out their traffic."
+            )
+            yield from terminal.wrap("Failed: ", said, "bold")
+        elif self or all(row.bytes is not None for row in self.ledger):
+            return
+        yield from [*terminal.wrap("Fix: ", _RECORD_MORE, "bold"), ""]
 
     def _files(self, terminal: Terminal, limit: int | None) -> Iterator[str]:
         wrote = f"Wrote {plural(len(self.graphs), 'graph')} to {printable(self.out)}"
