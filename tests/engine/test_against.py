@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import FIXTURES, ROOT, code_blocks, paced
+from helpers import FIXTURES, ROOT, code_blocks, cut, paced, set_args
 from trace_lint import TraceLintError
 from trace_lint.testing import Collective, Job, fired, lint, only
 from trace_lint.testing.job import DDP
@@ -90,6 +90,62 @@ def test_an_improvement_is_shown_and_never_fails(output_format):
     assert report.passed
     (row,) = (line for line in report.render(output_format).splitlines() if "-50.0%" in line)
     assert all(cell in row for cell in ("step time", "100 ms", "50 ms", "better"))
+
+
+def without_shapes(elements):
+    job = Job(collectives=[Collective("all_reduce", elements)], backend="gloo", detailed=True)
+    set_args(job.events(), dict.fromkeys(["Input Dims", "Input type", "Concrete Inputs"]))
+    return job
+
+
+def test_sizes_that_only_the_host_et_has_are_compared(cli):
+    old = lint(without_shapes(100).write(Path("old"), "host", "kineto"))
+    Path("old.json").write_text(old.render("json"))
+    assert [row.by_step.bytes for row in old.runs[0].vitals] == [[400, 400]] * 2
+    assert lint("old", against="old.json").passed
+    assert lint("old", against="old/kineto").passed
+    new = without_shapes(105).write(Path("new"), "host", "kineto")
+    found = only(lint(new, against="old.json"), "collectives-changed")
+    assert "all_reduce of 420 B in place of 400 B (Float" in found.message
+    assert " 105 " in cli("collectives", new, "--each")[1]
+
+
+def one_file_cut():
+    cut(Job(steps=4).write(Path("old"), "kineto") / "kineto" / "rank-1.json")
+
+
+@pytest.mark.parametrize("output_format", ["text", "markdown", "html"])
+@pytest.mark.parametrize(
+    ("prepare", "said"),
+    [
+        (
+            lambda: Job(ranks=[0]).write(Path("old"), "kineto"),
+            "rank 1, which the earlier run lacks",
+        ),
+        (lambda: Job().write(Path("old"), "host"), "in the earlier run, there is no Kineto trace"),
+        (one_file_cut, "on rank 1: in the earlier run, the file is damaged"),
+    ],
+)
+def test_a_pass_says_what_was_not_compared(prepare, said, output_format):
+    prepare()
+    report = lint(Job().write(Path("new"), "kineto"), against="old")
+    assert report.passed
+    assert said in " ".join(report.render(output_format).partition("Not compared: ")[2].split())
+
+
+def test_only_what_a_reader_would_miss_is_listed_as_not_compared():
+    whole = without_shapes(100).write(Path("whole"), "host", "kineto")
+    assert lint(whole, against=whole).runs[0].comparison.left_out == []
+    assert lint(whole / "kineto", against=whole / "kineto").runs[0].comparison.left_out == [
+        "bytes: in this run, 2 of 2 collectives record no size or dtype"
+    ]
+
+
+def test_slower_steps_are_reported_at_the_file_that_has_the_times():
+    paced(Job(), [100, 100]).write(Path("old"), "kineto")
+    new = paced(Job(), [200, 200]).write(Path("new"), "host", "kineto")
+    (at,) = only(lint(new, against="old"), "slower-steps").locations
+    assert at.path == "new/kineto/rank-0.json"
 
 
 def test_each_run_meets_the_earlier_one_like_it():

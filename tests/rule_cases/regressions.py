@@ -83,6 +83,14 @@ def nothing_in_common(folder):
         cut(path, 0.9)
 
 
+@finds("incomparable-runs")
+@skips("collectives-changed")
+def a_damaged_reference(folder):
+    pair(folder, Job(steps=4), Job(steps=4, collectives=[*DDP, METRIC]))
+    for path in folder.glob("before/kineto/*"):
+        cut(path, 0.5)
+
+
 @finds("collectives-changed")
 def every_collective_went(folder):
     pair(folder, Job(), Job(collectives=[]))

@@ -57,6 +57,12 @@ def incomparable_runs(runs: Comparison) -> Iterator[Problem]:
     elif all(runs.why_absent(figure, rank) for figure in FIGURES for rank in runs.ranks):
         why = runs.why_absent("collectives", runs.ranks[0])
         yield Problem(f"the runs have no figure in common: {why}", runs.file(), key="no-figures")
+    elif not any(runs.before.ranks[rank].series("collectives") for rank in runs.ranks):
+        counted = [rank for rank in runs.ranks if runs.after.ranks[rank].series("collectives")]
+        if counted:
+            why = runs.why_absent("collectives", counted[0])
+            message = f"the collectives cannot be compared: {why}"
+            yield Problem(message, runs.file(), key="no-collectives", ranks=[])
 
 
 @rule(group="regressions", severity=Severity.ERROR, hint=f"find the code that issues it; {_ACCEPT}")

@@ -169,7 +169,7 @@ def _of_operation(
 
 def _gaps(rows: list[Traffic]) -> Iterator[str]:
     if any(row.bytes is None for row in rows):
-        yield "some sizes and dtypes are not recorded; for gloo, they need `record_shapes=True`"
+        yield "some sizes and dtypes are not recorded; gloo needs `record_shapes=True` or a host ET"
     if any(row.group is None for row in rows):
         yield "the groups of some collectives are not known"
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 import orjson
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -18,7 +19,7 @@ from trace_lint.model.problem import Skip
 from trace_lint.model.run import Run
 from trace_lint.model.vitals import FIGURES, Traffic, Vitals, Workload
 from trace_lint.report.model import ChangeRow, ComparisonReport, ReportData
-from trace_lint.text import printable
+from trace_lint.text import listing, name_ranks, printable
 
 #: A report has one of these keys near its start, in whatever order a formatter has left them.
 _MARK = re.compile(rb'"(?:schema_version|fail_on|exit_status|timelines|forecasts)"\s*:')
@@ -133,7 +134,31 @@ def report_of(comparison: Comparison, against: str) -> ComparisonReport:
         unit=comparison.unit,
         obstacle=obstacle and printable(obstacle.reason),
         changes=list(filter(None, changes)),
+        left_out=[] if obstacle else list(map(printable, _left_out(comparison))),
     )
+
+
+def _left_out(comparison: Comparison) -> Iterator[str]:
+    """What a pass does not vouch for, though a reader would take it to."""
+    before, after = comparison.before.ranks, comparison.after.ranks
+    for own, other, which in ((before, after, "this run"), (after, before, "the earlier run")):
+        if alone := own.keys() - other.keys():
+            yield f"{name_ranks(alone)}, which {which} lacks"
+    titles: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for figure, title in FIGURES.items():
+        # A figure that neither run has, such as a CPU job's GPU time, is missed by nobody.
+        expected = "collectives" if figure == "bytes" else figure
+        whys = {
+            rank: why
+            for rank in comparison.ranks
+            if (why := comparison.why_absent(figure, rank))
+            and (before[rank].series(expected) or after[rank].series(expected))
+        }
+        if whys:
+            on = f" on {name_ranks(whys)}" if len(whys) < len(comparison.ranks) else ""
+            titles[on, next(iter(whys.values()))].append(title)
+    for (on, why), figures in titles.items():
+        yield f"{listing(figures, limit=len(FIGURES))}{on}: {why}"
 
 
 def _row(comparison: Comparison, figure: str) -> ChangeRow | None:

@@ -159,7 +159,8 @@ class Comparison:
     def file(self, rank: int | None = None) -> Summary:
         """A file of the new run to report a problem at: that rank's, if it has one."""
         process = self.run.ranks.get(-1 if rank is None else rank)
-        return (process and process.measured) or self.run.files[0]
+        measured = (each.measured for each in (process, *self.run.distinct) if each)
+        return next(filter(None, measured), self.run.files[0])
 
     def why_absent(self, figure: str, rank: int | None) -> str | None:
         """Why a figure of this rank cannot be compared, if it cannot."""

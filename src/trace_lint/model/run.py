@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from trace_lint.analysis import pairing, traffic
+from trace_lint.analysis import pairing, sizing, traffic
 from trace_lint.analysis.ledger import build_ledger
 from trace_lint.analysis.pairing import Mismatch as Mismatch
 from trace_lint.model.ledger import Ledger
@@ -80,8 +80,15 @@ class Process:
         return self.kineto or self.host or self.linked
 
     @cached_property
+    def _sized(self) -> Summary | None:
+        """That file, with the sizes that a Kineto trace without shapes lacks and a host ET has."""
+        if self.kineto and (self.host or self.linked) and sizing.lacks_sizes(self.kineto):
+            return self.kineto if self.mismatches else sizing.with_sizes(self.kineto, self.ledger)
+        return self.measured
+
+    @cached_property
     def vitals(self) -> Vitals | None:
-        file = self.measured
+        file = self._sized
         return replace(traffic.vitals_of(file), rank=self.rank) if file else None
 
 
@@ -151,7 +158,7 @@ class Run:
         """Each step's collectives by operation, group and dtype. Ranks that agree share a row."""
         rows: dict[str, Traffic] = {}
         for process in self.distinct:
-            for row in traffic.traffic_of(process.measured) if process.measured else ():
+            for row in traffic.traffic_of(process._sized) if process._sized else ():
                 rows.setdefault(repr(row), row).ranks.append(process.rank)
         return list(rows.values())
 

@@ -34,6 +34,8 @@ def tables(run: RunReport) -> Iterator[str]:
     if run.comparison and (changes := vitals.comparison_table(run)):
         yield f"<h3>Against {escape(run.comparison.against)}</h3>"
         yield from _table(changes)
+        for sentence in run.comparison.left_out:
+            yield f"<p><b>Not compared: </b>{escape(sentence)}</p>"
     if not run.vitals:
         return
     yield "<h3>Vitals</h3>"

@@ -37,14 +37,15 @@ class Filter:
 
 def _single(entry: Entry, process: Process, size: int, length: float) -> dict[str, Any]:
     call = entry.call
+    calls = list(filter(None, (entry.kineto, entry.host, entry.linked)))
     return {
         "rank": process.rank,
         "op": entry.op,
         "group": entry.group and printable(entry.group),
         "step": call and call.step,
-        "elements": call and call.in_elements,
+        "elements": next((c.in_elements for c in calls if c.in_elements is not None), None),
         "bytes": None if size < 0 else size,
-        "dtype": call and call.dtype and printable(call.dtype),
+        "dtype": next((printable(c.dtype) for c in calls if c.dtype), None),
         "duration_us": None if length < 0 else length / 1000,
         "host": [entry.host.record] if entry.host else [],
         "kineto": [kernel.record for kernel in entry.kernels],

@@ -60,6 +60,8 @@ def _run(run: RunReport, shows_tools: bool) -> Iterator[str]:
         yield from ["", lead + _text(figures)]
     if run.comparison and (changes := vitals.comparison_table(run)):
         yield from ["", f"Against {_text(run.comparison.against)}:", *_table(changes)]
+        for sentence in run.comparison.left_out:
+            yield from ["", f"Not compared: {_text(sentence)}"]
     if shows_tools and (rows := wording.readiness(run)):
         cells = [[r.tool, r.forecast.outcome, ", ".join(r.steps), r.forecast.reason] for r in rows]
         yield from _table([["tool", "outcome", "steps", "why"], *cells])

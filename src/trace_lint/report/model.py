@@ -166,6 +166,9 @@ class ComparisonReport(_Model):
     unit: str = Field(description="`step`, or `window` if neither run marks steps.")
     obstacle: str | None = Field(description="Why the runs could not be compared.")
     changes: list[ChangeRow]
+    left_out: list[str] = Field(
+        default=[], description="Ranks and figures that were not compared, each with the reason."
+    )
 
 
 class RunReport(_Model):

@@ -76,7 +76,10 @@ def _run(run: RunReport, findings: list[Finding], tools: bool, page: _Page) -> I
     yield ""
     if run.comparison and (changes := vitals.comparison_table(run)):
         yield from terminal.wrap("Against: ", run.comparison.against, "bold")
-        yield from [*terminal.table(changes), ""]
+        yield from terminal.table(changes)
+        for sentence in run.comparison.left_out:
+            yield from terminal.wrap("Not compared: ", sentence, "bold")
+        yield ""
     yield from _findings(findings, page)
     if tools:
         yield from text_tools.table(run, terminal, page.verbose, page.said)

@@ -123,7 +123,8 @@ def _change(figure: str, before: float | None, after: float | None) -> str:
     if before == after:
         return "same"
     if figure.endswith("_pct"):
-        return f"{after - before:+.0f} points"
+        points = round(after - before)
+        return f"{points:+} point{'' if abs(points) == 1 else 's'}" if points else "same"
     return f"{after / before - 1:+.1%}" if before else f"+{spell(figure, after)}"
 
 
