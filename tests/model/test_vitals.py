@@ -46,6 +46,13 @@ def test_syncs_are_counted_in_their_step():
     assert vitals(job).by_step.host_syncs == [0, 2]
 
 
+def test_the_time_strip_shows_how_long_gloo_ran_and_not_only_its_call():
+    (run,) = lint(FIXTURES / "gloo").runs
+    for line, row in zip(run.timelines, run.vitals, strict=True):
+        drawn_us = 1e6 * sum(end - start for start, end in line.collectives)
+        assert drawn_us == pytest.approx(row.comm_us, rel=0.2)
+
+
 def test_gloo_spans_are_communication():
     calls = [Collective("all_reduce", 10, dtype="BFloat16", wait_us=30)]
     found = vitals(Job(collectives=calls, backend="gloo", detailed=True))

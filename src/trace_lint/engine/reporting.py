@@ -149,9 +149,11 @@ def _timeline(
 
 def _collective_marks(file: Summary, start: int, end: int, closest: int) -> list[tuple[int, int]]:
     """When collectives ran, with those merged that are too close to draw apart."""
-    timed = file.kernels or file.calls.where(~file.calls.runs_kernels)
-    begins = timed.numbers("ts")
+    if file.kernels:
+        begins, lengths = file.kernels.numbers("ts"), file.kernels.numbers("dur")
+    else:
+        begins, lengths = file.calls.where(~file.calls.runs_kernels).host_waits
     inside = (start <= begins) & (begins <= end)
-    finishes = begins + timed.numbers("dur")
+    finishes = begins + lengths
     merged = Intervals.union_of(begins[inside], finishes[inside] + closest)
     return list(zip(merged.starts.tolist(), (merged.ends - closest).tolist(), strict=True))
