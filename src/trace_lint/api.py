@@ -61,7 +61,7 @@ def check(
     config: PathLike | None = None,
     isolated: bool = False,
     baseline: PathLike | None = None,
-    against: PathLike | None = None,
+    against: PathLike | Report | None = None,
     comm_groups: PathLike | None = None,
     files_only: bool = False,
     jobs: int | None = None,
@@ -74,7 +74,7 @@ def check(
 
     Raises ``TraceLintError`` where the command would exit with 2 before it has a report, and,
     with ``raise_on_failure``, ``CheckFailed`` where it would exit with 1. ``rules`` are further
-    rules, such as those defined in a notebook.
+    rules, such as those defined in a notebook. ``against`` may also be an earlier ``Report``.
     """
     listed, own = _listed(paths), _own_rules(rules, scheduler)
     if own:
@@ -95,7 +95,7 @@ def check(
         cache=cache,
     )
     session = Session(settings, root, files_only, members=own)
-    earlier = None if against is None else os.fspath(against)
+    earlier = against if against is None or isinstance(against, Report) else os.fspath(against)
     report = run_check(listed, session, scheduler=scheduler, against=earlier).report
     return report.raise_for_failure() if raise_on_failure else report
 

@@ -38,6 +38,14 @@ def test_a_report_gives_what_its_capture_gives(changed, saved):
     assert "gains 1 all_reduce of 400 KB" in only(stored, "collectives-changed").message
 
 
+def test_a_report_in_memory_gives_what_its_capture_gives(changed):
+    held, direct = lint(changed, against=lint("old")), lint(changed, against="old")
+    assert held.findings == direct.findings
+    assert held.runs[0].comparison.changes == direct.runs[0].comparison.changes
+    assert "gains 1 all_reduce of 400 KB" in only(held, "collectives-changed").message
+    assert "Against: an earlier report" in held.render()
+
+
 def test_a_report_that_an_earlier_release_stored_still_gates(changed):
     """The file is never written again: it stands for those that users keep."""
     assert lint("old", against=STORED).passed

@@ -66,7 +66,7 @@ def read_report(path: str) -> list[Capture] | None:
                 data += chunk
         if len(data) > _MOST_BYTES:
             raise TraceLintError(f"it is larger than {_MOST_BYTES >> 20} MiB, which no report is")
-        return _captures(orjson.loads(data))
+        return captures_in(orjson.loads(data))
     except ValidationError as invalid:
         error = invalid.errors()[0]
         where = ".".join(map(str, error["loc"]))
@@ -75,7 +75,8 @@ def read_report(path: str) -> list[Capture] | None:
         raise TraceLintError(f"it cannot be read as a JSON report: {error}") from error
 
 
-def _captures(document: object) -> list[Capture] | None:
+def captures_in(document: object) -> list[Capture] | None:
+    """The runs in a parsed JSON report, or None if the document is anything else."""
     if not isinstance(document, dict) or "runs" not in document:
         return None
     known, version = (

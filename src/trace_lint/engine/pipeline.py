@@ -39,7 +39,7 @@ def run_check(
     *,
     scheduler: str | None = None,
     progress: Progress | None = None,
-    against: str | None = None,
+    against: str | Report | None = None,
 ) -> Result:
     settings = session.settings
     accepted = baseline.read(settings.baseline) if settings.baseline else set()
@@ -67,7 +67,7 @@ def run_check(
         report = build_report(runs, files, session, collector)
         Commands(paths, runs, session.registry.remedies).add_to(collector.groups.values())
         for reported, comparison in zip(report.runs, comparisons, strict=False):
-            reported.comparison = comparing.report_of(comparison, against or "")
+            reported.comparison = comparing.report_of(comparison, _name_of(against))
     return Result(report, runs, files, collector.seen)
 
 
@@ -86,8 +86,13 @@ def _read(
     return inspections, runs
 
 
-def _read_earlier(path: str, session: Session, scheduler: str | None) -> list[Capture]:
+def _name_of(against: str | Report | None) -> str:
+    return against if isinstance(against, str) else "an earlier report"
+
+
+def _read_earlier(against: str | Report, session: Session, scheduler: str | None) -> list[Capture]:
     """The runs of a capture or of its report. What is wrong with them is not reported again."""
+    path = _name_of(against)
     if not path:
         raise TraceLintError("--against is empty; is a variable unset?")
     if session.files_only:
@@ -95,7 +100,10 @@ def _read_earlier(path: str, session: Session, scheduler: str | None) -> list[Ca
     if not any(Comparison in rule.scopes for rule in session.rules):
         raise TraceLintError("--against is given, but no selected rule compares two runs")
     try:
-        earlier = comparing.read_report(path)
+        if isinstance(against, Report):
+            earlier = comparing.captures_in(against.model_dump(mode="json"))
+        else:
+            earlier = comparing.read_report(path)
         if earlier is None:
             earlier = list(map(comparing.capture_of, _read([path], session, scheduler, None)[1]))
     except TraceLintError as error:
