@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import COMMAND, FIXTURES, FLAT, snapshot
+from helpers import COMMAND, FIXTURES, FLAT, cut, snapshot
 from trace_lint.report.formats import FORMATS
 from trace_lint.rewrite import command
 from trace_lint.testing import Collective, Job, lint, only
@@ -239,7 +239,7 @@ def test_the_twin_that_macos_leaves_does_not_block_a_commit(cli, run):
     ("name", "content", "fix"),
     [
         ("old.json", b'[{"ph": "X", "pid": "CPU functions"}]', "use_kineto=True"),
-        ("traces.zip", b"PK\3\4", "unpack"),
+        ("traces.zip", b"PK\3\4", "name a local zip"),
     ],
 )
 def test_a_folder_without_a_trace_says_how_to_get_one(cli, name, content, fix):
@@ -317,3 +317,10 @@ def test_keeping_next_to_nothing_is_no_success(run, cli):
     status, output, _ = cli("repair", run, "--out", "out")
     assert (status, "Passed" in output) == (1, False)
     assert "next to nothing is left of rank-1.json" in output
+
+
+def test_a_kernel_past_the_cut_is_not_said_to_be_queued(cli):
+    cut(Job(steps=3).write(RUN, kineto=FLAT) / "rank-1.json", share=2 / 3)
+    printed = cli("collectives", RUN)[1]
+    assert "1 absent from a damaged file" in printed
+    assert "still queued" not in printed

@@ -219,7 +219,7 @@ def unsupported_format(file: Summary) -> Iterator[Problem]:
     It merely lies in the same folder, and HTA is not run on that folder.
 
     ## Fix
-    Name a zip, tar or zstd file on the command line, and unpack any other archive.
+    Name a local zip, tar or zstd file on the command line, and unpack any other archive.
     In place of torch's legacy list format, record with
     `torch.profiler.profile`.
     """
@@ -241,7 +241,7 @@ def _how_to_get_a_trace(file: Summary) -> str | None:
             " watchdog logs no call or rank: there, turn on PyTorch's flight recorder"
             " (`TORCH_FR_BUFFER_SIZE=2000`), and give its dumps, as docs/hangs.md describes"
         )
-    unpack = "name a zip, tar or zstd file to have it checked; unpack any other"
+    unpack = "name a local zip, tar or zstd file to have it checked; unpack any other"
     return unpack if file.is_archive else None
 
 

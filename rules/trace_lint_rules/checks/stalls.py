@@ -216,11 +216,12 @@ def _was_interrupted(file: Summary) -> bool:
 
 @rule(group="ranks", severity=Severity.ERROR, hint=advice.GET_DUMPS, uses=joining.USES)
 def aborted_run(run: Run, *, seconds: float = STALL_SECONDS) -> Iterator[Problem]:
-    """The files show a job that died: some are cut, beside a stall or sequences that end early.
+    """The files show a job that died, by two of: a stall, a cut file, a rank that stops early.
 
     ## Why it matters
     The traces describe a failure, not the steady state. NCCL leaves no mark of an abort in a
-    trace, so these signs are all there is.
+    trace, so these signs are all there is. A rank stops early if its collectives end before the
+    others', or if it left only a cut host ET where the others have a Kineto trace too.
 
     ## When it is harmless
     The failure is what you set out to record.

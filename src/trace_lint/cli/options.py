@@ -15,7 +15,7 @@ class Color(str, Enum):
 
 
 Paths = Annotated[
-    list[str], typer.Argument(metavar="PATH...", help="Trace files, folders or URLs.")
+    list[str], typer.Argument(metavar="PATH...", help="Trace files, folders, archives or URLs.")
 ]
 Config = Annotated[str | None, typer.Option(metavar="FILE", help="Read the settings from FILE.")]
 Isolated = Annotated[bool, typer.Option("--isolated", help="Read no settings file.")]

@@ -74,7 +74,7 @@ def require_input(files: list[Summary], paths: Sequence[str], session: Session) 
     if any(file.description == LEGACY_LIST for file in files):
         fix = f"; {LEGACY_LIST_FIX}"
     elif any(file.is_archive for file in files):
-        fix = "; unpack what is archived, and check that"
+        fix = "; name a local zip, tar or zstd file to have it checked, and unpack any other"
     *titles, last = (each.title for each in one_per_stage(list(session.registry.formats.values())))
     raise TraceLintError(
         f"no {', '.join(titles)} or {last} trace in {listing(paths, limit=3)} ({detail}){fix}"

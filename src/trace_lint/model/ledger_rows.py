@@ -31,8 +31,10 @@ def remark(entry: Entry, process: Process) -> str:
         where = LOST_WHERE.get(entry.lost_at, converting)
         return f"{where} ({entry.loss.mechanism})" if entry.loss else where
     cut = [stage for stage in STAGES if (file := process.at(stage)) and file.lost_records]
+    # Where the file was cut, a kernel that seems to be queued may only have come after the cut.
+    seems_queued = "kineto" in cut and call is not None and call.excuse == "window-end"
     if any(not entry.count(stage) for stage in cut) and (
-        entry.needs_kernel or entry.outside_window
+        entry.needs_kernel or entry.outside_window or seems_queued
     ):
         return "absent from a damaged file"
     if entry.outside_window:
