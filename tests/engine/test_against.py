@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -98,6 +99,12 @@ def test_an_improvement_is_shown_and_never_fails(output_format):
     assert report.passed
     (row,) = (line for line in report.render(output_format).splitlines() if "-50.0%" in line)
     assert all(cell in row for cell in ("step time", "100 ms", "50 ms", "better"))
+
+
+def test_a_pipe_is_named_as_the_cause(changed):
+    os.mkfifo("piped.json")
+    with pytest.raises(TraceLintError, match="it is a pipe"):
+        lint(changed, against="piped.json")
 
 
 def without_shapes(elements):

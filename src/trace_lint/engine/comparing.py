@@ -6,6 +6,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import orjson
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -54,6 +55,8 @@ def capture_of(run: Run) -> Capture:
 
 def read_report(path: str) -> list[Capture] | None:
     """The runs in a JSON report, or None if the path is anything else."""
+    if os.path.exists(path) and Path(path).is_fifo():
+        raise TraceLintError("it is a pipe, and those are not read; save the report to a file")
     is_file = path.endswith((".json", ".json.gz")) if is_url(path) else os.path.isfile(path)
     if not is_file:
         return None
