@@ -1,5 +1,6 @@
 import gzip
 import os
+import zipfile
 
 from helpers import FLAT, cut, respell
 from rule_cases import computed_keys, finds, passes
@@ -221,6 +222,14 @@ def an_endless_header(file):
 def a_gzip_bomb(file, monkeypatch):
     monkeypatch.setattr(limits, "EXPANSION_GRACE_BYTES", 1 << 20)
     file.write_bytes(gzip.compress(b'{"traceEvents": [' + b" " * (4 << 20)))
+
+
+@finds("limit-exceeded", named=True)
+def an_archive_of_too_many_members(folder, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_ARCHIVE_MEMBERS", 2)
+    with zipfile.ZipFile(folder / "traces.zip", "w") as archive:
+        for rank in range(3):
+            archive.writestr(f"rank-{rank}.json", "{}")
 
 
 @finds("unsupported-format")

@@ -30,6 +30,8 @@ _FAR_AWAY, _FAR_AWAY_FACTOR = 3600 * _SECOND, 100
 _REBASED_WITHIN = _SECOND // 2
 #: Quartiles of this many times are exact enough.
 _TIME_SAMPLE = 100_000
+#: More rows of a role than this are found anew each time, which is quick, and saves their memory.
+_MOST_ROWS_KEPT = 1_000_000
 #: Later than any time in a trace, and small enough to add to one.
 _NEVER = 2**62
 
@@ -92,14 +94,14 @@ class KinetoTrace(Trace):
 
     def with_role(self, *roles: str) -> Ints:
         """The rows whose events have one of these roles."""
-        if roles not in self._roles:
-            known = devices.table().roles
-            for role in set(roles) - known.keys():
-                raise unknown("role", role, known)
-            categories = {category for role in roles for category in known[role]}
-            rows = self.rows(lambda label: label.cat in categories)
-            self._roles[roles] = rows.astype(np.int32)
-        return self._roles[roles]
+        if roles in self._roles:
+            return self._roles[roles]
+        known = devices.table().roles
+        categories = {category for role in roles for category in known[role]}
+        rows = self.rows(lambda label: label.cat in categories).astype(np.int32)
+        if len(rows) <= _MOST_ROWS_KEPT:
+            self._roles[roles] = rows
+        return rows
 
     def label_of(self, row: Any) -> Label:
         label: Label = self.labels[self.label[row]]

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from trace_lint import KinetoTrace, Label
-from trace_lint.model.arrays import Ints, Mask, lookup, np, tally
+from trace_lint.model.arrays import Ints, Mask, lookup, np, take, tally
 from trace_lint_rules.tools.hta import facts
 
 NS_PER_US = 1000
@@ -33,6 +33,10 @@ def is_loaded(label: Label) -> bool:
     return label.cat not in ("", "Trace")
 
 
+def _narrow(rows: Ints) -> Ints:
+    return rows.astype(np.int32)
+
+
 class Table:
     """The rows that HTA loads, split as it splits them."""
 
@@ -46,13 +50,13 @@ class Table:
         gpu_side = on_stream & correlated
         gpu_side[syncs] = loaded[syncs]
         self.cpu_side = loaded & ~gpu_side
-        self.gpu = np.flatnonzero(on_stream)
+        self.gpu = _narrow(np.flatnonzero(on_stream))
         #: For each GPU row, whether trimming goes by its call's time instead of its own.
         self.follows_launch = gpu_side[self.gpu]
-        self.calls = np.flatnonzero(self.cpu_side & correlated)
+        self.calls = _narrow(np.flatnonzero(self.cpu_side & correlated))
         found = lookup(trace.correlation[self.calls], trace.correlation[self.gpu])
         #: For each GPU row, its call's row or -1.
-        self.launch = np.where(self.follows_launch, np.append(self.calls, -1)[found], -1)
+        self.launch = _narrow(np.where(self.follows_launch, take(self.calls, found), -1))
         #: The rows whose names hold that of a step marker.
         self.markers = trace.rows_named(lambda name: facts.STEP_NAME in name)
 
@@ -114,17 +118,16 @@ class Kept:
         kept = copies > 0
         self.gpu, self.launch = gpu[kept], table.launch[kept]
         #: Trimming joins GPU rows to calls, which repeats a row for each call with its id.
-        self.copies = copies[kept]
+        self.copies = _narrow(copies[kept])
         #: For each call, how many GPU rows have its correlation id.
-        self.answers = tally(
-            np.repeat(trace.correlation[self.gpu], self.copies), trace.correlation[self.calls]
-        )
+        answering = np.repeat(trace.correlation[self.gpu], self.copies)
+        self.answers = _narrow(tally(answering, trace.correlation[self.calls]))
         #: For each GPU row, whether it is work, and not a wait or an annotation with a stream.
         self.is_work = table.test(self.gpu, lambda e: e.role in ("kernel", "copy", "device"))
 
     def host(self, test: Test) -> Ints:
         """The surviving host rows whose labels pass a test."""
-        return self.on_host(self.trace.rows(test))
+        return self.on_host(_narrow(self.trace.rows(test)))
 
     def on_host(self, rows: Ints) -> Ints:
         """Those of the rows that are the host's, and survive."""

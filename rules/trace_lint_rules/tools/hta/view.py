@@ -263,7 +263,8 @@ def _aten(kept: Kept) -> Aten:
     table = kept.table
     if not len(launches := kept.on_host(table.aten_launches)):
         return Aten()
-    operators = kept.on_host(kept.trace.rows_named(lambda name: name.startswith("aten::")))
+    named = kept.trace.rows_named(lambda name: name.startswith("aten::")).astype(np.int32)
+    operators = kept.on_host(named)
     if not len(operators):
         return Aten()
     operators = operators[np.argsort(kept.trace.ts[operators], kind="stable")]
