@@ -22,8 +22,8 @@ def test_the_nearest_settings_win_and_are_not_merged(monkeypatch):
     monkeypatch.chdir("a/b")
     assert fired(check(BROKEN)) == {"missing-nccl-kernels"}
     Path("../pyproject.toml").write_text('\ufeff[tool.trace-lint]\r\nignore = ["kineto"]')
-    assert fired(check(BROKEN)) == {"empty-analysis"}
-    assert len(fired(check(BROKEN, isolated=True))) == 2
+    assert fired(check(BROKEN)) == {"empty-analysis", "wrong-analysis"}
+    assert len(fired(check(BROKEN, isolated=True))) == 3
 
 
 @pytest.mark.parametrize(
@@ -92,9 +92,9 @@ def test_a_baseline_survives_a_new_capture_and_admits_nothing_new(tmp_path, cli)
         tmp_path / "new", "nccl", steps=3, first_step=9, first_pid=77, start_us=5 * 10**9
     )
     report = lint(again, baseline="b.json")
-    assert (report.findings, report.suppressed, report.stale) == ([], 3, 0)
+    assert (report.findings, report.suppressed, report.stale) == ([], 4, 0)
     report = lint(capture(tmp_path / "other", "Broadcast"), baseline="b.json")
-    assert (report.passed, report.stale) == (False, 3)
+    assert (report.passed, report.stale) == (False, 4)
 
 
 def test_baseline_format_1_still_opens():
@@ -106,7 +106,7 @@ def test_baseline_format_1_still_opens():
         "ranks": [0, 1],
     }
     Path("b.json").write_text(json.dumps({"baseline_version": 1, "accepted": [entry]}))
-    assert fired(lint(BROKEN, baseline="b.json")) == {"empty-analysis"}
+    assert fired(lint(BROKEN, baseline="b.json")) == {"empty-analysis", "wrong-analysis"}
 
 
 @pytest.mark.parametrize("text", ['{"baseline_version": 3}', '{"baseline_version": 1}', "[]", "{"])

@@ -74,6 +74,12 @@ def test_a_tar_file_that_is_cut_between_members_never_passes():
     assert "it ends early" in only(lint(archive), "unreadable-file").message
 
 
+def test_an_archive_of_too_many_members_is_refused(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_ARCHIVE_MEMBERS", 1)
+    with pytest.raises(TraceLintError, match="the archive has more than 1 members; unpack it"):
+        lint(packed("sound-kineto", "zip"))
+
+
 def test_a_cut_zstd_file_fails():
     files = as_zstd("sound-kineto")
     cut(files[1])

@@ -133,7 +133,10 @@ def test_the_rank_is_written_where_hta_looks(save, repair):
     ],
 )
 def test_an_absent_rank_is_never_guessed(flags, ranks, repair):
-    broken("unknown-rank").write(SOURCE)
+    job = Job()
+    for trace in job.kineto.values():
+        del trace["distributedInfo"]
+    job.write(SOURCE, "kineto")
     repair(*flags)
     assert [
         read((OUT / "kineto" / FLAT.format(n)).read_bytes())[0].spelled_rank for n in (0, 1)

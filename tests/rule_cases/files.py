@@ -1,6 +1,5 @@
 import gzip
 import os
-import zipfile
 
 from helpers import FLAT, cut, respell
 from rule_cases import computed_keys, finds, passes
@@ -17,7 +16,8 @@ from trace_lint.testing.graphs import Node
 computed_keys("unreadable-file", "fault.key", fault_keys("unreadable"))
 computed_keys("truncated-file", "fault.key", fault_keys("truncated"))
 computed_keys("invalid-json", "fault.key", {*fault_keys("syntax"), *FLAWS})
-computed_keys("limit-exceeded", "fault.key", fault_keys("limit"))
+# An archive of too many members is refused before any rule runs.
+computed_keys("limit-exceeded", "fault.key", set(fault_keys("limit")) - {"members"})
 # Any field's name can be a key too.
 computed_keys("schema-violation", "fault.key", {*fault_keys("schema"), "args.stream", "finish_ts"})
 computed_keys("unsupported-format", "file.description", ["a zip archive"])
@@ -222,14 +222,6 @@ def an_endless_header(file):
 def a_gzip_bomb(file, monkeypatch):
     monkeypatch.setattr(limits, "EXPANSION_GRACE_BYTES", 1 << 20)
     file.write_bytes(gzip.compress(b'{"traceEvents": [' + b" " * (4 << 20)))
-
-
-@finds("limit-exceeded", named=True)
-def an_archive_of_too_many_members(folder, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_ARCHIVE_MEMBERS", 2)
-    with zipfile.ZipFile(folder / "traces.zip", "w") as archive:
-        for rank in range(3):
-            archive.writestr(f"rank-{rank}.json", "{}")
 
 
 @finds("unsupported-format")

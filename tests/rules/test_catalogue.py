@@ -68,7 +68,7 @@ def test_a_rule_fits_on_a_screen(name):
         ("sound", {"dangling-dependency"}),
         ("sound-kineto", set()),
         ("gloo", set()),
-        ("missing-nccl-kernels", {"missing-nccl-kernels", "empty-analysis"}),
+        ("missing-nccl-kernels", {"missing-nccl-kernels", "empty-analysis", "wrong-analysis"}),
         ("only-last-step", {"crashing-step", "empty-analysis"}),
         ("truncated", {"truncated-file", "crashing-step"}),
     ],

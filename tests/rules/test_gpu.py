@@ -14,13 +14,13 @@ def test_each_way_to_no_objects_to_concatenate_has_its_own_hint():
     names = ("no-gpu-events", "no-launches", "no-streams", "only-last-step")
     findings = [only(lint(FIXTURES / name), "crashing-step") for name in names]
     assert all("No objects to concatenate" in finding.message for finding in findings)
-    words = ("ProfilerActivity.CUDA", "cuda_runtime", "args.stream", "include_last_profiler_step")
+    words = ("ProfilerActivity.CUDA", "cuda_runtime", "as `stream`", "include_last_profiler_step")
     assert [word in f.hint for word, f in zip(words, findings, strict=True)] == [True] * 4
 
 
 def test_the_nan_overlap_is_shown_beneath_its_cause():
     report = lint(FIXTURES / "missing-nccl-kernels")
-    cause, effect = report.findings
+    cause, effect = report.findings[0], only(report, "empty-analysis")
     assert (cause.rule, cause.count, cause.ranks) == ("missing-nccl-kernels", 8, [0, 1])
     assert effect.caused_by == cause.id
     assert "NaN" in effect.cause

@@ -97,6 +97,8 @@ class KinetoTrace(Trace):
         if roles in self._roles:
             return self._roles[roles]
         known = devices.table().roles
+        for role in set(roles) - known.keys():
+            raise unknown("role", role, known)
         categories = {category for role in roles for category in known[role]}
         rows = self.rows(lambda label: label.cat in categories).astype(np.int32)
         if len(rows) <= _MOST_ROWS_KEPT:
