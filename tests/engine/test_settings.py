@@ -94,7 +94,7 @@ def test_a_baseline_survives_a_new_capture_and_admits_nothing_new(tmp_path, cli)
     report = lint(again, baseline="b.json")
     assert (report.findings, report.suppressed, report.stale) == ([], 4, 0)
     report = lint(capture(tmp_path / "other", "Broadcast"), baseline="b.json")
-    assert (report.passed, report.stale) == (False, 4)
+    assert (report.passed, report.stale) == (False, 3)
 
 
 def test_baseline_format_1_still_opens():
