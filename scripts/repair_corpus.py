@@ -1,6 +1,6 @@
 """Repairs every case in a folder of cases, and checks what a repair promises.
 
-python ../shared/tools/corpus.py CASES && python scripts/repair_corpus.py CASES
+python scripts/repair_corpus.py CASES, where each subfolder of CASES is one capture.
 """
 
 from __future__ import annotations

@@ -82,6 +82,7 @@ def test_a_trace_is_loaded_as_columns():
     trace = trace_lint.load(FIXTURES / "sound-kineto/rank-1.json", fields=["stream"])
     kernels = trace.with_role("kernel")
     assert trace.summary.rank == 1
+    assert repr(trace).endswith(f"rank-1.json', {trace.summary.records} records>")
     assert trace.dur[kernels].sum() == trace.summary.kernel_time > 0
     assert int(kernels[0]) in trace.fields["stream"]
     with pytest.raises(trace_lint.TraceLintError, match="role `kernels`; did you mean `kernel`"):

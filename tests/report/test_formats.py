@@ -125,3 +125,9 @@ def test_surplus_nodes_are_no_healthy_bar():
     for row in report.runs[0].collectives:
         row.chakra = row.calls + 26
     assert "<em>+26</em>" in report.render("html")
+
+
+def test_a_failed_page_is_headed_by_the_runs_that_failed():
+    Job().write(Path("good"), kineto=FLAT)
+    Job(ranks=[0], start_us=9 * 10**9).write(Path("short"), kineto=FLAT)
+    assert "Failed: short</h1>" in lint(["good", "short"], fail_on="warning").render("html")

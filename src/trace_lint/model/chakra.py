@@ -37,7 +37,7 @@ class Schedule(NamedTuple):
     finish: Floats
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class ChakraTrace(Trace):
     """Ids are unsigned 64-bit numbers held in signed columns; ``node_id`` gives them back."""
 

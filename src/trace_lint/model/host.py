@@ -33,7 +33,7 @@ def read_inputs(detail: NodeDetail) -> tuple[str | None, Any, Any, Any]:
     return None, None, None, None
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class HostTrace(Trace):
     names: list[str]
     name: Ints  #: an index into ``names``

@@ -43,7 +43,7 @@ class Launches(NamedTuple):
     launch: Ints
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class KinetoTrace(Trace):
     """Times are integer nanoseconds. An absent id is -1, and ids have 32 bits where they fit."""
 

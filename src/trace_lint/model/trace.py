@@ -8,10 +8,13 @@ from typing import Any
 from trace_lint.model.summary import Summary
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Trace:
     """A whole file, in the worker that read it. File rules and digests receive one."""
 
     summary: Summary
     #: The top-level members other than the records; for Chakra, the metadata's attributes.
     header: dict[str, Any]
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.summary.path!r}, {self.summary.records:,} records>"

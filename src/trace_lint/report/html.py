@@ -155,7 +155,9 @@ def _capture(report: ReportData) -> str:
     name = runs.name(*report.runs) if len(report.runs) == 1 else runs.location(report.runs)
     places = dict.fromkeys(runs.location([run]) for run in report.runs)
     if runs.location(report.runs) in (".", "/") and "." not in places and len(places) > 1:
-        return listing(places, limit=2)
+        failed = {f.run for f in report.findings if report.fails(f)}
+        at_fault = [runs.location([run]) for at, run in enumerate(report.runs) if at in failed]
+        return listing(dict.fromkeys(at_fault) or places, limit=2)
     if runs.location(report.runs) == ".":
         # A page travels, and the working folder does not go with it.
         return printable(Path.cwd().name) + name.removeprefix(".")
