@@ -130,4 +130,5 @@ def test_surplus_nodes_are_no_healthy_bar():
 def test_a_failed_page_is_headed_by_the_runs_that_failed():
     Job().write(Path("good"), kineto=FLAT)
     Job(ranks=[0], start_us=9 * 10**9).write(Path("short"), kineto=FLAT)
-    assert "Failed: short</h1>" in lint(["good", "short"], fail_on="warning").render("html")
+    page = lint(["good", "short"], fail_on="warning").render("html")
+    assert "Failed: short/rank-0.json</h1>" in page
