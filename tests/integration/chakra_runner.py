@@ -7,6 +7,7 @@ then the output says what Chakra reads in it.
 
 import collections
 import contextlib
+import gzip
 import importlib.util
 import json
 import logging
@@ -18,7 +19,8 @@ from pathlib import Path
 
 
 def read_json(path):
-    return json.loads(Path(path).read_text())
+    with (gzip.open if str(path).endswith("gz") else open)(path, "rb") as file:
+        return json.load(file)
 
 
 def load_host_trace(path):
@@ -94,7 +96,8 @@ def link_and_convert(folder, scratch):
     ranks = range(len(list((folder / "host").iterdir())))
     try:
         for rank in ranks:
-            inputs = (str(folder / stage / f"rank-{rank}.json") for stage in ("host", "kineto"))
+            found = (folder.glob(f"{stage}/rank-{rank}.json*") for stage in ("host", "kineto"))
+            inputs = (str(next(each)) for each in found)
             TraceLinker().link(rank, *inputs, f"{scratch}/{rank}.json")
     except Exception as error:
         return {"link": "crash", "convert": "blocked", "error": repr(error)}

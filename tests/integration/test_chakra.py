@@ -99,9 +99,12 @@ def test_a_repair_gives_every_collective(name, tmp_path, chakra, cli):
 
 
 def test_a_real_gloo_recording_links_and_has_no_comm_node(tmp_path, chakra):
-    subprocess.run([sys.executable, FIXTURES / "record_gloo.py", tmp_path], check=True, timeout=300)
-    assert chakra(tmp_path)["nodes"] == [{}, {}]
-    assert "gloo runs no kernels" in forecast(lint(tmp_path), "chakra", "convert").reason
+    gzipped, plain = tmp_path / "in", tmp_path / "out"
+    subprocess.run([sys.executable, FIXTURES / "record_gloo.py", gzipped], check=True, timeout=300)
+    trace_lint.repair_copy(gzipped, plain, for_tool="chakra", isolated=True)
+    real = chakra(plain)
+    assert real.get("nodes") == [{}, {}], real
+    assert "gloo runs no kernels" in forecast(lint(plain), "chakra", "convert").reason
 
 
 @pytest.mark.parametrize("detailed", [False, True])
