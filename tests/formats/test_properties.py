@@ -55,6 +55,13 @@ LAYOUTS = st.fixed_dictionaries(
 )
 
 
+def test_white_space_at_the_end_of_a_chunk_is_not_the_end_of_the_file():
+    decoy = {"ph": "X", "cat": "cpu_op", "name": "", "pid": 1, "tid": 0, "ts": 0, "dur": 0}
+    document = {"schemaVersion": 1, "before": [decoy], "traceEvents": []}
+    data = json.dumps(document, separators=("    ,\r\n", " : ")).encode()
+    assert [chunk for chunk in range(1, 40) if read(data, chunk=chunk)[0].faults] == []
+
+
 @settings(max_examples=150)
 @given(st.lists(EVENTS, max_size=12), st.lists(EVENTS, max_size=2), LAYOUTS, st.integers(1, 900))
 def test_streaming_equals_a_whole_parse(events, decoys, layout, chunk):

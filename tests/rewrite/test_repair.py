@@ -219,7 +219,7 @@ def test_for_astra_sim(repair):
     report = repair("--for", "astra-sim")
     assert forecast(report, "astra-sim", "simulate").outcome == "ok"
     assert not {"dangling-dependency", "invalid-comm-node"} & fired(report)
-    assert load("chakra/comm_groups.json") == {"1": [1, 2]}
+    assert load("chakra/comm_groups.json") == {"1": [1, 2], "2": [0, 1, 2]}
     summary = read((OUT / "chakra/chakra.1.et").read_bytes(), "a.et")[0]
     assert (summary.comm_nodes[0].source, summary.comm_nodes[0].destination) == (1, 2)
     assert summary.was_repaired("dangling-dependency")

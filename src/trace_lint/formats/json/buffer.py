@@ -18,6 +18,8 @@ _check_syntax = msgspec.json.Decoder(msgspec.Raw).decode
 _USUAL_RECORD_BYTES = 16 << 10
 #: What ``skip_to`` looks for may lie across two chunks, if it is no longer than this.
 _LONGEST_MATCH = 256
+#: So much white space after a value is taken for the end of the file; no indentation is as long.
+_BLANK_TAIL_BYTES = 4096
 
 
 class EndOfData(Exception):
@@ -173,7 +175,7 @@ class JsonBuffer:
         rest = jsonscan.SPACE.match(self.data, end)
         if not rest or rest.end() < len(self.data):
             return False
-        more = self.read(1)
+        more = self.read(_BLANK_TAIL_BYTES)
         self.data += more
         return not more.strip()
 
