@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from trace_lint import compat
 from trace_lint.errors import unknown
@@ -100,10 +100,10 @@ class KinetoTrace(Trace):
         for role in set(roles) - known.keys():
             raise unknown("role", role, known)
         categories = {category for role in roles for category in known[role]}
-        rows = self.rows(lambda label: label.cat in categories).astype(np.int32)
+        rows: Any = self.rows(lambda label: label.cat in categories).astype(np.int32)
         if len(rows) <= _MOST_ROWS_KEPT:
             self._roles[roles] = rows
-        return rows
+        return cast("Ints", rows)
 
     def label_of(self, row: Any) -> Label:
         label: Label = self.labels[self.label[row]]

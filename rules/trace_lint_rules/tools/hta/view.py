@@ -263,8 +263,7 @@ def _aten(kept: Kept) -> Aten:
     table = kept.table
     if not len(launches := kept.on_host(table.aten_launches)):
         return Aten()
-    named = kept.trace.rows_named(lambda name: name.startswith("aten::")).astype(np.int32)
-    operators = kept.on_host(named)
+    operators = kept.on_host(kept.trace.rows_named(lambda name: name.startswith("aten::")))
     if not len(operators):
         return Aten()
     operators = operators[np.argsort(kept.trace.ts[operators], kind="stable")]
