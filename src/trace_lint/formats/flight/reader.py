@@ -61,7 +61,7 @@ def _load_json(data: bytes, faults: FaultLog) -> Any:
         return msgspec.json.decode(data)
     except RecursionError:
         raise limits.too_deep() from None
-    except ValueError as error:
+    except (msgspec.DecodeError, ValueError) as error:
         if data.count(b"{") > data.count(b"}"):
             faults.add("truncated", "dump", "the dump ends early", Place(offset=len(data)))
         else:
