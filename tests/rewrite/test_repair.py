@@ -271,3 +271,12 @@ def test_an_interrupt_or_a_full_disk_leaves_nothing(error, status, cli, monkeypa
     monkeypatch.setattr(command, "write", write_one)
     assert cli("repair", FIXTURES / "lost-broadcasts", "--out", OUT)[0] == status
     assert list(OUT.iterdir()) == []
+
+
+def test_a_graph_from_before_the_repair_is_not_called_truncated(repair):
+    job = Job()
+    job.drop(job.nodes("ProfilerStep")).write(SOURCE)
+    report = repair()
+    assert "truncated-graph" not in fired(report)
+    (skip,) = (skip for skip in report.skipped if skip.rule == "truncated-graph")
+    assert "the linked trace was repaired" in skip.reason

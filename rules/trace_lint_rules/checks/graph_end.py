@@ -59,6 +59,8 @@ def truncated_graph(run: Run) -> Iterator[Problem | Skip]:
     for linked, graph in pairs:
         if linked.lost_records or graph.lost_records:
             yield Skip(DAMAGED)
+        elif linked.was_repaired("orphaned-subtree"):
+            yield Skip("the linked trace was repaired, and the graph may be from before that")
         elif not converted_order.of(linked):
             yield Skip("the linked trace's ids do not show which nodes the graph should have")
         elif absent := _absent_at_the_end(linked, graph):
