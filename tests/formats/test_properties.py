@@ -55,10 +55,12 @@ LAYOUTS = st.fixed_dictionaries(
 )
 
 
-def test_white_space_at_the_end_of_a_chunk_is_not_the_end_of_the_file():
-    decoy = {"ph": "X", "cat": "cpu_op", "name": "", "pid": 1, "tid": 0, "ts": 0, "dur": 0}
+@pytest.mark.parametrize("comma", [" ,\r\n", "    ,\r\n"])
+@pytest.mark.parametrize("more", [{}, {"args": {"nested": []}}])
+def test_white_space_at_the_end_of_a_chunk_is_not_the_end_of_the_file(comma, more):
+    decoy = {"ph": "X", "cat": "cpu_op", "name": "", "pid": 1, "tid": 0, "ts": 0, "dur": 0} | more
     document = {"schemaVersion": 1, "before": [decoy], "traceEvents": []}
-    data = json.dumps(document, separators=("    ,\r\n", " : ")).encode()
+    data = json.dumps(document, separators=(comma, " : ")).encode()
     assert [chunk for chunk in range(1, 40) if read(data, chunk=chunk)[0].faults] == []
 
 
