@@ -2,6 +2,8 @@
 
 import json
 
+import msgspec
+
 from helpers import read
 from trace_lint.model.collectives import Call, CommNode, DeviceNode, Kernel, Part
 from trace_lint.model.run import Process
@@ -61,11 +63,24 @@ def launched(name, ts, correlation, *, tid=PID, by="cudaLaunchKernel", external=
     ]
 
 
-def kineto(*events, **info):
+def summary_of(data, name="trace.json", digest=None):
+    file, trace = read(data, name)
+    if digest:
+        file.digests = holding(digest, digest.compute(trace))
+    return file
+
+
+def holding(digest, value):
+    """The ``digests`` of a summary for which a digest came to this value."""
+    return {digest.name: msgspec.msgpack.encode(value)}
+
+
+def kineto(*events, digest=None, **info):
     """The summary of a trace of these events, or lists of them. ``info`` is its distributedInfo."""
     flat = [each for own in events for each in (own if isinstance(own, list) else [own])]
     header = {"distributedInfo": info} if info else {}
-    return read(json.dumps({"schemaVersion": 1, **header, "traceEvents": flat}).encode())[0]
+    document = {"schemaVersion": 1, **header, "traceEvents": flat}
+    return summary_of(json.dumps(document).encode(), digest=digest)
 
 
 def microseconds(time):

@@ -4,41 +4,11 @@ import json
 
 import pytest
 
+from analysis.host_sketches import TENSOR, THREAD, host, node, on_gpu, record
 from helpers import read
 from trace_lint.formats.limits import MAX_WORLD_SIZE
 from trace_lint.model.summary import Group
 from trace_lint.testing import comm, write_graph
-from trace_lint.testing.recorder import Recorder
-
-THREAD = 2
-TENSOR = [1, 2, 0, 6, 4, "cuda:0"], "Tensor(float)"
-
-
-def node(id, name, parent=THREAD, inputs=(), *, rf_id=None, tid=1, more=None, **attrs):
-    """``more`` holds what the linker adds."""
-    recorder = Recorder(0, 1, "cuda")
-    recorder.thread = tid
-    recorder.node(id, name, parent, id if rf_id is None else rf_id, inputs, **attrs)
-    return recorder.nodes[0] | (more or {})
-
-
-def record(id, name, parent=THREAD, *, group="0", rank=0, last=(2,), **more):
-    inputs = [TENSOR, ([7, False], "Tuple[Int,Bool]"), ([group, ""], "Tuple[String,String]")]
-    inputs += [(rank, "Int"), (name, "String"), *((value, "Int") for value in last)]
-    return node(id, "record_param_comms", parent, inputs, **more)
-
-
-def on_gpu(id, name, parent, *, more=None, **rest):
-    return node(id, name, parent, more={"cat": "kernel", "ts": 5.5} | (more or {}), **rest)
-
-
-def host(*nodes):
-    roots = [
-        node(1, "[pytorch|profiler|execution_trace|process]", 1, rf_id=0),
-        node(THREAD, "[pytorch|profiler|execution_trace|thread]", 1, rf_id=0),
-    ]
-    header = {"schema": "1.1.1-chakra.0.0.4", "pid": 1, "time": "", "start_ts": 1, "finish_ts": 2}
-    return read(json.dumps(header | {"nodes": [*roots, *nodes]}).encode())[0]
 
 
 def fields(table, *names):
