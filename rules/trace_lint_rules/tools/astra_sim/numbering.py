@@ -78,11 +78,19 @@ def _renumber(edit: Edit, numbers: dict[str, str]) -> None:
         edit.change(GROUPS_RENUMBERED, f"numbered group {changes}")
 
 
+def _spell_out_zero(node: Any) -> None:
+    """A collective whose `pg_name` is absent or empty is in group 0."""
+    own = next((attr for attr in node.attr if attr.name == "pg_name"), None)
+    if own is None:
+        node.attr.add(name="pg_name", string_val=_ZERO)
+    elif own.HasField("string_val") and not own.string_val:
+        own.string_val = _ZERO
+
+
 def _with_numbers(numbers: dict[str, str]) -> Callable[[Any], bool]:
     def change(node: Any) -> bool:
-        is_unnamed = all(attr.name != "pg_name" for attr in node.attr)
-        if is_unnamed and node.type == chakra.COLLECTIVE and _ZERO in numbers:
-            node.attr.add(name="pg_name", string_val=_ZERO)
+        if node.type == chakra.COLLECTIVE and _ZERO in numbers:
+            _spell_out_zero(node)
         found = [a for a in node.attr if a.name == "pg_name" and a.string_val in numbers]
         for attr in found:
             attr.string_val = numbers[attr.string_val]
