@@ -1,5 +1,6 @@
 from helpers import FLAT, cut
 from rule_cases import computed_keys, finds, passes, skips
+from trace_lint.model.chakra import COLLECTIVE, METADATA
 from trace_lint.testing import Collective, Job, Node, comm, comp, write_graph
 from trace_lint.testing.job import write_json
 
@@ -110,3 +111,33 @@ def a_workload_of(folder, duration=0, size=0, converted=False):
     for node in nodes:
         node.duration = duration
     write_graph(folder / "g.0.et", nodes, CONVERTED if converted else None)
+
+
+@finds("dangling-dependency", absent=50)
+def several_nodes_need_many_absent_ones(folder, absent):
+    write_graph(folder / "g.0.et", [comp(1), comp(2, [100]), comp(3, range(101, 100 + absent))])
+
+
+@finds("dangling-dependency")
+def only_control_dependencies_may_name_the_deleted_root(folder):
+    nodes = [Node(3, ctrl_deps=[0]), Node(4, data_deps=[0]), Node(5, ctrl_deps=[0])]
+    write_graph(folder / "g.0.et", nodes, CONVERTED)
+
+
+@finds("invalid-comm-node", op="send", comm_dst=-1)
+@passes("invalid-comm-node", op="recv", comm_src=3)
+def a_peer_of(folder, op, **attrs):
+    write_graph(folder / "g.0.et", [comm(1, op, **attrs)])
+
+
+@passes("unordered-graph", on_gpu=1)
+@finds("unordered-graph", on_gpu=3)
+def kernels_of_one_operator_and_metadata(folder, on_gpu):
+    nodes = [comp(1, is_cpu_op=True), Node(2, type=METADATA)]
+    write_graph(folder / "g.0.et", nodes + [comp(3 + at, [1, 2]) for at in range(on_gpu)])
+
+
+@passes("empty-workload", kind=METADATA)
+@passes("empty-workload", kind=COLLECTIVE)
+def a_graph_without_compute(folder, kind):
+    write_graph(folder / "g.0.et", [Node(1, type=kind, duration=0)], CONVERTED)

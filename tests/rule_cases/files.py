@@ -229,3 +229,35 @@ def torchs_legacy_list(folder):
     Job(1).write(folder, kineto=FLAT)
     event = '"name": "aten::mm", "ph": "X", "ts": 4.5, "dur": 9.1, "tid": 1, "pid": "CPU functions"'
     (folder / "legacy.json").write_text(f'[{{{event}, "args": {{}}}}]')
+
+
+@finds("invalid-json", new=b'say "a" now')
+@finds("invalid-json", new=b"C:\\dir")
+def a_name_in_a_host_et(folder, new):
+    """The hint about Python's exporter is only for Kineto traces."""
+    respell(Job(1).write(folder, host=FLAT) / "rank-0.json", b"aten::mm", new)
+
+
+@finds("invalid-json")
+def a_bad_name_in_a_file_cut_before_any_work(file):
+    respell(file, b"python", b"py\x01")
+    file.write_bytes(file.read_bytes().partition(b"ProfilerStep")[0])
+
+
+@finds("truncated-file")
+def a_repaired_file_is_cut_again(folder):
+    trace = {"traceLintRepairs": ["truncated-file: closed"]} | Job(1).kineto[0]
+    cut(write_json(folder / "rank-0.json", trace))
+
+
+@finds("truncated-file", nodes=1)
+@finds("truncated-file", nodes=2)
+def a_host_et_is_cut_after(folder, nodes):
+    """With only a thread's root, there is nothing to keep."""
+    path = Job(1).write(folder, host=FLAT) / "rank-0.json"
+    path.write_text("\n".join(path.read_text().splitlines()[: 6 + nodes]))
+
+
+@finds("unreadable-file")
+def a_gzip_stream_that_is_damaged_from_the_start(file):
+    file.write_bytes(gzip.compress(b"{}")[:10] + b"\xff" * 40)

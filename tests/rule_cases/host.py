@@ -2,7 +2,21 @@ import json
 
 from helpers import FLAT, cut
 from rule_cases import finds, passes, skips
-from trace_lint.testing import Collective, Job, comp, write_graph
+from trace_lint.testing import Collective, Job, comp, write_graph, write_json
+
+
+def flattened(host):
+    """A host ET as schema 1.0.1 lays it out."""
+    nodes = []
+    for node in host["nodes"]:
+        flat = {"name": node["name"], "id": node["id"], "parent": node["ctrl_deps"]}
+        flat |= {attr["name"]: attr["value"] for attr in node["attrs"]}
+        for side in ("input", "output"):
+            own = node[f"{side}s"]
+            flat[f"{side}s"] = own["values"]
+            flat |= {f"{side}_shapes": own["shapes"], f"{side}_types": own["types"]}
+        nodes.append(flat)
+    return host | {"schema": "1.0.1", "nodes": nodes}
 
 
 @passes("orphaned-subtree", "host", "linked")
@@ -84,3 +98,26 @@ def a_group_made_later():
 @finds("bad-process-groups", "host")
 def groups_named_by_a_hash():
     return Job(groups={letter * 40: [0, 1] for letter in "abc"})
+
+
+@finds("orphaned-subtree", "host")
+def the_absent_parent_with_most_nodes_comes_first():
+    job = Job(1, steps=3, collectives=[Collective("broadcast", steps=[2])])
+    return job.drop(job.nodes("forward"))
+
+
+@finds("duplicate-node-id")
+def two_ids_repeat_in_a_linked_trace(folder):
+    linked = Job(1).linked(0)
+    linked["nodes"] += [linked["nodes"][at] for at in (5, 9)]
+    write_json(folder / FLAT.format(0), linked)
+
+
+@finds("unknown-schema-version", "host", schema="1.0.3")
+@finds("unknown-schema-version", "host", schema="1.1.0")
+@finds("unknown-schema-version", "host", schema="1.1.1")
+@finds("unknown-schema-version", "host", schema="1.0.9", flat=True)
+def a_single_file_is_labelled(schema, flat=False):
+    job = Job(1, 1, [])
+    job.host[0] = (flattened(job.host[0]) if flat else job.host[0]) | {"schema": schema}
+    return job

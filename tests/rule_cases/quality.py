@@ -94,3 +94,47 @@ def one_run_takes(job, kernel, longer):
 @finds("unstable-kernel-durations", "kineto", dur=13)
 def a_small_kernel_in_one_step(job, dur):
     job.events(cat="gpu_memcpy")[-1].update(cat="kernel", name="small", dur=dur)
+
+
+@finds("opaque-graph-launch", "kineto")
+def a_graph_launch_comes_last_and_another_kernel_has_no_launch():
+    job = Job(1, steps=1, collectives=[], operators=4)
+    _, second, *last = launches_of(job, "sgemm")
+    update(last, name="cudaGraphLaunch")
+    job.kineto[0]["traceEvents"].sort(key=lambda event: event["name"] == "cudaGraphLaunch")
+    return job.drop([second])
+
+
+@finds("large-trace", "kineto", settings="[rules.large-trace]\nmegabytes = 2")
+def a_header_of_three_megabytes():
+    job = Job(1)
+    job.kineto[0]["note"] = "x" * 3_000_000
+    return job
+
+
+@finds("mostly-idle-gpu", "kineto")
+def the_longest_gap_is_neither_first_nor_last():
+    return in_100_us_there_are([3, 30, 5])
+
+
+@passes("uneven-kernel-counts", "kineto", fewer=[0, 2, 0], kernels=20)
+@finds("uneven-kernel-counts", "kineto", fewer=[1, 0, 3], kernels=20)
+@finds("uneven-kernel-counts", "kineto", fewer=[0, 0, 2], kernels=2)
+def three_steps_lack(fewer, kernels):
+    job = Job(1, 3, collectives=[], operators=kernels)
+    every = job.events("sgemm")
+    return job.drop([every[at * kernels + n] for at, own in enumerate(fewer) for n in range(own)])
+
+
+@passes("unstable-kernel-durations", "kineto", times=(5, 5), unlaunched=900)
+@passes("unstable-kernel-durations", "kineto", times=(1, 11), steady=57)
+@finds("unstable-kernel-durations", "kineto", times=(1, 11), steady=56)
+def a_kernel_beside_four_steady_ones(times, steady=60, unlaunched=None):
+    job = Job(1, collectives=[])
+    update(job.events("sgemm"), dur=steady)
+    for copy, length in zip(job.events(cat="gpu_memcpy"), times, strict=True):
+        copy.update(cat="kernel", name="small", dur=length)
+    if unlaunched:
+        extra = {"dur": unlaunched, "args": {"correlation": 1, "stream": 7}}
+        job.kineto[0]["traceEvents"].append(job.events("small")[-1] | extra)
+    return job

@@ -124,3 +124,81 @@ def one_rank_is_recorded_later(job, seconds, hosts):
     job.kineto[1] = Job(start_us=(1000 + seconds) * 10**6).kineto[1]
     for rank, host in enumerate(hosts):
         job.kineto[rank]["host_name"] = host
+
+
+@finds("missing-rank", seconds=-9)
+@finds("missing-rank", seconds=9, world=4)
+@finds("missing-rank", seconds=9, world=2)
+def rank_1_is_from_another_launch(folder, seconds, world=3):
+    """Only a file of the same world size is taken for the one that is missing."""
+    job, other = Job(3, ranks=[0, 2]), Job(world, ranks=[1])
+    job.kineto[1] = other.kineto[1]
+    for rank, trace in job.kineto.items():
+        trace |= {"host_name": "a", "baseTimeNanoseconds": (20 + seconds * (rank == 1)) * 10**9}
+    job.write(folder, kineto=FLAT)
+
+
+@finds("missing-rank", gone=["kineto"])
+@finds("missing-rank", gone=["chakra"])
+@finds("missing-rank", gone=["host", "chakra"])
+def rank_0_lacks(folder, gone):
+    Job(steps=1).write(folder)
+    for stage in gone:
+        min((folder / stage).iterdir()).unlink()
+
+
+@finds("missing-rank", emptied="host", gone="kineto")
+@finds("missing-rank", emptied="kineto", gone="host")
+def an_empty_file_stands_for_its_own_stage_only(folder, emptied, gone):
+    Job(3, steps=1).write(folder, "host", "kineto")
+    (folder / emptied / "rank-1.json").write_bytes(b"")
+    (folder / gone / "rank-1.json").unlink()
+
+
+@finds("missing-rank", "chakra")
+def only_graphs_with_a_gap():
+    return Job(4, steps=1, ranks=[0, 3])
+
+
+@finds("unknown-rank", "kineto", rank=9)
+@finds("unknown-rank", "kineto", rank=3)
+def a_rank_far_outside_the_world(job, rank):
+    job.kineto[1]["distributedInfo"]["rank"] = rank
+
+
+@passes("unknown-rank")
+def a_lone_host_et_without_a_number(folder):
+    Job(ranks=[0], collectives=[]).write(folder, host="trace.json")
+
+
+@finds("duplicate-rank", edited="c.json")
+@finds("duplicate-rank", edited="b.json")
+@finds("duplicate-rank", edited="a.json")
+def three_files_claim_rank_0(folder, edited):
+    for name in ("a.json", "b.json", "c.json"):
+        job = Job(ranks=[0])
+        job.drop(job.events("aten::mm")[: name == edited]).write(folder, kineto=name)
+
+
+@finds("step-mismatch", "kineto", steps=[[1, 2, 3], [1, 3], [1, 2, 3]])
+@finds("step-mismatch", "kineto", steps=[[1, 2, 3], [2, 3], [1, 2, 3]])
+@finds("step-mismatch", "kineto", steps=[[1, 2, 3, 4], [1, 2], [1, 2], [1, 2, 3, 4], [1, 2]])
+@finds("step-mismatch", "kineto", steps=[[1, 2, 3], [0, 1], [1, 2, 3]])
+def ranks_record_the_steps(steps):
+    job = Job(len(steps))
+    for rank, own in enumerate(steps):
+        job.kineto[rank] = Job(len(steps), len(own), ranks=[rank]).kineto[rank]
+        for mark, number in zip(job.events("ProfilerStep", rank=rank), own, strict=True):
+            mark["name"] = f"ProfilerStep#{number}"
+    return job
+
+
+@finds("step-mismatch", "kineto", seconds=[0, 500, 510, 520, 900])
+@finds("step-mismatch", "kineto", seconds=[200, 0, 210, 220])
+@finds("step-mismatch", "kineto", seconds=[0, 0, 60.1])
+@passes("step-mismatch", "kineto", seconds=[0, 0, 60])
+def hosts_record_the_same_steps_at(seconds):
+    job = Job(len(seconds), steps=1)
+    for rank, own in enumerate(seconds):
+        job.kineto[rank] |= {"host_name": f"h{rank}", "baseTimeNanoseconds": int(own * 1e9)}
+    return job

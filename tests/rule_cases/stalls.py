@@ -1,4 +1,4 @@
-from helpers import FLAT, cut, launches_of
+from helpers import FLAT, cut, launches_of, set_args, update
 from rule_cases import finds, passes, skips
 from trace_lint.testing import Collective, Job
 
@@ -101,3 +101,108 @@ def a_wait_and_a_cut_linked_trace(folder):
 @skips("aborted-run", "kineto")
 def a_single_process():
     return Job(1)
+
+
+@finds("stalled-collective", "kineto", late=[295, 0])
+@finds("stalled-collective", "kineto", late=[400, 500])
+def the_second_of_three_calls_is_entered_late_on_clocks_with_other_bases(late):
+    job = Job(3, 1, [Collective("all_reduce")] * 3)
+    _, stalled, after = job.events("AllReduce", rank=0)
+    stalled["dur"] = 590 * SECOND
+    after["ts"] += 590 * SECOND
+    for rank, seconds in enumerate(late, start=1):
+        job.kineto[rank]["baseTimeNanoseconds"] = (7 + rank) * 10**9
+        for kernel in job.events("AllReduce", rank=rank)[1:]:
+            kernel["ts"] += (seconds - rank) * SECOND
+    job.kineto[0]["baseTimeNanoseconds"] = 7 * 10**9
+    return job
+
+
+@finds("stalled-collective")
+@finds("aborted-run")
+def rank_0_stalls_twice_and_rank_1_for_longer(folder):
+    calls = [
+        Collective("broadcast", ranks=[0], wait_us=300 * SECOND),
+        Collective("broadcast", ranks=[1, 2, 3, 4]),
+        Collective("all_reduce", ranks=[0], wait_us=400 * SECOND),
+        Collective("all_reduce", ranks=[1], wait_us=700 * SECOND),
+        Collective("all_reduce", ranks=[2, 3, 4]),
+    ]
+    Job(5, 1, calls).write(folder, kineto=FLAT)
+    for rank in (2, 3, 4):
+        cut(folder / FLAT.format(rank), 0.99)
+
+
+@finds("stalled-collective", "kineto", backend="nccl")
+@finds("stalled-collective", "kineto", backend="gloo")
+def a_long_receive(backend):
+    calls = [
+        Collective("recv", peer=1, ranks=[0], wait_us=300 * SECOND),
+        Collective("send", peer=0, ranks=[1]),
+    ]
+    return Job(2, 1, calls, backend=backend)
+
+
+@finds("stalled-collective", "kineto", world_size=3)
+@finds("stalled-collective", "kineto", world_size=None)
+def a_stall_in_an_unnamed_group(world_size):
+    job = never_arrives(waiting(ranks=[0, 1]), 1)
+    set_args(job.events(), {"Process Group Name": None, "Group size": None})
+    for rank, trace in job.kineto.items():
+        trace["distributedInfo"] = {"rank": rank} | ({"world_size": 3} if world_size else {})
+    return job
+
+
+@finds("stalled-collective", "kineto")
+def a_stall_on_threads_that_may_be_in_either_pair():
+    calls = [Collective("all_reduce", group="1", wait_us=300 * SECOND)]
+    calls += [Collective("all_reduce", group="2")]
+    return Job(4, 1, calls, groups={"1": [0, 1], "2": [2, 3]}, backend="gloo")
+
+
+@finds("aborted-run", "kineto", others=[[1], [1, 2], [1, 2, 3]])
+@finds("aborted-run", "kineto", others=[[]])
+@passes("aborted-run", "kineto", others=[[2, 3]])
+@passes("aborted-run", "kineto", others=[[0]])
+@passes("aborted-run", "kineto", others=[[1]], marked=False)
+def rank_0_stalls_in_its_third_call_and_others_made(others, marked=True):
+    calls = [Collective("all_reduce", size, ranks=[0]) for size in (1, 2)]
+    calls.append(Collective("all_reduce", 3, ranks=[0], wait_us=300 * SECOND))
+    for rank, sizes in enumerate(others, start=1):
+        calls += [Collective("all_reduce", size, ranks=[rank]) for size in sizes]
+    job = Job(len(others) + 1, 1, calls)
+    return job if marked else job.drop(job.events("ProfilerStep"))
+
+
+@finds("aborted-run", own=["send", "broadcast"])
+@passes("aborted-run", own=["all_reduce"])
+@passes("aborted-run", own=["reduce"])
+@passes("aborted-run", own=["broadcast", "barrier"])
+def a_host_et_is_cut_after(folder, own):
+    calls = [Collective(op, ranks=[0]) for op in ("broadcast", "barrier")]
+    calls += [Collective(op, ranks=[1]) for op in own]
+    cut(Job(2, 1, calls).write(folder, host=FLAT) / "rank-1.json", 0.99)
+
+
+@finds("aborted-run")
+def a_wait_and_a_gzip_stream_without_its_end(folder):
+    path = waiting().write(folder, kineto=FLAT + ".gz") / "rank-1.json.gz"
+    path.write_bytes(path.read_bytes()[:-4])
+
+
+@finds("stalled-collective", schema="1.1.0-chakra.0.0.4")
+@finds("stalled-collective", schema="1.1.1-chakra.0.0.4")
+@finds("stalled-collective", schema="1.2.0-chakra.0.0.4")
+def an_old_host_et_dates_the_advice(folder, schema):
+    job = waiting(world_size=2)
+    update(job.host.values(), schema=schema)
+    job.write(folder, "kineto", "host")
+
+
+@finds("stalled-collective", "kineto", backend="nccl")
+@finds("stalled-collective", "kineto", backend="xccl")
+def without_a_stated_backend_the_calls_choose_the_advice(backend):
+    job = Job(2, 1, [Collective("all_reduce", wait_us=300 * SECOND)], backend=backend)
+    for rank, trace in job.kineto.items():
+        trace["distributedInfo"] = {"rank": rank, "world_size": 2}
+    return job

@@ -3,7 +3,7 @@ from rule_cases import computed_keys, finds, passes, skips
 from trace_lint.testing import Job
 
 # Any well-known argument's name is a key.
-computed_keys("mistyped-argument", "key", ["bytes"])
+computed_keys("mistyped-argument", "key", ["bytes", "memory bandwidth (GB/s)"])
 
 
 def add_sync(job, name, ts, **args):
@@ -66,3 +66,45 @@ def the_bytes_are(job, value):
 @finds("empty-operator-name", "host")
 def a_label_without_a_name(job):
     job.nodes("forward")[0]["name"] = ""
+
+
+@finds("kernel-outlives-sync", "kineto")
+def syncs_of_two_streams_return_early():
+    job = Job(1, steps=1, collectives=[], operators=4)
+    start = job.events("ProfilerStep")[0]["ts"] + 1000
+    for kernel, (stream, begin, length) in zip(
+        job.events("sgemm"), [(8, 0, 500), (8, 10, 20), (9, 0, 100), (9, 300, 900)], strict=True
+    ):
+        kernel.update(tid=stream, ts=start + begin, dur=length)
+        kernel["args"]["stream"] = stream
+    for stream, begin in [(8, 479), (8, 299), (8, 600), (9, 59), (9, 300), (10, 50)]:
+        add_sync(job, "Stream Sync", start + begin, stream=stream)
+    add_sync(job, "Context Sync", start + 50, stream=8)
+    add_sync(job, "Stream Wait Event", start + 50, stream=8)
+    return job
+
+
+@finds("unresolved-event-wait", "kineto")
+def a_sound_wait_comes_before_an_unnamed_one(job):
+    a_wait_for(job, record=0, after=50)
+    add_sync(job, "Event Sync", job.events()[0]["ts"] + 90)
+
+
+@finds("duplicate-sequence-number", "kineto", numbers=[7, 7], names="ba")
+@passes("duplicate-sequence-number", "kineto", numbers=[-1, -1], names="ab")
+@passes("duplicate-sequence-number", "kineto", numbers=[None, None], names="ab")
+def backward_operators_have(job, numbers, names):
+    for event, name, number in zip(job.events("autograd::", rank=0), names, numbers, strict=True):
+        event["name"] += name
+        event["args"] |= {} if number is None else {"Sequence number": number}
+
+
+@finds("mistyped-argument", "kineto")
+def the_bandwidth_is_a_long_text(job):
+    set_args(job.events(), {"memory bandwidth (GB/s)": "about twelve and a half gigabytes"})
+
+
+@finds("empty-operator-name", "host")
+def two_operators_without_a_name(job):
+    for node in job.nodes("aten::mm", rank=0)[1:3]:
+        node["name"] = ""

@@ -12,6 +12,8 @@ from trace_lint.plugins import Rule
 
 RULES = {m.name: m for m in trace_lint_rules.pack.members if isinstance(m, Rule)}
 SNAPSHOTS = Path(__file__).parent / "snapshots" / "rules"
+#: Where their reading stops depends on the size of a chunk, or on Python's pickler.
+ROUGH_OFFSETS = ("limit-exceeded", "truncated-file")
 each_rule = pytest.mark.parametrize("name", RULES)
 
 
@@ -19,6 +21,22 @@ def outcome(report, name):
     if any(finding.rule == name for finding in report.findings):
         return "finds"
     return "passes" if name in report.checked else "skips"
+
+
+def place(at, rule):
+    line = at.line and f"line {at.line}"
+    offset = f"byte {at.offset}" if at.offset is not None and rule not in ROUGH_OFFSETS else None
+    return " ".join(filter(None, [at.path, at.record, line, offset]))
+
+
+def marks(finding, report):
+    """What the finding draws on its files' time strips."""
+    paths = {at.path for at in finding.locations}
+    for strip in (each for run in report.runs for each in run.timelines if each.path in paths):
+        if finding.rule == "stalled-collective" and strip.stall:
+            yield "rank {} waits from {} s to {} s".format(strip.rank, *strip.stall)
+        if finding.rule == "lost-gpu-records" and strip.gpu_stops is not None:
+            yield f"the records of rank {strip.rank} stop at {strip.gpu_stops} s"
 
 
 def describe(finding, report):
@@ -35,12 +53,19 @@ def describe(finding, report):
         yield f"  cause: {finding.cause}"
     if finding.hint != RULES[finding.rule].hint:
         yield f"  hint: {finding.hint}"
-    places = [
-        " ".join(filter(None, [at.path, at.record, at.line and f"line {at.line}"]))
-        for at in finding.locations
-    ]
-    yield f"  at: {'; '.join(places)}"
+    yield f"  at: {'; '.join(place(at, finding.rule) for at in finding.locations)}"
     yield from (f"  | {' | '.join(row)}".rstrip() for row in finding.table)
+    yield from (f"  hop {w.hops}: {w.ranks} for {w.awaited} in {w.call}" for w in finding.waits)
+    yield from (f"  strip: {mark}" for mark in marks(finding, report))
+    yield from (f"  $ {command}" for command in finding.commands)
+    if finding.obstacle:
+        yield f"  obstacle: {finding.obstacle}"
+
+
+def without_folder(line, folder):
+    """The same text wherever the test runs, and whichever case comes before."""
+    line = re.sub(rf"(?<![^ `]){folder}/", "", line.replace(str(Path.cwd()), "$PWD"))
+    return line.replace(folder, "job")
 
 
 @each_rule
@@ -55,7 +80,7 @@ def test_what_the_rule_says(name, snapshot):
         skips = [skip for skip in report.skipped if skip.rule == name]
         said += [f"skipped{' in part' if skip.partly else ''}: {skip.reason}" for skip in skips]
         lines += ["", f"# {case.name}"]
-        lines += [re.sub(rf"[^ `]*case{number}/", "", line) for line in said or ["passes"]]
+        lines += [without_folder(line, f"case{number}") for line in said or ["passes"]]
     snapshot(f"rules/{name}", "\n".join(lines) + "\n")
     assert not surprises, "\n".join(surprises)
 
