@@ -27,6 +27,16 @@ def on_gpu(id, name, parent, *, more=None, **rest):
     return node(id, name, parent, more={"cat": "kernel", "ts": 5.5} | (more or {}), **rest)
 
 
+def flat(own):
+    """A node in the layout of schema 1.0.1."""
+    fields = {attr["name"]: attr["value"] for attr in own["attrs"]} | {"parent": own["ctrl_deps"]}
+    for side in ("input", "output"):
+        lists = own[f"{side}s"]
+        fields |= {f"{side}_{key}": lists[key] for key in ("shapes", "types")}
+        fields[f"{side}s"] = lists["values"]
+    return {key: value for key, value in own.items() if key not in ("attrs", "ctrl_deps")} | fields
+
+
 def host(*nodes, digest=None, schema="1.1.1-chakra.0.0.4"):
     roots = [
         node(1, "[pytorch|profiler|execution_trace|process]", 1, rf_id=0),

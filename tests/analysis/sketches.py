@@ -96,7 +96,7 @@ def a_call(op="all_reduce", *rf_ids, **fields):
 
 def a_kernel(ts=0, call=None, **fields):
     usual = {"name": "ncclKernel", "cat": "kernel", "op": "all_reduce", "record": 0, "dur": 1000}
-    return Kernel(ts=ts * 1000, call=call, **usual | fields)
+    return Kernel(ts=round(ts * 1000), call=call, **usual | fields)
 
 
 def a_device_node(id, ts=None, call=None, **fields):

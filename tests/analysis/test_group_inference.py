@@ -83,16 +83,12 @@ def test_a_rank_whose_calls_may_be_missing_settles_nothing(third):
     assert inferred(trace(on(201)), trace(on(301)), third) == ["?", "?", ""]
 
 
-@pytest.mark.parametrize(("op", "expected"), [("all_reduce", "01"), ("gather", "00")])
+@pytest.mark.parametrize(("op", "expected"), [("all_reduce", "0?"), ("gather", "01")])
 def test_sizes_count_only_where_all_members_give_the_same(op, expected):
-    first = trace(on(201, op, in_elements=1), on(204, op, in_elements=2))
-    if op == "all_reduce":
-        others = [trace(on(301, op, in_elements=1), on(304, op, in_elements=2))]
-        others.append(trace(on(401, op, in_elements=1)))
-    else:
-        others = [trace(on(301, op, in_elements=3), on(304, op, in_elements=4))]
-        others.append(trace(on(401, op, in_elements=5), on(402, op, in_elements=6)))
-    assert inferred(first, *others)[:2] == [expected] * 2
+    def rank(*sizes):
+        return trace(*(on(201 + 3 * at, op, in_elements=size) for at, size in enumerate(sizes)))
+
+    assert inferred(rank(1, 2), rank(1, 3), rank(1)) == [expected, expected, "0"]
 
 
 def test_only_the_steps_that_all_ranks_recorded_are_compared():
@@ -172,3 +168,25 @@ def test_a_group_is_named_where_all_sound_readings_agree_on_it(seed):
         names = [{each[rank][call.worker] for each in sound} for call in own]
         expected.append("".join(name.pop() if len(name) == 1 else "?" for name in names))
     assert inferred(*(trace(*own, groups=groups) for own in calls)) == expected
+
+
+@pytest.mark.parametrize(("groups", "expected"), [(21, "0?1?2"), (22, "????2")])
+def test_the_search_is_given_up_if_too_many_readings_begin(groups, expected):
+    table = [Group(str(name), 2, [0, 1]) for name in range(groups)]
+    calls = [*map(on, (201, 203, 205, 207)), on(209, group="2")]
+    assert inferred(trace(*calls, groups=table)) == [expected]
+
+
+def test_every_group_may_have_both_its_workers_busy():
+    table = [Group(name, 2, [0, 1]) for name in "01234"]
+    assert inferred(trace(*map(on, range(201, 221, 2)), groups=table)) == ["0011223344"]
+
+
+def test_a_rank_without_a_reading_is_left_out_of_the_comparison():
+    crowded = trace(*map(on, (301, 303, 305, 307, 309)))
+    assert inferred(trace(on(201)), crowded, trace()) == ["1", "?????", ""]
+
+
+def test_readings_that_agree_in_pairs_but_not_all_at_once_settle_nothing():
+    ring = [Group("0", 2, [0, 1]), Group("1", 2, [1, 2]), Group("2", 2, [0, 2])]
+    assert inferred(*(trace(on(201), groups=ring) for _ in range(3))) == ["?"] * 3

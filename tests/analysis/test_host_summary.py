@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from analysis.host_sketches import TENSOR, THREAD, host, node, on_gpu, record
+from analysis.host_sketches import TENSOR, THREAD, flat, host, node, on_gpu, record
 from helpers import read
 from trace_lint.formats.limits import MAX_WORLD_SIZE
 from trace_lint.model.summary import Group
@@ -217,3 +217,18 @@ def test_a_comm_nodes_attributes_are_used_only_if_their_types_fit(tmp_path):
         (*[None] * 5, mistyped | {"involved_dim": "bool"}),
         (1024, 0, 3, 1, [False], {}),
     ]
+
+
+def test_in_a_linked_trace_with_stale_parents_the_record_stands_for_the_call():
+    nodes = [
+        node(0, "[pytorch|profiler|execution_trace|process]", 1, rf_id=0),
+        node(1, "c10d::allreduce_", 40, rf_id=5),
+        record(2, "allreduce", 41, rf_id=6),
+        node(3, "nccl:all_reduce", 42, rf_id=7),
+        on_gpu(4, "ncclKernel_AllReduce", 42, rf_id=6),
+        on_gpu(5, "gemm", 43, rf_id=9),
+    ]
+    file = read(json.dumps({"schema": "1.0.1", "nodes": list(map(flat, nodes))}).encode())[0]
+    assert fields(file.calls, "op", "rf_ids", "missing_ancestor") == [("all_reduce", [6], None)]
+    assert fields(file.device_nodes, "call", "has_parent", "under_thread") == [(0, True, True)]
+    assert file.rf_range == (5, 9)

@@ -269,6 +269,7 @@ def copy(ts, cat="gpu_memcpy"):
 
 EARLIER, LATER = launched("gemm", 0, 1), launched("gemm", 300, 99)
 CAPTURE = [launch(90, 60, "cudaStreamBeginCapture"), launch(104, 61, "cudaStreamEndCapture")]
+COUNTER = event("cuda_profiler_range", "range", 0, 5, pid=0)
 EXCUSES = {
     "nothing within": ([], None),
     "a copy": (copy(106), "copy"),
@@ -280,7 +281,8 @@ EXCUSES = {
     "a copy and a lost launch": ([*copy(106), launch(108, 9), *LATER], "lost"),
     "a launch on another thread": ([launch(106, 9, tid=OTHER_THREAD), *LATER], None),
     "graph capture": ([*CAPTURE, *copy(106)], "capture"),
-    "counter mode": ([event("cuda_profiler_range", "range", 0, 5, pid=0)], "capture"),
+    "counter mode": ([COUNTER], "capture"),
+    "graph capture in counter mode": ([*CAPTURE, COUNTER], "capture"),
     "a kernel after all": ([*copy(106), *launched(REDUCE, 108, 9)], None),
 }
 
@@ -340,3 +342,9 @@ def test_an_operator_with_the_same_id_far_back_is_a_namesake(between, owner):
     first = [operator("aten::mm", ts, 1, external=5, rf_id=1) for ts in (-2, -1, 0)]
     file = kineto(first, others, launched(REDUCE, 5000, 9, external=5))
     assert file.kernels.values("owner_rf_id") == [owner]
+
+
+def test_a_batch_has_a_largest_size():
+    sends = [record("send", ts, 1) for ts in range(0, 2 * 4100, 2)]
+    file = kineto(sends, launched(PAIRS, 9000, 9), backend="nccl")
+    assert file.calls.values("batch") == [0] * 4 + [1] * 4096

@@ -88,9 +88,9 @@ def test_without_ids_calls_join_only_if_all_operations_agree(ops, entries):
 
 
 def test_a_kernel_node_goes_with_its_kernel_wherever_it_hangs():
-    kernels = [a_kernel(10, call=0), a_kernel(20, call=1), a_kernel(0, call=2), a_kernel(30)]
+    kernels = [a_kernel(10, call=0), a_kernel(20.5, call=1), a_kernel(0, call=2), a_kernel(30)]
     nodes = [
-        a_device_node(1, 20.0, call=0),
+        a_device_node(1, 20.5, call=0),
         a_device_node(2, None, call=2),
         a_device_node(3, 30.0),
         a_device_node(4, 99.0, call=0),
@@ -283,3 +283,11 @@ def names(differing, of=10):
 )
 def test_whether_two_files_were_recorded_together(one, other, expected):
     assert mismatch(one, other) == mismatch(other, one) == expected
+
+
+def test_a_collective_without_a_call_goes_by_its_first_kernel_or_node():
+    nodes = [a_device_node(id, 5.0, op=op, group=op) for id, op in enumerate(["send", "recv"])]
+    kernels = [a_kernel(5, op="gather", group="1")]
+    kineto, linked = a_file("kineto", kernels=kernels), a_file("linked", device_nodes=nodes)
+    assert (each("op", kineto, linked), each("group", kineto, linked)) == (["gather"], ["1"])
+    assert each("op", linked) == each("group", linked) == ["send", "recv"]

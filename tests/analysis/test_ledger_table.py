@@ -30,6 +30,7 @@ NOTES = [
     ([a_file("linked", CALL, device_nodes=NODES)], "1 doubled"),
     ([ANSWERED, a_file("chakra", comm_nodes=[a_comm_node(1, 1)] * 2)], "1 doubled"),
     ([a_file("kineto", kernels=[a_kernel(before_window=True)])], "1 launched before the window"),
+    ([a_file("linked", CALL, device_nodes=NODES), a_file("chakra")], "1 lost while converting"),
     ([called(backend="gloo")], "1 on gloo, which runs no kernels"),
     ([called(group_size=1)], NO_KERNEL),
     ([called(file={"world_size": 1})], NO_KERNEL),

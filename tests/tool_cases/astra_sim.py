@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from helpers import COMMAND
-from tool_cases import drop_launches, recording, rewrite
+from tool_cases import drop_launches, recording, rewrite, written
 from tool_cases.chakra import move_kernel
 from trace_lint.model import chakra
 from trace_lint.model.summary import STAGES
@@ -90,6 +90,10 @@ CASES = {
     "GZIPPED": both(comp(1), then=rewrite("chakra.1.et", gzip.compress)),
     "DAMAGED": both(comp(1), comp(2), then=rewrite("chakra.1.et", lambda data: data[:-3])),
     "UNREADABLE": both(comp(1), then=rewrite("chakra.1.et", lambda data: b"")),
+    "not UNREADABLE, a file of another stage": converted(then=written("host/rank-2.json", b"")),
+    "MISSING_RANK, the last": converted(
+        then=lambda folder: (folder / "chakra/chakra.1.et").unlink()
+    ),
     "MISSING_RANK": graphs([comp(1)], None, [comp(1)]),
     "DELETED_ROOT": recording(stages=("chakra",)),
     "DANGLING_DEPENDENCY": graphs([comp(1)], [comp(1), comp(2, [9])]),

@@ -102,6 +102,7 @@ LINKING = {
     "BAD_KINETO_FIELD, a bare array": pair(
         then=in_document("kineto/rank-1.json", lambda document: document["traceEvents"])
     ),
+    "BAD_KINETO_FIELD, a duration": pair(edit({"dur": "long"}, name="aten::mm", only=1)),
     "FLOW_WITHOUT_ID": pair(flow_without_id),
     "REPEATED_CORRELATION": pair(repeat_first_launch, ranks=[0]),
     "not REPEATED_CORRELATION, of a call that it ignores": pair(
@@ -135,6 +136,7 @@ CONVERTING = {
     "BAD_HOST_FIELD, of a node": linked(untouched, drop_field("outputs")),
     "BAD_HOST_ATTRIBUTE": linked(untouched, edit_attr("tid", None, node="aten::mm")),
     "UNSUPPORTED_SCHEMA": pair(schema("1.0.4-chakra.0.0.4")),
+    "UNSUPPORTED_SCHEMA, a later one": linked(untouched, schema("2.0.0")),
     "UNPARSED_SCHEMA": linked(untouched, schema("1.1.1-chakra.1.0.0")),
     "UNTYPED_KERNEL": calling("all_reduce", kernel="ncclDevKernel_Generic"),
     "UNTYPED_OPERATION": calling("reduce"),

@@ -160,6 +160,16 @@ def one_rank_below(folder):
     (folder / "rank-1.json").rename(folder / "node-1" / "rank-1.json")
 
 
+def a_trace_that_hta_passes_over(folder):
+    (folder / "rank-0/trace.json").rename(folder / "rank-0.json.tmp")
+
+
+def two_damaged_ranks(folder):
+    rewrite("rank-1.json", lambda data: data.replace(b"12.5", b"inf"))(folder)
+    rewrite("rank-2.json", lambda data: data[:-2000])(folder)
+    (folder / "rank-3.json").rename(folder / "rank-3.json.tmp")
+
+
 FOLDER_FOR_EACH = {"kineto": "rank-{}/trace.json"}
 TEN_EVENTS = {"operators": 6, "collectives": [*DDP, Collective("all_gather")]}
 NO_EVENTS = written("rank-1.json", b'{"distributedInfo": {"rank": 1}, "traceEvents": []}')
@@ -174,6 +184,7 @@ LOADING = {
     "OTHER_FILE_DISPLACES_RANK, not JSON": kineto(then=written("z.json", b"{hello")),
     "OTHER_FILE_HIDES_RANK": kineto(then=OTHER_JSON),
     "not OTHER_FILE_HIDES_RANK, not JSON": kineto(then=written("z.json", b"{hello")),
+    "not OTHER_FILE_HIDES_RANK, cut": kineto(then=written("z.json", b'{"a": [1, 2')),
     "not OTHER_FILE_HIDES_RANK, an array": kineto(then=written("z.json", b"[]")),
     "not OTHER_FILE_DISPLACES_RANK, a log": kineto(then=written("z.log", b"hello")),
     "SEVERAL_RECORDINGS": kineto(then=second_job),
@@ -191,6 +202,12 @@ LOADING = {
     "ALL_IN_SUBFOLDERS": kineto(paths=FOLDER_FOR_EACH),
     "NONE_LOADED_FROM_SUBFOLDERS": kineto(paths=FOLDER_FOR_EACH),
     "not ALL_IN_SUBFOLDERS, one folder has them all": kineto(paths={"kineto": "a/b/{}.json"}),
+    "ALL_IN_SUBFOLDERS, the other is not opened": kineto(
+        paths=FOLDER_FOR_EACH, then=a_trace_that_hta_passes_over
+    ),
+    "ALL_IN_SUBFOLDERS, one folder's name begins the other's": kineto(
+        world_size=11, ranks=[1, 10], paths=FOLDER_FOR_EACH
+    ),
     "SOME_IN_SUBFOLDERS": kineto(then=one_rank_below),
     "LOADED_IN_PART": kineto(without_rank),
     "BARE_ARRAY": one_rank(then=rewrite("rank-0.json", as_bare_array)),
@@ -210,6 +227,7 @@ LOADING = {
     "not INDEX_OVERFLOW, few events": on_pandas3(kineto(highest_id(127))),
     "RANK_TRIMMED_AWAY": kineto(one_step_on_rank_1),
     "LOADING_FAILS": kineto(then=rewrite("rank-1.json", lambda data: data[:-2000])),
+    "LOADING_FAILS, at the first of several": kineto(world_size=4, then=two_damaged_ranks),
     "BROKEN_BY_PANDAS_3": on_pandas3(kineto(add(COUNTER))),
 }
 WITHOUT_GPU = {

@@ -23,6 +23,10 @@ CASES = {
     "GZIP_NAMED_PLAIN": pair(rewrite(KINETO, gzip.compress)),
     "PLAIN_NAMED_GZIP": pair(rewrite(ZIPPED, gzip.decompress), GZIP_NAMES),
     "DAMAGED, an empty file": pair(rewrite(KINETO, lambda data: b"")),
+    "DAMAGED, an empty host ET": pair(rewrite("host/rank-1.json", lambda data: b"")),
+    "not DAMAGED, a file that the linker does not read": recording(
+        stages=("host", "kineto", "chakra"), then=rewrite("chakra/chakra.1.et", lambda data: b"")
+    ),
     "DAMAGED, an empty file named as gzip": pair(rewrite(ZIPPED, lambda data: b""), GZIP_NAMES),
     "DAMAGED_BUT_MENDABLE, cut": pair(rewrite(KINETO, lambda data: data[:-2000])),
     "DAMAGED_BUT_MENDABLE, cut gzip": pair(rewrite(ZIPPED, lambda data: data[:-40]), GZIP_NAMES),

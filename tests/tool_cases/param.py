@@ -42,6 +42,12 @@ CASES = {
     "not UNEXPECTED_FILE_NAMES, one is empty": host(
         then=rewrite("host/rank-1.json", lambda _: b"")
     ),
+    "UNEXPECTED_FILE_NAMES, only one": host(
+        then=lambda folder: (folder / "host/rank-1.json").rename(folder / "host/rank_1.json")
+    ),
+    "not NO_RECORDS, an empty Kineto trace is no concern": host(
+        stages=("host", "kineto"), then=rewrite("kineto/rank-1.json", lambda _: b"")
+    ),
     "NO_COLLECTIVE_NAME": host(named(None), schema("1.0.3-chakra.0.0.4")),
     "ATTRIBUTE_REMOVED": host(named(None)),
     "CUT_SHORT": host(lambda job: job.host[1].update({REPAIRS_KEY: ["truncated-file: closed it"]})),

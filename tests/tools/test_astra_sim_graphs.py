@@ -61,10 +61,10 @@ def test_nodes_that_never_run_or_share_an_id_are_counted(load):
         comp(2, [3]),
         comp(3, [2]),
         Node(4, chakra.METADATA, data_deps=[3]),
-        comp(5),
-        comp(6),
+        comp(5, [4]),
+        comp(6, [4]),
     )
-    assert (found.never_run, found.repeated_ids, found.metadata) == (3, 2, None)
+    assert (found.never_run, found.repeated_ids, found.metadata) == (5, 2, None)
 
 
 @pytest.mark.parametrize(
@@ -140,6 +140,7 @@ def test_compute_between_comm_nodes_adds_only_the_gates_that_join(load):
 
 def test_a_comm_node_that_another_hides_never_runs(load):
     assert load(send(1), send(2), comp(2)).gates == [[], None]
+    assert load(send(1), send(2, [2]), comp(2, [2])).gates == [[], None]
 
 
 @pytest.mark.parametrize("seed", range(30))

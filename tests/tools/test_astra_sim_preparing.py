@@ -11,7 +11,7 @@ from helpers import cut, read, snapshot
 from tool_cases.astra_sim import graphs, recv, reduce, send
 from trace_lint import Comm, Conversion, Run
 from trace_lint.model import chakra
-from trace_lint.testing import Collective, Job, Node, comp, write_graph
+from trace_lint.testing import Collective, Job, Node, comp, write_graph, write_json
 from trace_lint_rules.tools.astra_sim.convert import convert_for_astra_sim
 
 SOURCE, OUT = Path("in"), Path("out")
@@ -277,3 +277,45 @@ def test_runs_in_one_folder_get_prefixes_of_their_own(repair):
         "chakra-3.0.et",
         "chakra.0.et",
     ]
+
+
+def test_graphs_of_unknown_rank_are_only_uncompressed(repair):
+    job = Job(2, 1, [Collective("broadcast")])
+    job.write(SOURCE, chakra="{}.et")
+    for rank, name in enumerate(["a.et.gz", "b.et.gz"]):
+        path = SOURCE / f"{rank}.et"
+        (SOURCE / name).write_bytes(gzip.compress(path.read_bytes()))
+        path.unlink()
+        del job.kineto[rank]["distributedInfo"]["rank"]
+        write_json(SOURCE / f"{name[0]}.json", job.kineto[rank])
+    repair()
+    assert sorted(snapshot(OUT)) == ["a.et", "a.json", "b.et", "b.json"]
+
+
+def test_ranks_and_runs_without_a_graph_are_passed_over(repair):
+    Job().write(SOURCE / "job", "host", "chakra")
+    (SOURCE / "job/chakra/chakra.0.et").unlink()
+    Job(first_pid=9000, start_us=10**12).write(SOURCE / "other", "kineto")
+    repair()
+    assert snapshot(OUT).keys() == snapshot(SOURCE).keys()
+
+
+def test_a_damaged_graph_stays_compressed(repair):
+    path = write_graph(SOURCE / "job.0.et.gz", map(comp, range(9)))
+    path.write_bytes(gzip.compress(path.read_bytes()[:-3]))
+    repair()
+    assert snapshot(OUT) == snapshot(SOURCE)
+
+
+def test_a_listed_group_zero_of_some_ranks_is_numbered(repair):
+    graphs([comp(1)], *[[reduce(1, pg_name="0")]] * 2, groups={"0": [1, 2]})(SOURCE)
+    repair()
+    assert (groups_of(2), group_file()) == (["1"], {"1": [1, 2]})
+
+
+def test_a_group_file_from_elsewhere_is_renumbered_into_the_copy(cli):
+    graphs(*[[reduce(1, pg_name="a1")]] * 2)(SOURCE)
+    Path("groups.json").write_text('{"a1": [0, 1], "1": [0, 1, 2]}')
+    Path("trace-lint.toml").write_text('comm-groups = "groups.json"')
+    assert cli("repair", SOURCE, "--for", "astra-sim", "--out", OUT)[0] == 0
+    assert (groups_of(0), group_file()) == (["2"], {"2": [0, 1], "1": [0, 1, 2]})

@@ -48,7 +48,7 @@ def pipeline(*collectives, stages="host kineto", followed=(100, 0), **files):
         for own in changes.get("nodes", [{}]):
             nodes.append(a_device_node(at, **usual | {"group": "0", "input_bytes": 32} | own))
         for own in changes.get("comm_nodes", [{}]):
-            comm_nodes.append(a_comm_node(at, rf_id, **own))
+            comm_nodes.append(a_comm_node(at, **{"rf_id": rf_id} | own))
     launches = {DEFAULT.name: Launches(None, True, True, *followed, "cudaGraphLaunch")}
     digest = holding(link_input, LinkInput(False, True, True, launches))
     fields = {
@@ -129,7 +129,8 @@ def test_sizes_and_times_make_no_kind(changes):
 
 
 @pytest.mark.parametrize(
-    "several", [{"kernels": [{}, {}]}, {"nodes": [{}] * 2}, {"nodes": [{}] * 3}]
+    "several",
+    [{"kernels": [{}, {}]}, {"nodes": [{}] * 2}, {"kernels": [{}] * 3, "nodes": [{}] * 3}],
 )
 def test_a_collective_with_several_kernels_stands_for_itself_alone(several):
     assert counts(several, {}, several, {}) == [1, 2, 1]
@@ -330,3 +331,18 @@ def test_an_absent_ancestor_goes_by_its_id_in_the_host_et(in_host, named):
 def test_a_cut_explains_what_the_file_lacks(changes, cut):
     loss = explained(changes | {"nodes": []}, "host kineto linked", **{cut: {"repairs": CUT}})
     assert loss.caused_by == ("truncated-file",)
+
+
+def test_a_kernel_without_a_call_is_lost_for_want_of_an_owner():
+    stray = {"kernels": [{}, {"call": None, "owner_rf_id": 70}]}
+    (lost,) = linking(stray)
+    assert (lost.key, "record function 70" in lost.reason) == ("missing-owner", True)
+
+
+def test_a_comm_node_without_a_call_or_a_kernel_is_nothing_to_link():
+    assert linking({"comm_nodes": [{}, {"rf_id": 70}]}, stages="host kineto chakra") == []
+
+
+def test_in_files_that_do_not_belong_together_no_call_is_outside_the_window():
+    found = linking(NO_KERNEL, host={"rf_range": (500, 600)}, kineto={"rf_range": (1, 5)})
+    assert [each.key for each in found] == ["disjoint-record-ids", "mismatch"]

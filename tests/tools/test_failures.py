@@ -94,6 +94,7 @@ def in_full(forecasts, folder):
             "error": each.error,
             "causes": ", ".join(each.caused_by),
             "repair": "mends it" if each.repairable else "",
+            "loses": "whole ranks" if each.loses_ranks else "",
         }
         yield from (f"{name:8}{value}" for name, value in fields.items() if value)
 

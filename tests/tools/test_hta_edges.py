@@ -9,7 +9,7 @@ from tool_cases import add, edit, hta
 from trace_lint.testing import Job, lint
 from trace_lint_rules.tools.hta import facts
 from trace_lint_rules.tools.hta import forecast as hta_forecast
-from trace_lint_rules.tools.hta.analyses import on_every_rank
+from trace_lint_rules.tools.hta.analyses import on_every_rank, on_first_rank
 from trace_lint_rules.tools.hta.digest import hta_trace
 from trace_lint_rules.tools.hta.load import load_folder
 from trace_lint_rules.tools.hta.ranks import across_ranks
@@ -148,8 +148,8 @@ def test_only_losses_before_the_cut_count(ts, lost):
 
 
 def test_an_event_at_an_impossible_time_is_counted():
-    kernels = [kernel("gemm", ts, args=STREAM) for ts in (0, 1, 2, 3, 10**11, 10**12)]
-    assert view(operator("aten::mm", 0, 9), kernels).times.outliers == 2
+    kernels = [kernel("gemm", ts, args=STREAM) for ts in (0, 1, 10**11, 10**12, 10**13)]
+    assert view(operator("aten::mm", 0, 9), kernels).times.outliers == 3
 
 
 @pytest.mark.parametrize(
@@ -334,3 +334,26 @@ def test_under_pandas_3_only_a_trace_with_counters_reaches_their_crash(tmp_path,
     monkeypatch.setattr(hta_forecast, "installed", {"pandas": (3, 0)}.get)
     hta.kineto(add(hta.COUNTER), edit({"cat": "x"}, name="range", rank=0))(tmp_path)
     assert forecast(lint(tmp_path), "hta", facts.COUNTERS).outcome == "empty"
+
+
+def test_a_marker_that_hta_does_not_load_is_no_step():
+    unloaded = event("Trace", "ProfilerStep#2", 100, 9, args=STREAM)
+    (rank,) = loaded(trace(steps(0), unloaded, launched("gemm", 1, 1, args=STREAM))).ranks
+    assert (rank.trace.step_names, rank.view.gpu_events) == (["ProfilerStep#1"], 1)
+
+
+def test_a_queue_that_does_not_balance_stops_the_critical_path_whatever_step_it_is_in():
+    events = steps(0), launched("gemm", 1, 1, args=STREAM), launch(150, 1)
+    (rank,) = loaded(trace(*events)).ranks
+    (found,) = (f for f in on_first_rank(rank) if f.step == facts.CRITICAL_PATH)
+    assert found.reason == "several calls share a correlation id"
+
+
+@pytest.mark.parametrize(
+    ("backend", "advice"), [("xccl", "Activity.XPU"), ("nccl", "Activity.CUDA"), ("hccl", "CUDA")]
+)
+def test_the_advice_on_recording_suits_the_backends_device(backend, advice):
+    file = trace(operator("aten::mm", 0, 9))
+    file.backend, file.uses_gpu = backend, True
+    (found,) = (f for f in on_every_rank(loaded(file).ranks[0]) if f.step == facts.KERNELS)
+    assert advice in found.hint

@@ -213,3 +213,9 @@ def test_for_param_a_file_of_unknown_rank_keeps_its_name(repair):
     (SOURCE / "et_1.json.gz").rename(SOURCE / "b.json.gz")
     assert "a.json.gz and b.json.gz: its rank is unknown" in repair("param")
     assert json.loads(gzip.decompress(snapshot(OUT)["b.json.gz"])) == job.host[1]
+
+
+def test_for_hta_a_rank_without_a_kineto_trace_is_left_out(repair):
+    (Job().write(SOURCE, "host", "kineto") / "kineto/rank-0.json").unlink()
+    repair("hta")
+    assert snapshot(OUT) == {"rank-1.json": snapshot(SOURCE)["kineto/rank-1.json"]}
