@@ -98,9 +98,14 @@ def test_sizes_are_evened_out_only_where_members_may_differ():
     assert list(plan.notes.values()) == [{1: 1}, {0: 1}]
 
 
-def test_what_follows_the_end_of_another_members_recording_becomes_compute():
-    plan = adapted([collective() for _ in range(3)], [collective()])
-    assert each(plan, "replayed") == [[False, True, True], [False]]
+@pytest.mark.parametrize("recorded", [0, 1, 3])
+def test_what_follows_the_end_of_another_members_recording_becomes_compute(recorded):
+    plan = adapted([collective() for _ in range(3)], [collective() for _ in range(recorded)], [])
+    assert each(plan, "replayed") == [[at >= recorded for at in range(3)], [False] * recorded, []]
+
+
+def test_a_member_without_a_graph_cuts_nothing_off():
+    assert each(adapted([collective()]), "replayed") == [[False]]
 
 
 @pytest.mark.parametrize(

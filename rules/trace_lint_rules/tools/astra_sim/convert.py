@@ -44,7 +44,9 @@ def convert_for_astra_sim(plan: Conversion) -> None:
             _lower(plan, rank, comm)
             groups[tuple(sorted(comm.members or ()))][rank].append(comm)
     _replay_unanswered(plan)
-    for issued in groups.values():
+    for members, issued in groups.items():
+        # A member's recording may end before the group's first collective.
+        issued.update({rank: [] for rank in members if rank in plan.comms and rank not in issued})
         _even_out(plan, issued)
     _number_groups(plan, groups)
 
