@@ -143,6 +143,14 @@ def rank_1_receives_from_another_than_its_sender(folder, sender, awaited):
     job.exchange(1, ("recv", awaited), **OPEN).write(folder)
 
 
+@finds("hung-collective", name="recvAnySource")
+@finds("hung-collective", name="recv 1<-2")
+def a_receive_names_no_member(folder, name):
+    job = begun(2).exchange(1, ("recv", 0), **OPEN)
+    job.entries[1][-1]["profiling_name"] = f"nccl:{name}"
+    job.write(folder)
+
+
 @finds("absent-rank")
 def the_peer_of_a_send_left_no_dump(folder):
     begun().exchange(3, ("send", 1), **OPEN).write(folder, ranks=[0, 2, 3])

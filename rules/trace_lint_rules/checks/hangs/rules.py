@@ -13,6 +13,7 @@ from trace_lint_rules.checks.hangs import advice, wording
 from trace_lint_rules.checks.hangs.dumps import recording as recording
 from trace_lint_rules.checks.hangs.logs import watchdogs as watchdogs
 from trace_lint_rules.checks.hangs.mismatches import minority
+from trace_lint_rules.checks.hangs.scene import Launch, Scene
 from trace_lint_rules.checks.hangs.verdict import USES, Verdict, verdict_on
 from trace_lint_rules.checks.hangs.waits import Stop
 from trace_lint_rules.checks.hangs.wording import called_at, name_launch
@@ -251,7 +252,7 @@ def _hang(run: Run, verdict: Verdict, stop: Stop) -> Problem:
         problem.hint = _with_dumps(run, verdict, collect)
     elif stop.ranks[0] in verdict.waits.overtaken:
         why, problem.key = "other members did finish it, so no rank can be blamed", "partly"
-    elif launch.group in scene.inferred or (scene.from_logs and launch.seq is None):
+    elif not _members_are_known(scene, launch):
         why = "the files do not say who else takes part, so no rank can be blamed"
         problem.key = "members"
         look = "look for a member that is not among these ranks; failing that, " + network
@@ -270,6 +271,15 @@ def _hang(run: Run, verdict: Verdict, stop: Stop) -> Problem:
         wording.how_long(scene, stop.ranks),
     )
     return wording.locate(problem, scene, stop.ranks[0], scene.standings[stop.ranks[0]].current)
+
+
+def _members_are_known(scene: Scene, launch: Launch) -> bool:
+    """A log names no message's peer, and a receive from any source has none."""
+    if launch.seq is not None:
+        return launch.group not in scene.inferred
+    transfers = launch.arguments.transfers if launch.arguments else ()
+    peers = [scene.global_rank(launch.group, transfer.peer) for transfer in transfers]
+    return bool(peers) and None not in peers
 
 
 def _unexplained(run: Run, verdict: Verdict) -> Problem:
