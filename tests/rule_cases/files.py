@@ -2,7 +2,7 @@ import gzip
 import os
 
 from helpers import FLAT, cut, respell
-from rule_cases import computed_keys, finds, passes
+from rule_cases import computed_keys, finds, passes, skips
 from rule_keys import fault_keys
 from trace_lint.engine import worker
 from trace_lint.formats import limits
@@ -102,7 +102,7 @@ def a_graph_cut_between_nodes(folder, nodes):
     path.write_bytes(b"".join(messages[: len(messages) - nodes]))
 
 
-@passes("truncated-graph")
+@skips("truncated-graph")
 def a_last_node_with_an_earlier_ones_id(folder):
     job = Job(1)
     linked = job.linked(0)

@@ -25,10 +25,11 @@ def a_graph_ends_at_a_node_and_differs_before_it(folder, reached, left_out=0, ad
     write_graph(folder / "chakra.0.et", nodes, header)
 
 
+@skips("truncated-graph", name="linked/rank-0.json", world_size=1)
 @passes("truncated-graph", name="linked/rank-0.json")
 @passes("truncated-graph", name="chakra/chakra.0.et")
-def one_of_the_two_files_is_cut_within_a_node(folder, name):
-    cut(Job().write(folder, "linked", "chakra") / name)
+def one_of_the_two_files_is_cut_within_a_node(folder, name, world_size=2):
+    cut(Job(world_size).write(folder, "linked", "chakra") / name)
 
 
 @skips("truncated-graph", pid=1)

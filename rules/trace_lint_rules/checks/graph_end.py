@@ -56,13 +56,12 @@ def truncated_graph(run: Run) -> Iterator[Problem | Skip]:
     ]
     if not pairs:
         raise Skip("no rank has a Chakra graph and its linked trace")
-    for linked, graph in pairs:
-        if linked.lost_records or graph.lost_records:
-            yield Skip(DAMAGED)
-        elif linked.was_repaired("orphaned-subtree"):
-            yield Skip("the linked trace was repaired, and the graph may be from before that")
-        elif not converted_order.of(linked):
-            yield Skip("the linked trace's ids do not show which nodes the graph should have")
+    obstacles = [_obstacle(linked, graph) for linked, graph in pairs]
+    if all(obstacles):
+        raise Skip(obstacles[0])
+    for (linked, graph), obstacle in zip(pairs, obstacles, strict=True):
+        if obstacle:
+            yield Skip(obstacle)
         elif absent := _absent_at_the_end(linked, graph):
             yield Problem(
                 f"the graph ends after {plural(graph.records, 'node')}, without the last"
@@ -70,6 +69,17 @@ def truncated_graph(run: Run) -> Iterator[Problem | Skip]:
                 graph,
                 related=[linked],
             )
+
+
+def _obstacle(linked: Summary, graph: Summary) -> str | None:
+    """Why the two cannot be compared, if they cannot."""
+    if linked.lost_records or graph.lost_records:
+        return DAMAGED
+    if linked.was_repaired("orphaned-subtree"):
+        return "the linked trace was repaired, and the graph may be from before that"
+    if not converted_order.of(linked):
+        return "the linked trace's ids do not show which nodes the graph should have"
+    return None
 
 
 def _absent_at_the_end(linked: Summary, graph: Summary) -> int:
