@@ -113,7 +113,8 @@ def a_workload_of(folder, duration=0, size=0, converted=False):
     write_graph(folder / "g.0.et", nodes, CONVERTED if converted else None)
 
 
-@finds("dangling-dependency", absent=50)
+@finds("dangling-dependency", absent=4)
+@finds("dangling-dependency", absent=2000)
 def several_nodes_need_many_absent_ones(folder, absent):
     write_graph(folder / "g.0.et", [comp(1), comp(2, [100]), comp(3, range(101, 100 + absent))])
 

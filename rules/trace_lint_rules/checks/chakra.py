@@ -14,8 +14,8 @@ from trace_lint_rules import hints
 from trace_lint_rules.checks.inputs import DAMAGED
 from trace_lint_rules.tools.chakra.facts import deleted_root
 
-#: A message names this many absent ids, and counts the others up to a bound on the work.
-_IDS_NAMED, _IDS_COUNTED = 3, 50
+#: A message names this many absent ids, and counts the others.
+_IDS_NAMED = 3
 #: A message follows a cycle for this many nodes, which is enough to find it by.
 _CYCLE_SHOWN = 6
 #: The attributes of a COMM node that are not an ``int64_val``.
@@ -88,10 +88,13 @@ def _refers_to_absent_nodes(
     trace: ChakraTrace | HostTrace, kind: str, rows: Ints, ids: Ints
 ) -> Problem:
     # The columns are signed, and ids are not.
-    absent = np.unique(ids)[:_IDS_COUNTED].astype(np.uint64).tolist()
+    absent = np.unique(ids).astype(np.uint64)
+    named = [str(node) for node in absent[:_IDS_NAMED].tolist()]
+    if others := len(absent) - len(named):
+        named.append(f"{others:,} more")
     whole = "graph" if isinstance(trace, ChakraTrace) else "linked trace"
     return Problem(
-        f"`{kind}` names node {listing(map(str, absent), _IDS_NAMED)}, which the {whole} lacks",
+        f"`{kind}` names node {listing(named)}, which the {whole} lacks",
         record=trace.record(rows[0]),
         key=kind,
         count=len(rows),
