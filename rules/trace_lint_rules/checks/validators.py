@@ -14,8 +14,9 @@ _WAITED_ON = "wait_on_cuda_event_record_corr_id"
 _SYNC_EVENTS = (
     "no cuda_sync events; record them with `_ExperimentalConfig(enable_cuda_sync_events=True)`"
 )
-#: The names of Kineto's synchronisation events.
-_EVENT_WAITS, _STREAM_SYNC = ("Stream Wait Event", "Event Sync"), "Stream Sync"
+#: The names of Kineto's synchronisation events, and how a sentence starts with a wait's.
+_STREAM_SYNC = "Stream Sync"
+_EVENT_WAITS = {"Stream Wait Event": "a Stream Wait Event", "Event Sync": "an Event Sync"}
 _NUMBER, _LIST = (int, float), (list,)
 _ARGUMENT_TYPES: dict[str, tuple[type, ...]] = {
     "bytes": (int,), "cbid": (int,), "context": (int,), "queued": (int,), "Ev Idx": (int,),
@@ -62,7 +63,9 @@ def unresolved_event_wait(trace: KinetoTrace) -> Iterator[Problem]:
             key, what = "future", "names an event record that comes after it"
         else:
             continue
-        yield Problem(f"a {trace.label_of(row).name} {what}", record=trace.record(row), key=key)
+        yield Problem(
+            f"{_EVENT_WAITS[trace.label_of(row).name]} {what}", record=trace.record(row), key=key
+        )
 
 
 @rule(
