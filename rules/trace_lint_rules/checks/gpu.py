@@ -191,9 +191,7 @@ def _missing(file: Summary, calls: Calls) -> Problem:
     )
     no_launch = "no launch was recorded inside these calls, under any name"
     diagnose = library.hints.get("no-launch", _READ_LOG)
-    if file.is_cut:
-        problem.hint = hints.REST_IS_LOST
-    elif not file.device_events:
+    if not file.device_events:
         problem.hint = _READ_LOG if file.runtime_events else _record_hint(file)
     elif calls.mask("excuse").any():
         problem.cause = "the launches were recorded, but no kernel answers them under any name"
