@@ -50,6 +50,8 @@ def the_step_before_decides_a_tie_or_an_absence(ranks):
     return issuing(*ranks)
 
 
+@finds("collective-mismatch", "kineto", ranks=["11 1 11", "11 11 11", "11 11 11"], backend="nccl")
+@passes("collective-mismatch", "kineto", ranks=["1 11 11", "11 11 11"], backend="nccl")
 @finds("collective-mismatch", "kineto", ranks=["11 11 11", "11 1 111"], backend="gloo")
 @finds("collective-mismatch", "kineto", ranks=["1 11 1", "1 1 11", "1 1 11"], backend="gloo")
 @passes("collective-mismatch", "kineto", ranks=["11 11 11", "11 1 111"], backend="nccl")
@@ -192,6 +194,8 @@ def in_step_2_the_sizes_are(sent, received):
 
 
 @finds("collective-mismatch", "kineto", steps=1, before=[])
+@finds("collective-mismatch", "kineto", steps=3, before=[1, 2])
+@finds("collective-mismatch", "kineto", steps=3, before=[1])
 @finds("collective-mismatch", "host", steps=2, before=[])
 def rank_0_misses_the_world_in_an_unanswered_receive(steps, before):
     """It is no culprit if it made that receive in the step before as well."""

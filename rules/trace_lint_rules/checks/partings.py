@@ -144,6 +144,8 @@ def _may_start_later(late: Member, early: Member) -> bool:
     """Whether ``late`` can have missed the first collectives of ``early`` by not yet recording."""
     if late.fixed_start or (not late.items and late.fixed_end):
         return False
+    if early.steps and late.steps.count(early.steps[0]) >= early.steps.count(early.steps[0]):
+        return False  # It lacks nothing in the first step.
     if late.is_numbered and early.is_numbered:
         return False  # Their numbers give the shift exactly.
     if late.first_seq is not None and early.first_seq is not None:
