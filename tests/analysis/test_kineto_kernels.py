@@ -257,6 +257,13 @@ def test_a_kernel_of_any_name_that_a_call_launched_itself(case):
     assert [(each.name, each.call) for each in kernels] == [(name, 0) for name in expected]
 
 
+@pytest.mark.parametrize(("tid", "call"), [(PID, 0), (OTHER_THREAD, 1)])
+def test_a_disguised_kernel_is_of_the_call_on_its_own_thread(tid, call):
+    calls = nccl("reduce", 0), nccl("reduce", 5, tid=OTHER_THREAD)
+    ring = launched("ring", 15, 9, tid=tid, args={"Collective name": "reduce"})
+    assert calls_of_kernels(*calls, ring) == [call]
+
+
 def test_disguised_kernels_take_their_place_in_time():
     kernels = launched("ring", 65, 3) + launched(REDUCE, 35, 2) + launched("tree", 5, 1)
     file = kineto(kernels, in_a_row("reduce", "reduce", "reduce"))

@@ -291,3 +291,9 @@ def test_a_collective_without_a_call_goes_by_its_first_kernel_or_node():
     kineto, linked = a_file("kineto", kernels=kernels), a_file("linked", device_nodes=nodes)
     assert (each("op", kineto, linked), each("group", kineto, linked)) == (["gather"], ["1"])
     assert each("op", linked) == each("group", linked) == ["send", "recv"]
+
+
+def test_without_a_host_et_the_linked_calls_are_joined_in_order():
+    calls = [a_call(op, record=at) for at, op in enumerate(["send", "recv", "reduce"])]
+    linked, kineto = a_file("linked", *calls), a_file("kineto", *calls, rf_range=None)
+    assert joined(linked, kineto) == [(0, 0), (1, 1), (2, 2)]

@@ -170,3 +170,8 @@ def test_the_deleted_root_is_the_lowest_id_of_a_converted_graph(
     nodes = [Node(first_id, ctrl_deps=absent), Node(5)]
     path = write_graph(tmp_path / "a.et", nodes, {"pid": 4} if by_converter else None)
     assert deleted_root(read(path.read_bytes(), path.name)[1]) == root
+
+
+def test_a_cycle_of_parents_through_a_thread_root_is_walked_once():
+    root = node(3, "[pytorch|profiler|execution_trace|thread]", 10)
+    assert defect(root, timed(10, 3), timed(11, 10, waits=99)) == ("absent", 11)
