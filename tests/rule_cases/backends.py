@@ -103,6 +103,14 @@ def a_gloo_subgroup_of_three(with_world, odd):
     return Job(4, 3, calls, groups={"1": [0, 1, 2]}, backend="gloo")
 
 
+@finds("collective-mismatch", "kineto")
+def a_monitored_barrier_of_no_known_group_hides_no_absence():
+    job = a_gloo_subgroup_of_three(with_world=True, odd=None)
+    for rank in range(3):
+        update(job.events("aten::copy_", rank=rank), name="c10d::monitored_barrier_")
+    return job
+
+
 @skips("collective-mismatch", "kineto", op="all_reduce")
 @passes("collective-mismatch", "kineto", op="all_gather")
 def gloo_pairs_that_could_be_the_world(op):
@@ -277,4 +285,21 @@ NAMED = '[[libraries]]\nname = "ours"\nkernels = ["^our_ring"]'
 def half_of_the_kernels_are(name):
     job = Job(collectives=[])
     update(job.events(cat="kernel")[::2], name=name)
+    return job
+
+
+ACME = """
+[[devices]]
+name = "acme"
+title = "Acme"
+categories = { runtime = ["acme_api"] }
+launches = ["^acmeLaunch"]
+"""
+
+
+@finds("no-gpu-activity", "kineto", settings=ACME, call="acmeLaunch")
+@passes("no-gpu-activity", "kineto", settings=ACME, call="acmeMalloc")
+def a_device_from_the_settings_has_only_calls(call):
+    job = Job(1, collectives=[], backend="gloo")
+    update(job.events("aten::copy_"), cat="acme_api", name=call)
     return job

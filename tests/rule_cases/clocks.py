@@ -11,6 +11,7 @@ MILLISECOND = 1000
 @finds("clock-skew", "kineto", ms=10.1)
 @finds("clock-skew", "kineto", ms=-200)
 @finds("clock-skew", "kineto", ms=200)
+@finds("clock-skew", "kineto", ms=10.000002)
 def rank_1_is_ahead_by(job, ms):
     job.kineto[0]["baseTimeNanoseconds"] = 10**9
     job.kineto[1]["baseTimeNanoseconds"] = 10**9 + int(ms * 1e6)

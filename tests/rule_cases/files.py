@@ -239,6 +239,7 @@ def a_name_in_a_host_et(folder, new):
 
 
 @finds("invalid-json")
+@finds("truncated-file")
 def a_bad_name_in_a_file_cut_before_any_work(file):
     respell(file, b"python", b"py\x01")
     file.write_bytes(file.read_bytes().partition(b"ProfilerStep")[0])
@@ -261,3 +262,14 @@ def a_host_et_is_cut_after(folder, nodes):
 @finds("unreadable-file")
 def a_gzip_stream_that_is_damaged_from_the_start(file):
     file.write_bytes(gzip.compress(b"{}")[:10] + b"\xff" * 40)
+
+
+@finds("unsupported-format", named=True)
+def a_named_group_file_without_graphs(folder):
+    (folder / "groups.json").write_text('{"1": [0, 1]}')
+
+
+@finds("schema-violation")
+def a_dump_of_a_graph_with_a_wrong_field(folder):
+    records = ['{"version": "0.0.4"}', '{"id": "1", "type": "COMP_NODE", "dataDeps": 3}']
+    (folder / "graph.json").write_text("\n".join(records))

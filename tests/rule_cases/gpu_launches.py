@@ -215,3 +215,21 @@ def different_calls_lack_different_facts(job):
 def one_rank_only_synchronises_while_the_other_works(job):
     job.drop([event for event in job.events(rank=1) if event["cat"] != "cuda_runtime"])
     update(job.events(rank=1), name="cudaDeviceSynchronize")
+
+
+@finds("missing-nccl-kernels", "kineto")
+def a_world_of_one_records_no_group_sizes():
+    job = Job(1)
+    set_args(job.events(), {"Group size": None})
+    job.kineto[0]["distributedInfo"]["pg_config"] = []
+    return job
+
+
+@finds("opaque-graph-launch", "kineto")
+@passes("uneven-kernel-counts", "kineto")
+def a_graph_launch_is_the_first_record():
+    job = computing(2, steps=2)
+    launch = launches_of(job, "sgemm")[0]
+    launch["name"] = "cudaGraphLaunch"
+    job.kineto[0]["traceEvents"].sort(key=lambda event: event is not launch)
+    return job

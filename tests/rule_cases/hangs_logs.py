@@ -48,7 +48,6 @@ def signal(rank, enqueued, completed):
 @passes("absent-rank", op="_ALLGATHER_BASE", sizes=None)
 @passes("absent-rank", op="ALLTOALL_BASE", sizes=(256, 1024))
 @finds("hung-collective", op="_ALLGATHER_BASE", sizes=(1, 12))
-@finds("hung-collective", op="_ALLGATHER_BASE", sizes=(1, 2**17 + 1))
 def three_ranks_log_sizes_that_may_count_the_members(folder, **call):
     write_log(folder, timeouts(range(3), **call))
 

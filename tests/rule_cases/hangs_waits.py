@@ -32,6 +32,10 @@ def three_ranks_have_waited(folder, waits):
 @passes("absent-rank", world=5, behind=[1], backend="gloo")
 @finds("absent-rank", world=4, behind=[1, 3], state="started")
 @finds("hung-collective", world=5, behind=[1, 3, 4], state="started")
+@finds("absent-rank", world=7, behind=[1, 3, 4])
+@passes("absent-rank", world=6, behind=[1, 3, 4])
+@finds("absent-rank", world=6, behind=[1, 3, 4], state="started")
+@finds("hung-collective", world=7, behind=[1, 3, 4, 6], state="started")
 def some_never_finish_what_the_others_did(folder, world, behind, state="scheduled", backend="nccl"):
     """`started` calls have waited past the timeout. Without that, many of them mean a live job."""
     ahead = [rank for rank in range(world) if rank not in behind]
@@ -223,14 +227,16 @@ def two_circles_and_a_queue_behind_one(folder):
 
 @finds("absent-rank", stopped=[0, 2])
 @finds("deadlock", stopped=[0, 1, 2])
-def in_a_ring_of_four_some_lack_a_collective(folder, stopped):
-    """Each of them has a partner, ranks 4 and up, that waits for it."""
-    pairs = {f"1{rank}": [rank, 4 + at] for at, rank in enumerate(stopped)}
-    job = begun(4 + len(stopped), groups=pairs)
+@finds("absent-rank", stopped=[0, 2, 4], ring=6)
+@finds("deadlock", stopped=[0, 2, 4, 5], ring=7)
+def in_a_ring_some_lack_a_collective(folder, stopped, ring=4):
+    """Each of them has a partner outside the ring that waits for it."""
+    pairs = {f"1{rank}": [rank, ring + at] for at, rank in enumerate(stopped)}
+    job = begun(ring + len(stopped), groups=pairs)
     for name, (_, partner) in pairs.items():
         job.call(group=name, ranks=[partner], **OPEN)
-    for rank in range(4):
-        job.exchange(rank, ("recv", (rank + 1) % 4), **OPEN)
+    for rank in range(ring):
+        job.exchange(rank, ("recv", (rank + 1) % ring), **OPEN)
     job.write(folder)
 
 

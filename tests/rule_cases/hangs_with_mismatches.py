@@ -119,3 +119,12 @@ def beside_a_stall_the_dumps(folder, shows):
     elif shows == "a deadlock":
         dumped.exchange(0, ("recv", 1), **OPEN).exchange(1, ("recv", 0), **OPEN)
     dumped.write(traced.write(folder, "kineto") / "flight")
+
+
+@finds("collective-mismatch")
+def a_mismatch_in_one_group_does_not_hide_uneven_splits_in_the_next(folder):
+    job = begun(4, groups={"1": [0, 1], "2": [2, 3]}).call("all_to_all", group="2", **OPEN)
+    job.call(group="1", ranks=[0], **OPEN).call(group="1", ranks=[1], size=3, **OPEN)
+    for rank in (2, 3):
+        job.entries[rank][-1].update(input_sizes=[[4], [4]], output_sizes=[[4], [rank + 1]])
+    job.write(folder)

@@ -121,3 +121,25 @@ def a_single_file_is_labelled(schema, flat=False):
     job = Job(1, 1, [])
     job.host[0] = (flattened(job.host[0]) if flat else job.host[0]) | {"schema": schema}
     return job
+
+
+@skips("orphaned-subtree")
+@skips("truncated-graph")
+def linked_from_a_flat_schema(folder):
+    """The linker renumbers such a trace's nodes, and not their parents."""
+    job = Job(1)
+    job.host[0]["schema"] = "1.0.1"
+    linked = job.write(folder, "chakra").joinpath("linked_0.json")
+    nested = job.linked(0)
+    flat = flattened(nested)
+    for node, own in zip(flat["nodes"], nested["nodes"], strict=True):
+        node |= {key: own[key] for key in own.keys() - {"inputs", "outputs", "attrs", "ctrl_deps"}}
+    write_json(linked, flat)
+
+
+@skips("dangling-dependency")
+@skips("orphaned-subtree")
+def one_of_many_linked_nodes_cannot_be_read(folder):
+    linked = Job(1, 2, operators=40).linked(0)
+    linked["nodes"][1]["name"] = 5
+    write_json(folder / FLAT.format(0), linked)

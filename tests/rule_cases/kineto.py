@@ -1,4 +1,4 @@
-from helpers import cut, set_args, update
+from helpers import FLAT, cut, set_args, update
 from rule_cases import finds, passes, skips
 from trace_lint.testing import Collective, Job, comp, write_graph
 
@@ -119,6 +119,7 @@ def one_operator_at_zero(start_us):
 @passes("bad-timestamp", "kineto", settings="[rules.bad-timestamp]\ntolerance-us = 60", lead=51)
 @finds("bad-timestamp", "kineto", lead=51)
 @passes("bad-timestamp", "kineto", lead=50)
+@finds("bad-timestamp", "kineto", lead=50.01)
 def a_kernel_before_its_launch(job, lead):
     job.events("sgemm")[1]["ts"] = job.events(cat="cuda_runtime")[3]["ts"] - lead
 
@@ -141,6 +142,7 @@ def a_kernel_lasts_over_later_ones(spanned, launch="cudaLaunchKernel"):
 @passes("overlapping-slices", "kineto", cat="user_annotation", longer=21)
 @passes("overlapping-slices", "kineto", cat="python_function", longer=21)
 @finds("overlapping-slices", "kineto", cat="cpu_op", longer=21)
+@finds("overlapping-slices", "kineto", cat="cpu_op", longer=20.01)
 def an_operator_runs_into_the_next(job, cat, longer):
     first, second = job.events("aten::copy_")[0], job.events("aten::mm")[0]
     first.update(cat=cat, tid=9, dur=100 + longer)
@@ -180,3 +182,19 @@ def slices_that_start_together(job):
     step = job.events("ProfilerStep")[0]
     update(job.events("aten::copy_")[:1], ts=step["ts"], dur=20)
     job.kineto[0]["traceEvents"].reverse()
+
+
+@finds("empty-trace")
+def a_cut_file_comes_before_an_empty_one(folder):
+    job = Job()
+    cut(job.drop(job.events(rank=1)).write(folder, kineto=FLAT) / "rank-0.json")
+
+
+@finds("empty-trace", "host")
+def a_host_et_without_even_a_root(job):
+    job.host[1]["nodes"] = []
+
+
+@finds("missing-profiler-steps", "kineto")
+def only_the_last_rank_has_no_markers(job):
+    job.drop(job.events("ProfilerStep", rank=1))

@@ -100,3 +100,26 @@ def kernels_whose_calls_kineto_lacks(folder, op):
     calls = [event for name in ("c10d::", "record_param", "nccl:") for event in job.events(name)]
     set_args(job.events(), dict.fromkeys(["Collective name", "Process Group Name"]))
     job.drop(calls).write(folder, "kineto")
+
+
+@passes("changed-collective")
+def a_send_whose_call_kineto_lacks(folder):
+    """Its kernel's name fits a send, a receive and an all-to-all alike."""
+    job = Job(steps=1, collectives=[Collective("send", peer=1)], ranks=[0])
+    job.write(folder, "linked", "chakra")
+    calls = [event for name in ("c10d::", "record_param", "nccl:") for event in job.events(name)]
+    set_args(job.events(), dict.fromkeys(["Collective name", "Process Group Name"]))
+    job.drop(calls).write(folder, "kineto")
+
+
+@finds("dropped-collective", "kineto", "chakra")
+def a_call_with_two_unknown_kernels_and_no_linked_trace():
+    return a_lost_call_has_two_kernels(name="mscclKernel")
+
+
+@finds("dropped-collective", "kineto", "chakra")
+def a_lost_call_without_a_group():
+    job = Job(steps=1, ranks=[0])
+    update(job.events("Broadcast"), name="mscclKernel")
+    set_args(job.events(), {"Process Group Name": None})
+    return job

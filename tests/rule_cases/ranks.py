@@ -202,3 +202,44 @@ def hosts_record_the_same_steps_at(seconds):
     for rank, own in enumerate(seconds):
         job.kineto[rank] |= {"host_name": f"h{rank}", "baseTimeNanoseconds": int(own * 1e9)}
     return job
+
+
+@passes("step-mismatch", "kineto", nanoseconds=0)
+@finds("step-mismatch", "kineto", nanoseconds=1)
+def a_window_opens_a_minute_after_the_others_close_plus(nanoseconds):
+    job = Job(3, steps=1)
+    events = job.events(rank=0)
+    window_us = max(e["ts"] + e["dur"] for e in events) - min(e["ts"] for e in events)
+    for rank, trace in job.kineto.items():
+        later = 60 * 10**9 + int(window_us * 1000) + nanoseconds
+        trace |= {"host_name": f"h{rank}", "baseTimeNanoseconds": later * (rank == 2)}
+    return job
+
+
+@finds("missing-rank")
+def two_ranks_are_from_later_launches(folder):
+    job = Job(4)
+    for rank, seconds in enumerate([0, 0, 20, 50]):
+        job.kineto[rank] |= {"host_name": "a", "baseTimeNanoseconds": seconds * 10**9}
+    job.write(folder, kineto=FLAT)
+
+
+@finds("missing-rank")
+def the_absent_rank_has_a_file_of_another_cycle(folder):
+    Job(ranks=[0]).write(folder, kineto="a{}.json")
+    Job(first_step=8, start_us=2 * 10**9).write(folder, kineto="b{}.json")
+
+
+@passes("missing-rank")
+def a_file_without_a_rank_may_be_the_missing_one(folder):
+    job = Job(3)
+    del job.kineto[2]["distributedInfo"]
+    job.write(folder, kineto=FLAT)
+    (folder / "rank-2.json").rename(folder / "other.json")
+
+
+@passes("unknown-rank")
+def a_header_that_was_to_come_last_is_cut_off(folder):
+    job = Job()
+    job.kineto[1]["distributedInfo"] = job.kineto[1].pop("distributedInfo")
+    cut(job.write(folder, kineto=FLAT) / "rank-1.json")

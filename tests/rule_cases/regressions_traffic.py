@@ -2,7 +2,7 @@
 
 from helpers import paced, set_args
 from rule_cases import finds, passes
-from rule_cases.regressions import pair, without_steps
+from rule_cases.regressions import pair, syncs_on_rank_1, without_steps
 from trace_lint.testing import Collective, Job
 
 
@@ -134,3 +134,27 @@ def in_a_step_of_100_ms_the_wait_grows(folder, before, after, backend="nccl"):
 @finds("more-exposed-communication")
 def a_collective_that_was_wholly_hidden(folder):
     pair(folder, timed(100, 10, busy=20, busy_from=0), timed(100, 10, busy=20))
+
+
+@finds("slower-steps")
+def a_job_without_collectives_computes_for_longer(folder):
+    jobs = [paced(Job(1, 3, []), [step] * 3) for step in (100, 130)]
+    for kernel in jobs[1].events("sgemm")[1::2]:
+        kernel["dur"] = 30_000
+    pair(folder, *jobs)
+
+
+@finds("more-exposed-communication", after=2000)
+@passes("more-exposed-communication", after=1050)
+def without_steps_a_wait_of_1_ms_grows(folder, after):
+    jobs = (Job(2, 1, [Collective("all_reduce", wait_us=wait)]) for wait in (1000, after))
+    pair(folder, *map(without_steps, jobs))
+
+
+@finds("more-host-syncs", before=[2, 2, 5], after=[3, 4, 6, 7])
+@finds("more-host-syncs", before=[3, 3], after=[7, 7], settings="rules.more-host-syncs.allowed = 3")
+@passes(
+    "more-host-syncs", before=[3, 3], after=[6, 6], settings="rules.more-host-syncs.allowed = 3"
+)
+def the_syncs_of_each_step(folder, before, after):
+    syncs_on_rank_1(folder, before, after)

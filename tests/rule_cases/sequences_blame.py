@@ -64,6 +64,9 @@ def identical_calls_fall_into_other_steps(ranks, backend):
 @passes("collective-mismatch", "kineto", ranks=["12", "12"], backend="gloo", bare=0)
 @finds("collective-mismatch", "kineto", ranks=["12", "12", "13"], backend="nccl", bare=0)
 @finds("collective-mismatch", "kineto", ranks=["12 12", "12 1"], backend="nccl", bare=0)
+@finds(
+    "collective-mismatch", "kineto", ranks=["12", "12", "13", "13", "13"], backend="nccl", bare=0
+)
 def one_rank_records_no_types(ranks, backend, bare):
     job = issuing(*ranks, backend=backend)
     set_args(job.events(rank=bare), {"dtype": None, "Input type": None})
@@ -79,6 +82,8 @@ def one_rank_records_no_types(ranks, backend, bare):
 @finds("collective-mismatch", "kineto", ranks=["12", "12345", "123"], backend="gloo")
 @passes("collective-mismatch", "kineto", ranks=["234", "1234"], backend="gloo")
 @passes("collective-mismatch", "kineto", ranks=["12", "12", "-"], backend="gloo")
+@finds("collective-mismatch", "kineto", ranks=["123456", "456789"])
+@passes("collective-mismatch", "kineto", ranks=["1234567", "4567899"])
 def unmarked_windows_hold(ranks, backend="nccl"):
     job = issuing(*ranks, backend=backend)
     return job.drop(job.events("ProfilerStep"))
@@ -233,4 +238,32 @@ def a_send_whose_label_names_no_peer(size):
     job = Job(collectives=[send(0, 1), Collective("barrier")])
     update(job.events("nccl:send"), name="nccl:send")
     set_args(job.events(rank=0), {"In msg nelems": size})
+    return job
+
+
+@finds("step-mismatch", "kineto")
+def only_the_second_group_is_numbered_throughout():
+    calls = [Collective("broadcast"), Collective("all_reduce", group="1")]
+    job = Job(2, 2, calls, groups={"1": [0, 1]}, detailed=True)
+    for event in job.events(rank=1):
+        if "Seq" in event["args"]:
+            is_world = event["args"]["Process Group Name"] == "0"
+            event["args"]["Seq"] = (
+                event["args"]["Seq"] * 3 if is_world else event["args"]["Seq"] + 5
+            )
+    return job
+
+
+@finds("unmatched-send-recv", "kineto", earlier=7)
+@finds("unmatched-send-recv", "kineto", earlier=8)
+def a_misdirected_send_follows_other_unmatched_ones(earlier):
+    """Only a rank's first eight are searched for a wrong peer."""
+    calls = [send(0, 1, 100 + at) for at in range(earlier)]
+    return Job(3, 1, [*calls, send(0, 1), recv(2, 0)])
+
+
+@passes("collective-mismatch", "kineto")
+def one_rank_alone_calls_a_library_directly():
+    job = Job(collectives=[Collective("all_reduce")])
+    job.events("aten::mm", rank=1)[0]["name"] = "symm_mem::one_shot_all_reduce"
     return job

@@ -206,3 +206,8 @@ def without_a_stated_backend_the_calls_choose_the_advice(backend):
     for rank, trace in job.kineto.items():
         trace["distributedInfo"] = {"rank": rank, "world_size": 2}
     return job
+
+
+@finds("stalled-collective", "kineto")
+def a_rank_without_a_trace_comes_before_the_absent_one():
+    return never_arrives(waiting(ranks=[0, 2]), 2)

@@ -1,4 +1,4 @@
-from helpers import paced, update
+from helpers import paced, set_args, update
 from rule_cases import finds, passes, skips
 from trace_lint.testing import Collective, Job
 
@@ -117,6 +117,10 @@ def a_pipeline_whose_last_stage_waits_for_the_first():
 @passes("straggler", "kineto", waits=[(60, 1)] * 4 + [(1, 60)] * 2)
 @finds("straggler", "kineto", waits=[(70, 30, 60, 1, 50)] * 2)
 @finds("straggler", "kineto", waits=[(1, 40, 50, 60, 70, 80)] * 2)
+@finds("straggler", "kineto", waits=[(60, 1)] * 3 + [(1, 1)] * 2)
+@passes("straggler", "kineto", waits=[(60, 1)] * 3 + [(1, 1)] * 3)
+@finds("straggler", "kineto", waits=[(60, 1)] * 4 + [(1, 60), (1, 1)])
+@passes("straggler", "kineto", waits=[(60, 1)] * 4 + [(1, 60), (1, 1), (1, 1)])
 def waits_at_the_thresholds(waits):
     return waiting(waits)
 
@@ -207,9 +211,11 @@ def a_straggler_within_one_stage_of_a_pipeline():
 
 
 def spend(job, rank, cat, name, milliseconds, start=1):
-    """Add a slice to each of a rank's steps. Kernels get a stream of their own."""
+    """Add a slice to each of a rank's steps. Device work gets a stream of its own."""
     for mark in job.events("ProfilerStep", rank=rank):
-        track = {"pid": 0, "tid": 9, "args": {"stream": 9}} if cat == "kernel" else {}
+        track = (
+            {"pid": 0, "tid": 9, "args": {"stream": 9}} if cat in ("kernel", "gpu_memcpy") else {}
+        )
         times = {"ts": mark["ts"] + 1000 * start, "dur": 1000 * milliseconds}
         event = mark | {"cat": cat, "name": name, "args": {}} | track | times
         job.kineto[rank]["traceEvents"].append(event)
@@ -218,6 +224,7 @@ def spend(job, rank, cat, name, milliseconds, start=1):
 @finds("straggler", "kineto", own=40, peer=10)
 @finds("straggler", "kineto", own=40, peer=10.1)
 @finds("straggler", "kineto", own=31, peer=1.9)
+@finds("straggler", "kineto", own=33, peer=2.1)
 def the_culprit_loads_data_for_half_of_the_wait(own, peer):
     """Under 2% of the window, the peer's time under that name is not kept."""
     job = waiting([(61, 1)] * 2)
@@ -236,10 +243,13 @@ def the_innermost_of_nested_frames_is_named():
     return job
 
 
-@finds("straggler", "kineto", kernels=[("a", 10), ("b" * 90, 25), ("c", 15)], peer=0)
+@finds("straggler", "kineto", kernels=[("a", 10), ("b", 25), ("c", 15)], peer=0)
 @finds("straggler", "kineto", kernels=[("a", 12), ("b", 12), ("c", 12)], peer=0)
 @finds("straggler", "kineto", kernels=[("a", 45)], peer=14)
 @finds("straggler", "kineto", kernels=[("a", 45)], peer=16)
+@finds("straggler", "kineto", kernels=[("a", 45)], peer=15)
+@finds("straggler", "kineto", kernels=[("a", 20), ("b", 10), ("c", 10)], peer=0)
+@finds("straggler", "kineto", kernels=[("a", 19), ("b", 11), ("c", 10)], peer=0)
 def the_culprit_runs_kernels(kernels, peer):
     job, start = waiting([(61, 1)] * 2), 2
     for name, milliseconds in kernels:
@@ -259,3 +269,30 @@ def the_culprit_runs_operators_of_5_ms(own, peer):
         for at in range(count):
             spend(job, rank, "cpu_op", f"aten::op{at}", 5, start=2 + 6 * at)
     return job
+
+
+@finds("straggler", "kineto")
+def the_culprit_of_an_unnamed_group_computes_for_three_steps():
+    job = waiting([(61, 1)] * 3)
+    set_args(job.events(), {"Process Group Name": None})
+    spend(job, 1, "gpu_memcpy", "Memcpy DtoH " * 8, 50, start=5)
+    return job
+
+
+@finds("straggler", "kineto")
+def a_wait_on_threads_is_no_part_of_the_gpus_time():
+    job = paced(Job(2, 2, [Collective("all_reduce")], backend="gloo"), [100] * 2)
+    update(job.events("gloo:all_reduce", rank=0), dur=90_000)
+    spend(job, 0, "kernel", "gemm", 5, start=94)
+    spend(job, 1, "kernel", "gemm", 75, start=5)
+    return job
+
+
+@finds("straggler", "kineto")
+def a_group_without_a_wait_comes_before_the_one_with_it():
+    groups = {"1": [0, 1], "2": [0, 1], "3": [0, 2]}
+    calls = [Collective("all_reduce", group=name) for name in "12"]
+    calls += [Collective("all_reduce", group="3", ranks=[0], wait_us=500)]
+    calls += [Collective("all_reduce", group="3", ranks=[2], wait_us=60_000)]
+    calls += [Collective("barrier", group="1", ranks=[1], wait_us=500)]
+    return paced(Job(3, 2, calls, groups=groups), [100] * 2)

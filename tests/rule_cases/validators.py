@@ -35,6 +35,7 @@ def a_wait_for(job, record, after):
 @passes("kernel-outlives-sync", "kineto", early=50, stream=8)
 @passes("kernel-outlives-sync", "kineto", early=5, stream=7)
 @finds("kernel-outlives-sync", "kineto", early=6, stream=7)
+@finds("kernel-outlives-sync", "kineto", early=5.002, stream=7)
 def a_sync_returns(job, early, stream):
     kernel = job.events("sgemm", rank=0)[-2]
     add_sync(job, "Stream Sync", kernel["ts"] + kernel["dur"] - early - 1, stream=stream)

@@ -9,6 +9,7 @@ import trace_lint_rules
 from rule_cases import CASES, COMPUTED_KEYS
 from rule_keys import keys_of, loss_mechanisms
 from trace_lint.plugins import Rule
+from trace_lint.testing import fired, lint
 
 RULES = {m.name: m for m in trace_lint_rules.pack.members if isinstance(m, Rule)}
 SNAPSHOTS = Path(__file__).parent / "snapshots" / "rules"
@@ -106,3 +107,21 @@ def test_every_loss_mechanism_has_a_case():
 
 def test_no_case_or_snapshot_outlives_its_rule():
     assert CASES.keys() == RULES.keys() == {path.stem for path in SNAPSHOTS.iterdir()}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "empty-trace",
+        "missing-collective-metadata",
+        "missing-nccl-kernels",
+        "missing-profiler-steps",
+        "no-gpu-activity",
+        "stalled-collective",
+        "unrecognized-comm-kernel",
+    ],
+)
+def test_a_run_rule_that_needs_no_other_file_also_judges_files_alone(name):
+    plain = (case for case in CASES[name] if case.stages == ("kineto",) and not case.settings)
+    case = next(case for case in plain if case.expected == "finds")
+    assert name in fired(lint(case.write(Path("job")), files_only=True))

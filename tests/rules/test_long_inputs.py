@@ -2,7 +2,8 @@
 
 import pytest
 
-from trace_lint.testing import fired, lint, only, write_json
+from rule_cases.hangs_logs import timeouts
+from trace_lint.testing import Collective, Job, fired, lint, only, write_json
 
 
 def operators(path, slices):
@@ -32,3 +33,17 @@ def test_the_example_is_the_worst_among_the_first_fifty_slices(earlier, is_found
     report = lint(operators(tmp_path, slices), select="overlapping-slices")
     assert fired(report) == {"overlapping-slices"}
     assert report.findings[0].message.endswith("45 us" if is_found else "30 us")
+
+
+@pytest.mark.parametrize(("missed", "rules"), [(2000, set()), (2001, {"collective-mismatch"})])
+def test_a_window_may_open_up_to_2000_collectives_late(missed, rules, tmp_path):
+    early = [Collective("barrier", ranks=[0])] * missed
+    job = Job(2, 1, [*early, *(Collective("all_reduce", size) for size in (1, 2, 3))])
+    job.drop(job.events("ProfilerStep")).write(tmp_path, "kineto")
+    assert fired(lint(tmp_path, select="collective-mismatch")) == rules
+
+
+@pytest.mark.parametrize(("ratio", "ranks"), [(2**17, 2**17), (2**17 + 1, 3)])
+def test_a_gathers_ratio_of_sizes_is_its_groups_size_if_that_can_be(ratio, ranks, tmp_path):
+    (tmp_path / "train.log").write_text(timeouts(range(3), op="_ALLGATHER_BASE", sizes=(1, ratio)))
+    assert len(only(lint(tmp_path), "hung-collective").ranks) == ranks
