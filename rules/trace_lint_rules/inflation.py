@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from trace_lint import KinetoTrace
 from trace_lint.model import names
-from trace_lint.model.arrays import Ints, np
+from trace_lint.model.arrays import Ints, among, np
+from trace_lint.model.table import rows_by_kind
 
 #: A stream runs its kernels in turn, and programmatic dependent launch lets only neighbours
 #: overlap. So a kernel during which this many later ones start has a wrong end.
@@ -22,22 +23,26 @@ def inflated_kernels(trace: KinetoTrace) -> tuple[Ints, Ints]:
     if inflated.any():
         # The branches of a graph run side by side, under the stream that launched it.
         device, launch = trace.launches
-        in_graphs = device[np.isin(launch, trace.runtime_calls(names.is_graph_launch))]
-        inflated &= ~np.isin(kernels, in_graphs)
+        in_graphs = device[among(launch, trace.runtime_calls(names.is_graph_launch))]
+        inflated &= ~among(kernels, in_graphs)
     return kernels[inflated], spanned[inflated]
 
 
 def _later_kernels_spanned(trace: KinetoTrace, kernels: Ints) -> Ints:
-    """For each kernel, how many later ones on its stream start before it ends."""
+    """For each kernel, how many later ones on its stream start before it ends.
+
+    A stream with too few kernels for an inflated one counts as 0 throughout.
+    """
     numbers: dict[object, int] = {}
     by_label = trace.per_label(
         lambda e: numbers.setdefault((e.pid, e.tid, e.stream), len(numbers)), np.int32
     )
     streams = by_label[trace.label[kernels]]
-    order = np.lexsort((trace.ts[kernels], streams))
     spanned = np.zeros(len(kernels), dtype=np.int64)
-    for own in np.split(order, np.flatnonzero(np.diff(streams[order])) + 1):
-        starts = trace.ts[kernels[own]]
-        started = np.searchsorted(starts, trace.end(kernels[own]))
-        spanned[own] = started - np.searchsorted(starts, starts, side="right")
+    for own in rows_by_kind(streams):
+        if len(own) > _MOST_SPANNED:
+            starts = trace.ts[kernels[own]]
+            ordered = np.sort(starts, kind="stable")
+            started = ordered.searchsorted(trace.end(kernels[own]))
+            spanned[own] = started - ordered.searchsorted(starts, side="right")
     return spanned

@@ -26,7 +26,6 @@ MOVED_NAMES: dict[str, str] = {
     "trace_lint.model.chakra:summarize": "trace_lint.formats.chakra.summary:summarize",
     "trace_lint.model.ledger:build_ledger": "trace_lint.analysis.ledger:build_ledger",
     "trace_lint.model.arrays:busy_time": "trace_lint.compat:busy_time",
-    "trace_lint.model.arrays:among": "trace_lint.compat:among",
     "trace_lint.model.arrays:distinct": "trace_lint.compat:distinct",
     "trace_lint.model.arrays:merge_intervals": "trace_lint.compat:merge_intervals",
     "trace_lint.report.model:CheckFailed": "trace_lint.report.result:CheckFailed",
@@ -76,11 +75,6 @@ def offer_moved_modules(package: ModuleType) -> None:
 def installed_reader() -> Any:
     """The reader of a ``Plan`` that a program makes itself, without giving one."""
     return importlib.import_module("trace_lint.engine.packs").load().reader()
-
-
-def among(values: Any, keys: Any) -> Any:
-    """Use ``np.isin``."""
-    return importlib.import_module("numpy").isin(values, keys)
 
 
 def distinct(values: Any) -> Any:

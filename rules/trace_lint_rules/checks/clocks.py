@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from trace_lint import Problem, Run, Severity, Skip, Summary, rule
 from trace_lint.model.arrays import Floats, np
+from trace_lint.model.table import different_rows
 from trace_lint.text import duration
 from trace_lint_rules.checks.inputs import ranked_traces, without_merged
 from trace_lint_rules.checks.occurrences import Occurrences, occurrences
@@ -76,11 +77,11 @@ def _compare_ends(files: list[Summary]) -> Iterator[_Pair]:
     for position, (file, ran) in enumerate(zip(files, own, strict=True)):
         at = np.searchsorted(identities, ran.identity)
         grouped = file.calls.mask("group")[ran.call]
-        for other in dict.fromkeys(first_file[at].tolist()):
+        seen_in, later_by = first_file[at], ran.end - first_end[at]
+        for other in seen_in[different_rows([seen_in])[0]].tolist():
             if other != position:
-                shared = first_file[at] == other
-                between_bases = float(file.base_time - files[other].base_time)
-                gaps = (ran.end - first_end[at])[shared] + between_bases
+                shared = seen_in == other
+                gaps = later_by[shared] + float(file.base_time - files[other].base_time)
                 yield _Pair(file, files[other], gaps, bool(grouped[shared].all()))
 
 

@@ -12,7 +12,7 @@ from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
 from trace_lint import Summary
-from trace_lint.model.arrays import Floats, Ints, lookup, np
+from trace_lint.model.arrays import Floats, Ints, among, lookup, np
 from trace_lint.model.names import P2P, PAIRWISE
 from trace_lint.model.table import rows_by_kind
 from trace_lint_rules.checks.occurrences import Occurrences, each_occurrences
@@ -81,9 +81,7 @@ def _pairwise_share(file: Summary) -> float:
     is_pairwise = calls.mask("op", PAIRWISE.__contains__)
     if not is_pairwise.any():
         return 0.0
-    on_device = kernels.numbers("dur")[
-        np.isin(kernels.numbers("call"), np.flatnonzero(is_pairwise))
-    ]
+    on_device = kernels.numbers("dur")[among(kernels.numbers("call"), np.flatnonzero(is_pairwise))]
     on_threads = calls.numbers("wait_dur")[is_pairwise]
     window = max(1, (file.end or 0) - (file.start or 0))
     return float(on_device.sum() + on_threads.sum()) / window

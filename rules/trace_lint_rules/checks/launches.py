@@ -11,7 +11,7 @@ from trace_lint import (
     Skip,
     rule,
 )
-from trace_lint.model.arrays import Ints, Mask, np, tally
+from trace_lint.model.arrays import Ints, Mask, among, np, tally
 from trace_lint.text import duration, listing, percent, plural, shorten
 from trace_lint_rules import hints
 from trace_lint_rules.checks.inputs import DAMAGED
@@ -85,7 +85,7 @@ def _lost(trace: KinetoTrace, lost: Ints) -> Problem:
     launches = trace.kernel_launches
     times, (since, until) = trace.ts[launches], trace.ts[lost[[0, -1]]].tolist()
     is_solid = len(lost) >= _SOLID_SHARE * ((since <= times) & (times <= until)).sum()
-    is_cut_off = np.isin(lost, trace.cut_off_launches).all()
+    is_cut_off = among(lost, trace.cut_off_launches).all()
     first, last = _elapsed(trace, lost[0]), _elapsed(trace, lost[-1])
     problem = Problem(_without_kernel(trace, lost), record=trace.record(lost[0]), count=len(lost))
     if is_cut_off or (is_solid and lost[-1] == launches[-1]):
@@ -191,7 +191,8 @@ def kernel_without_launch(trace: KinetoTrace) -> Iterator[Problem]:
     """
     _traced_device(trace)
     device, launch = trace.launches
-    alone = np.setdiff1d(device[launch < 0], trace.launched_before_window)
+    alone = device[launch < 0]
+    alone = alone[~among(alone, trace.launched_before_window)]
     if len(alone):
         share = percent(int(trace.dur[alone].sum()), int(trace.dur[device].sum()))
         bare = bool((trace.correlation[alone] < 0).all())
@@ -282,13 +283,14 @@ def missing_cpu_operators(trace: KinetoTrace) -> Iterator[Problem]:
 
 
 def _unwatched_launches(trace: KinetoTrace) -> Ints:
-    operators, launches = trace.with_role("op", "annotation"), trace.kernel_launches
+    launches = trace.kernel_launches
     is_operator = trace.per_label(lambda label: label.role in ("op", "annotation"))
-    rows = launches[~np.isin(trace.track_of(launches), trace.track_of_label[is_operator])]
+    rows = launches[~among(trace.track_of(launches), trace.track_of_label[is_operator])]
     if not len(rows):
         return rows
     # The tracer may number a thread otherwise than torch does, and still name the operator.
     ids = trace.external_id[rows]
     has_owner = (ids > 0) & (ids != trace.correlation[rows])
-    is_attributed: Mask = has_owner & np.isin(ids, trace.external_id[operators])
+    operators = trace.with_role("op", "annotation")
+    is_attributed: Mask = has_owner & among(ids, trace.external_id[operators])
     return rows[~is_attributed]

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -98,6 +99,12 @@ class Member:
         )
 
 
+def are_alike(members: list[Member]) -> bool:
+    """Whether all issued the same, in the same steps. In a sound job, no more need be asked."""
+    first = members[0]
+    return all(member.items == first.items and member.steps == first.steps for member in members)
+
+
 def is_conclusive(members: list[Member]) -> bool:
     """Whether a difference would mean anything. Calls of unknown groups may fill any gap."""
     if not any(member.partial for member in members):
@@ -129,7 +136,7 @@ def witnesses(run: Run) -> list[Summary]:
     return max(options, key=len, default=[])
 
 
-def common_steps(files: list[Summary]) -> set[int] | None:
+def common_steps(files: Sequence[Summary]) -> set[int] | None:
     """The steps that every file has, or None if one's markers are not all there."""
     repairs = ("missing-profiler-steps", "orphaned-subtree")
     if any(not f.steps or f.orphans or any(map(f.was_repaired, repairs)) for f in files):
@@ -140,7 +147,8 @@ def common_steps(files: list[Summary]) -> set[int] | None:
 _COMPARED = ("op", "name", "backend", "in_elements", "dtype", "root", "reduction", "shape")
 
 
-def _item(facts: dict[str, Any]) -> Item:
+def _item(compared: tuple[Any, ...]) -> Item:
+    facts = dict(zip(_COMPARED, compared, strict=True))
     op, elements = facts["op"], facts["in_elements"]
     if op == "barrier":
         return Item(op)
@@ -154,6 +162,8 @@ def _item(facts: dict[str, Any]) -> Item:
 
 def _without_own_layouts(members: list[Member]) -> list[Member]:
     """Shapes tell collectives of one size apart, unless ranks never agree on its shape."""
+    if are_alike(members):
+        return members
     kinds = [set(member.items) for member in members]
     if all(own == kinds[0] for own in kinds):
         return members
@@ -174,7 +184,7 @@ def _is_torch_backend(backend: str | None) -> bool:
 class _Calls:
     """The collectives in a Kineto, host or linked file, by group."""
 
-    def __init__(self, file: Summary) -> None:
+    def __init__(self, file: Summary, item_of: Callable[[tuple[Any, ...]], Item]) -> None:
         self.file, calls = file, file.calls
         collective = calls.mask("op", lambda op: op not in PAIRWISE)
         collective &= calls.mask("backend", _is_torch_backend) & (calls.numbers("group_size") != 1)
@@ -193,7 +203,7 @@ class _Calls:
         rows = rows_by_kind(group, len(groups))
         self.by_group = {name: own for (name,), own in zip(groups, rows, strict=True)}
         kinds, self._kind = calls.kinds(*_COMPARED)
-        self._items = [_item(dict(zip(_COMPARED, each, strict=True))) for each in kinds]
+        self._items = list(map(item_of, kinds))
         self._records, self._steps, self._seqs = map(calls.numbers, ("record", "step", "seq"))
         self._times = calls.numbers("ts", ABSENT)
 
@@ -203,7 +213,7 @@ class _Calls:
         if steps and not steps.issuperset(own_steps):
             rows = rows[[step in steps for step in own_steps]]
             own_steps = self._steps[rows].tolist()
-        threaded = bool(self._threaded[rows].all())
+        threaded = np.count_nonzero(self._threaded[rows]) == len(rows)
         unnamed = self._unnamed_steps & steps if steps else self._unnamed_steps
         first_time = int(self._times[rows[0]]) if len(rows) else ABSENT
         return Member(
@@ -214,8 +224,8 @@ class _Calls:
             fixed_end=bool(steps),
             steps=tuple(own_steps),
             shares_window=steps != set(),
-            on_threads=threaded,
-            partial=threaded and bool(unnamed),
+            on_threads=bool(threaded),
+            partial=bool(threaded and unnamed),
             seqs=self._seqs[rows],
             first_time=None if first_time == ABSENT else first_time,
         )
@@ -257,12 +267,15 @@ class _Nodes:
 
 def members_by_group(run: Run, files: list[Summary]) -> Iterator[tuple[str, list[Member]]]:
     """Each group's members that have a file, if two or more do."""
-    issued = {file: _Nodes(file) if is_graph(file) else _Calls(file) for file in files}
+    # Members then share their items, which makes comparing them quick.
+    item_of = functools.cache(_item)
+    issued = {file: _Nodes(file) if is_graph(file) else _Calls(file, item_of) for file in files}
     users: dict[str, list[Summary]] = defaultdict(list)
     for file in files:
         for name in issued[file].by_group:
             users[name].append(file)
     by_rank = {file.rank: file for file in files}
+    steps_of = functools.cache(common_steps)
     listings = {file: file.known_groups for file in files}
     for name, using in users.items():
         listed = run.groups[name].members if name in run.groups else []
@@ -276,7 +289,7 @@ def members_by_group(run: Run, files: list[Summary]) -> Iterator[tuple[str, list
             own = listings[file].get(name)
             circles[tuple(own.ranks) if own else ()].append(file)
         for circle in (circle for circle in circles.values() if len(circle) > 1):
-            steps = common_steps(circle)
+            steps = steps_of(tuple(circle))
             yield name, _without_own_layouts([issued[f].member(name, steps) for f in circle])
 
 

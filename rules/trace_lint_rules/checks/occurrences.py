@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from trace_lint import Summary
-from trace_lint.model.arrays import Ints, lookup, np, take
+from trace_lint.model.arrays import Ints, np
 
 
 class Occurrences(NamedTuple):
@@ -38,24 +38,27 @@ def each_occurrences(files: Sequence[Summary]) -> Iterator[tuple[Summary, Occurr
         identity = shared[kind] << 32 | (
             calls.numbers("seq") % 2**32 if numbered else _ordinals(kind)
         )
-        kernel = lookup(file.kernels.numbers("call"), np.arange(len(calls)))
         start, length = calls.host_waits
-        start = np.where(kernel < 0, start, take(file.kernels.numbers("ts"), kernel))
-        length = np.where(kernel < 0, length, take(file.kernels.numbers("dur"), kernel))
-        ran = np.flatnonzero((kernel >= 0) | (calls.numbers("wait_dur") > 0))
+        has_run = calls.numbers("wait_dur") > 0
+        # Of a call's several kernels the last one counts, as it is assigned last.
+        served = file.kernels.numbers("call")
+        own, call = served >= 0, served[served >= 0]
+        start[call], length[call] = (file.kernels.numbers(field)[own] for field in ("ts", "dur"))
+        has_run[call] = True
+        ran = has_run.nonzero()[0]
         yield file, Occurrences(ran, identity[ran], start[ran], (start + length)[ran])
 
 
 def _is_numbered(file: Summary) -> bool:
     """Whether each call has its group's own counter. A library without labels may share one."""
     calls = file.calls
-    own_counter = (calls.numbers("seq") >= 0) & calls.mask("group") & calls.has_part("annotation")
-    return bool(own_counter.all())
+    is_counted = (calls.numbers("seq") >= 0) & calls.mask("group")
+    return bool(is_counted.all() and calls.has_part("annotation").all())
 
 
 def _ordinals(kind: Ints) -> Ints:
     """For each row, how many earlier rows are of its kind."""
-    order = np.argsort(kind, kind="stable")
+    order, counts = kind.argsort(kind="stable"), np.bincount(kind)
     ordinals = np.empty(len(kind), dtype=np.int64)
-    ordinals[order] = np.arange(len(kind)) - np.searchsorted(kind[order], kind[order])
+    ordinals[order] = np.arange(len(kind)) - (counts.cumsum() - counts).repeat(counts)
     return ordinals

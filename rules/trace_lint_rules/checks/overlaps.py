@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from trace_lint import Intervals, KinetoTrace, Problem, Severity, Skip, rule
-from trace_lint.model.arrays import Ints, np
+from trace_lint.model.arrays import BLOCK, Ints, np, rows_where
 from trace_lint.text import duration, percent, shorten
 
 #: The example is the worst among this many slices, which bounds the search on a bad track.
 _EXAMINED = 50
-#: So many slices are looked at together, which keeps the memory small and in the CPU's cache.
-_BLOCK = 1 << 16
 #: Two names share the message, so each gets half the usual width.
 _NAME_WIDTH = 30
 
@@ -73,7 +71,7 @@ def _crossing_operators(trace: KinetoTrace, overlap: _Overlap, involved: int) ->
 def _kernels_counted_twice(trace: KinetoTrace, share: float) -> Iterator[Problem]:
     streams = list(_tracks(trace, "kernel"))
     summed = np.array([trace.dur[rows].sum() for rows in streams])
-    busy = np.array([Intervals.union_of(trace.ts[r], trace.end(r)).total for r in streams])
+    busy = np.array([Intervals.of_rows(trace, rows).total for rows in streams])
     excess = int((summed - busy).sum())
     if excess > share * busy.sum():
         worst = streams[(summed - busy).argmax()]
@@ -90,46 +88,43 @@ def _kernels_counted_twice(trace: KinetoTrace, share: float) -> Iterator[Problem
 def crossing(starts: Ints, ends: Ints) -> Ints:
     """Of slices sorted by start, longest first: those not equally deep at both their ends."""
     size = len(starts)
-    closing = size - 1 - np.argsort(ends[::-1], kind="stable")
+    closing = size - 1 - ends[::-1].argsort(kind="stable")
     closed_before = np.empty(size, dtype=np.int64)
     closed_before[closing] = np.arange(size)
-    at_start = np.arange(size) - np.searchsorted(ends[closing], starts, side="right")
-    at_end = np.searchsorted(starts, ends) - closed_before - 1
+    at_start = np.arange(size) - ends[closing].searchsorted(starts, side="right")
+    at_end = starts.searchsorted(ends) - closed_before - 1
     return np.flatnonzero(at_start != at_end)
 
 
 def _tracks(trace: KinetoTrace, *roles: str) -> Iterator[Ints]:
     """The rows of each track that has several such slices, sorted by start, longest first."""
-    drawn = trace.per_label(lambda label: label.role in roles)
-    chosen = (
-        (drawn[trace.label] & (trace.dur > 0)).nonzero()[0].astype(np.int32)
-    )  # Half the memory.
-    tracks = trace.track_of(chosen)
-    chosen = chosen[np.argsort(tracks, kind="stable")]
-    for rows in np.split(chosen, np.cumsum(np.bincount(tracks))):
+    chosen = rows_where(trace.mask(lambda label: label.role in roles) & (trace.dur > 0))
+    for rows in trace.by_track(chosen):
         if len(rows) > 1:
-            yield _by_start(trace, rows)
+            yield _longest_first(trace, trace.by_start(rows))
 
 
-def _by_start(trace: KinetoTrace, rows: Any) -> Any:
-    rows = rows[np.argsort(trace.ts[rows], kind="stable")]
-    # Sorting by two keys is slower, and only ties need it.
-    same_start = np.diff(trace.ts[rows]) == 0
-    tied = (np.append(same_start, False) | np.append(False, same_start)).nonzero()[0]
-    rows[tied] = rows[tied][np.lexsort((-trace.dur[rows[tied]], trace.ts[rows[tied]]))]
+def _longest_first(trace: KinetoTrace, rows: Ints) -> Ints:
+    """Sorting by two keys is slower, and only slices that start together need it."""
+    starts = trace.ts[rows]
+    is_tied = np.zeros(len(rows), dtype=bool)
+    is_tied[1:] = starts[1:] == starts[:-1]
+    is_tied[:-1] |= is_tied[1:]
+    tied = rows[is_tied]
+    rows[is_tied] = tied[np.lexsort((-trace.dur[tied], trace.ts[tied]))]
     return rows
 
 
 def _blocks(trace: KinetoTrace, rows: Ints) -> Iterator[Ints]:
-    """A track in parts of about ``_BLOCK`` slices, cut only where none is open."""
-    start, size = 0, _BLOCK
+    """A track in parts of about ``BLOCK`` slices, cut only where none is open."""
+    start, size = 0, BLOCK
     while start + size < len(rows):
         part = rows[start : start + size]
         idle = np.maximum.accumulate(trace.end(part))[:-1] <= trace.ts[part[1:]]
         if idle.any():
             stop = start + int(idle.nonzero()[0][-1]) + 1
             yield rows[start:stop]
-            start, size = stop, _BLOCK
+            start, size = stop, BLOCK
         else:
             size *= 2
     yield rows[start:]

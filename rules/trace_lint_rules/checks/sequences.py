@@ -13,6 +13,7 @@ from trace_lint_rules.checks.hangs import joining
 from trace_lint_rules.checks.inputs import without_merged
 from trace_lint_rules.checks.matching import (
     EVEN,
+    are_alike,
     is_conclusive,
     is_graph,
     members_by_group,
@@ -117,8 +118,9 @@ class _Comparison:
                 self.left_out["the ranks share no step"] = None
             elif is_conclusive(members):
                 self.compared = True
-                self.partings += filter(None, [find_parting(group, members)])
-                self.open_ends += filter(None, [find_open_end(group, members)])
+                if not are_alike(members):
+                    self.partings += filter(None, [find_parting(group, members)])
+                    self.open_ends += filter(None, [find_open_end(group, members)])
 
 
 def _left_out(file: Summary) -> Iterator[str]:

@@ -51,7 +51,7 @@ def occupation(trace: KinetoTrace) -> Occupation:
         {name: float(time) for name, time in own.most_common(_NAMES_KEPT) if time >= least}
         for own in (host, kernels)
     )
-    busy = Intervals.union_of(trace.ts[operators], trace.end(operators)).total / 1000
+    busy = Intervals.of_rows(trace, operators).total / 1000
     return Occupation(on_host, on_device, busy)
 
 

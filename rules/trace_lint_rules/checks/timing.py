@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from trace_lint import KinetoTrace, Problem, Severity, rule
-from trace_lint.model.arrays import Ints, np
+from trace_lint.model.arrays import Ints, among, np
 from trace_lint.text import duration, plural, shorten
 from trace_lint_rules import hints
 from trace_lint_rules.inflation import inflated_kernels
@@ -65,7 +65,7 @@ def _events_with(what: str, trace: KinetoTrace, rows: Ints) -> str:
 
 def _before_their_launch(trace: KinetoTrace, tolerance_ns: float) -> Iterator[Problem]:
     device, launch = trace.launches
-    keep = (launch >= 0) & ~np.isin(device, trace.outliers) & ~np.isin(launch, trace.outliers)
+    keep = (launch >= 0) & ~among(device, trace.outliers) & ~among(launch, trace.outliers)
     device, launch = device[keep], launch[keep]
     lead = trace.ts[launch] - trace.ts[device]
     if early := int((lead > tolerance_ns).sum()):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from trace_lint.model.arrays import Floats, Ints, expand_ranges, np
+from trace_lint.model.arrays import BLOCK, Floats, Ints, blocks, expand_ranges, is_ascending, np
+from trace_lint.model.kineto import KinetoTrace
 
 
 class Intervals(NamedTuple):
@@ -21,10 +22,25 @@ class Intervals(NamedTuple):
         """The time that any of these spans covers. One that ends before it starts is an instant."""
         if not len(starts):
             return cls(starts, ends)
-        order = np.argsort(starts, kind="stable")
-        starts, ends = starts[order], np.maximum.accumulate(np.maximum(starts, ends)[order])
-        opens = np.flatnonzero(np.concatenate(([True], starts[1:] > ends[:-1])))
-        return cls(starts[opens], ends[np.append(opens[1:] - 1, len(ends) - 1)])
+        ends = np.maximum(starts, ends)
+        if not is_ascending(starts):
+            order = starts.argsort(kind="stable")
+            starts, ends = starts[order], ends[order]
+        ends = np.maximum.accumulate(ends)
+        # Where a gap lies before a span; and there is one before the first and after the last.
+        is_gap = np.ones(len(starts) + 1, dtype=bool)
+        is_gap[1:-1] = starts[1:] > ends[:-1]
+        return cls(starts[is_gap[:-1]], ends[is_gap[1:]])
+
+    @classmethod
+    def of_rows(cls, trace: KinetoTrace, rows: Ints) -> Intervals:
+        """The time that any of these rows of a trace covers."""
+        if len(rows) <= BLOCK:
+            return cls.union_of(trace.ts[rows], trace.end(rows))
+        parts = [cls.of_rows(trace, part) for part in blocks(rows)]
+        starts, ends = map(np.concatenate, zip(*parts, strict=True))
+        del parts
+        return cls.union_of(starts, ends)
 
     @property
     def total(self) -> int:
@@ -34,8 +50,8 @@ class Intervals(NamedTuple):
         """For each time, how much of these spans has passed by then."""
         if not len(self.starts):
             return np.zeros(len(times), dtype=np.int64)
-        passed = np.cumsum(self.ends - self.starts)
-        latest = np.searchsorted(self.starts, times, side="right") - 1
+        passed = (self.ends - self.starts).cumsum()
+        latest = self.starts.searchsorted(times, side="right") - 1
         to_come = np.maximum(self.ends[latest] - times, 0)
         return np.where(latest < 0, 0, passed[latest] - to_come)
 

@@ -8,7 +8,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from trace_lint.model.arrays import Ints, Mask, lookup, np
+from trace_lint.model.arrays import Ints, Mask, among, lookup, np
 from trace_lint.model.collectives import Kernels
 from trace_lint.model.sizes import sizes_of
 from trace_lint.model.summary import Step, Summary
@@ -166,7 +166,7 @@ def _steady_sizes(issued: _Issued) -> dict[int, dict[int, int]]:
     is_few = np.bincount(kind)[kind] <= _MOST_SIZES
     firsts, kind, kept = firsts[is_few], kind[is_few], is_few[pair]
     counts = issued.where(kept).by_step((is_few.cumsum() - 1)[pair[kept]], len(firsts))
-    is_steady = ~np.isin(kind, kind[(counts != counts[:, :1]).any(axis=1)])
+    is_steady = ~among(kind, kind[(counts != counts[:, :1]).any(axis=1)])
     found = np.column_stack((kind, issued.size[firsts], counts[:, 0]))[is_steady]
     sizes: dict[int, dict[int, int]] = {}
     for own_kind, size, calls in sorted(found.tolist()):

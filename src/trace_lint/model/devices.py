@@ -17,6 +17,8 @@ import msgspec
 from trace_lint.errors import TraceLintError
 
 PACKS_ENTRY_POINT = "trace_lint.packs"
+#: The files of one job repeat each other's names, of which a model has a few thousand.
+_NAMES_REMEMBERED = 4096
 
 #: The categories that Kineto writes on any device, by what their events are.
 COMMON_ROLES: dict[str, tuple[str, ...]] = {
@@ -131,8 +133,9 @@ class _Patterns:
                     raise TraceLintError(
                         f"`{field}` of {row.name}: `{pattern}` is no regular expression: {error}"
                     ) from None
+        self.match = functools.lru_cache(_NAMES_REMEMBERED)(self._match)
 
-    def match(self, name: str) -> tuple[str, str] | None:
+    def _match(self, name: str) -> tuple[str, str] | None:
         """The first row that has a pattern for this name, and that pattern."""
         for search, found in self._searches:
             if search(name):

@@ -2,18 +2,31 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from trace_lint import compat
 from trace_lint.errors import unknown
 from trace_lint.model import devices, names
-from trace_lint.model.arrays import Ints, Mask, lookup, np, take
+from trace_lint.model.arrays import (
+    Ints,
+    Mask,
+    among,
+    blocks,
+    blockwise,
+    is_ascending,
+    lookup,
+    np,
+    rows_where,
+    take,
+)
 from trace_lint.model.comm_args import CommArgs
 from trace_lint.model.labels import Label as Label
 from trace_lint.model.labels import Labels
+from trace_lint.model.table import rows_by_kind
 from trace_lint.model.trace import Trace
 
 HOST_ROLES = ("op", "annotation", "python", "runtime")
@@ -78,7 +91,14 @@ class KinetoTrace(Trace):
 
     def mask(self, test: Callable[[Label], Any]) -> Mask:
         """For each row, whether its label passes the test."""
-        mask: Mask = self.per_label(test)[self.label]
+        return self._spread(self.per_label(test))
+
+    def mask_named(self, test: Callable[[str], Any]) -> Mask:
+        """For each row, of any category, whether its name passes the test."""
+        return self._spread(self.labels.named(test))
+
+    def _spread(self, passing: Mask) -> Mask:
+        mask: Mask = blockwise(passing.take, self.label)
         return mask
 
     def rows(self, test: Callable[[Label], Any]) -> Ints:
@@ -90,7 +110,7 @@ class KinetoTrace(Trace):
         return self._rows_of(self.labels.named(test))
 
     def _rows_of(self, passing: Mask) -> Ints:
-        return (passing[self.label] if passing.any() else passing[:0]).nonzero()[0]
+        return (self._spread(passing) if np.count_nonzero(passing) else passing[:0]).nonzero()[0]
 
     def with_role(self, *roles: str) -> Ints:
         """The rows whose events have one of these roles."""
@@ -100,10 +120,18 @@ class KinetoTrace(Trace):
         for role in set(roles) - known.keys():
             raise unknown("role", role, known)
         categories = {category for role in roles for category in known[role]}
-        rows: Any = self.rows(lambda label: label.cat in categories).astype(np.int32)
+        rows = rows_where(self.mask(lambda label: label.cat in categories))
         if len(rows) <= _MOST_ROWS_KEPT:
             self._roles[roles] = rows
-        return cast("Ints", rows)
+        return rows
+
+    def label_counts(self, rows: Ints) -> Ints:
+        """For each label, how many of these rows have it."""
+        counts = np.zeros(len(self.labels), dtype=np.int64)
+        for part in blocks(rows):
+            own = np.bincount(self.label[part])
+            counts[: len(own)] += own
+        return counts
 
     def label_of(self, row: Any) -> Label:
         label: Label = self.labels[self.label[row]]
@@ -141,8 +169,18 @@ class KinetoTrace(Trace):
 
     def track_of(self, rows: Ints) -> Ints:
         """A number for each row's thread or stream."""
-        tracks: Ints = self.track_of_label[self.label[rows]]
+        tracks: Ints = blockwise(lambda part: self.track_of_label.take(self.label[part]), rows)
         return tracks
+
+    def by_track(self, rows: Ints) -> list[Ints]:
+        """The rows of each thread or stream that has any of them, in their own order."""
+        parts: dict[int, list[Ints]] = defaultdict(list)
+        for part in blocks(rows):
+            tracks = self.track_of(part)
+            for track, own in enumerate(rows_by_kind(tracks)):
+                if len(own):
+                    parts[track].append(part[own])
+        return [np.concatenate(parts.pop(track)) for track in sorted(parts)]
 
     @cached_property
     def launches(self) -> Launches:
@@ -163,7 +201,7 @@ class KinetoTrace(Trace):
         """Merged processes repeat each other's ids: the nth kernel with an id is the nth call's."""
         calls = self.runtime_calls(names.is_kernel_launch)
         calls = calls[np.argsort(self.correlation[calls], kind="stable")]
-        kernels = np.flatnonzero(np.isin(device, self.with_role("kernel")) & (launch >= 0))
+        kernels = np.flatnonzero(among(device, self.with_role("kernel")) & (launch >= 0))
         kernels = kernels[np.argsort(self.correlation[device[kernels]], kind="stable")]
         ids = self.correlation[device[kernels]]
         nth = np.arange(len(ids)) - np.searchsorted(ids, ids)
@@ -206,8 +244,12 @@ class KinetoTrace(Trace):
     def kernel_launches(self) -> Ints:
         """The calls that start a kernel or a graph, outside graph capture, in time order."""
         rows = self.runtime_calls(names.is_kernel_launch)
-        rows = rows[~self.during_capture(self.ts[rows])]
-        return rows[np.argsort(self.ts[rows], kind="stable")]
+        return self.by_start(rows[~self.during_capture(self.ts[rows])])
+
+    def by_start(self, rows: Ints) -> Ints:
+        """The rows in order of time. Those that start together keep their order."""
+        starts = self.ts[rows]
+        return rows if is_ascending(starts) else rows[starts.argsort(kind="stable")]
 
     @cached_property
     def _capture_marks(self) -> tuple[Ints, Ints]:
@@ -218,6 +260,8 @@ class KinetoTrace(Trace):
     def during_capture(self, times: Ints) -> Mask:
         """Launches made while a graph is being captured run nothing."""
         begins, ends = self._capture_marks
+        if not len(begins) and not len(ends):
+            return np.zeros(len(times), dtype=bool)
         open_at_start = int(len(ends) > 0 and (not len(begins) or ends[0] < begins[0]))
         depth = np.searchsorted(begins, times) + open_at_start - np.searchsorted(ends, times)
         return depth > 0
@@ -226,7 +270,7 @@ class KinetoTrace(Trace):
     def _answered(self) -> Mask:
         recorded = self.correlation[self.with_role(*DEVICE_ROLES)]
         launched = self.correlation[self.kernel_launches]
-        return (launched < 0) | (lookup(recorded, launched) >= 0)
+        return (launched < 0) | among(launched, recorded)
 
     @cached_property
     def cut_off_launches(self) -> Ints:
@@ -239,7 +283,7 @@ class KinetoTrace(Trace):
         if not len(silent):
             return silent
         device, launch = self.launches
-        keep = (launch >= 0) & ~np.isin(device, self.outliers)
+        keep = (launch >= 0) & ~among(device, self.outliers)
         device, launch = device[keep], launch[keep]
         if not len(device):
             return silent[:0]
@@ -305,17 +349,17 @@ class KinetoTrace(Trace):
         if len(self.with_role("counters")):
             return self.kernel_launches[:0]
         silent = self.kernel_launches[~self._answered]
-        return silent[~np.isin(silent, self.unfinished_launches)]
+        return silent[~among(silent, self.unfinished_launches)]
 
     @cached_property
     def outliers(self) -> Ints:
         """Rows that start at an impossible time: at or before zero, or far from all the rest."""
         rows = self.with_role(*HOST_ROLES)
-        times = self.ts[rows] if len(rows) else self.ts
-        times = times[:: max(1, len(times) // _TIME_SAMPLE)]
+        stride = max(1, (len(rows) or len(self)) // _TIME_SAMPLE)
+        times = self.ts[rows[::stride]] if len(rows) else self.ts[::stride]
         times = np.sort(times[times > 0])
         if not len(times):
-            return np.flatnonzero(self.ts[:0])
+            return self.ts[:0].nonzero()[0]
         low, high = int(times[len(times) // 4]), int(times[len(times) * 3 // 4])
         spans = self.with_role("span")
         margin = max(
@@ -323,8 +367,7 @@ class KinetoTrace(Trace):
         )
         margin = min(margin, _NEVER)
         far = (self.ts < low - margin) | (self.ts > high + margin)
-        positive = (self.ts > 0) & ~far
-        if (self.ts <= 0).any() and positive.any():
+        if self.ts.min() <= 0 and (positive := (self.ts > 0) & ~far).any():
             first = int(self.ts.min(where=positive, initial=_NEVER))
             last = int(self.ts.max(where=positive, initial=0))
             # In a trace rebased to zero, the other events follow closely.
@@ -335,7 +378,7 @@ class KinetoTrace(Trace):
 
     def sane(self, rows: Ints) -> Ints:
         """Those of the rows that are not outliers."""
-        return rows[~np.isin(rows, self.outliers)] if len(self.outliers) else rows
+        return rows[~among(rows, self.outliers)] if len(self.outliers) else rows
 
 
 if not TYPE_CHECKING:

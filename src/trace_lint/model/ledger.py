@@ -11,7 +11,7 @@ import msgspec
 
 from trace_lint import compat
 from trace_lint.model import devices
-from trace_lint.model.arrays import Ints, Mask, expand_ranges, np, take
+from trace_lint.model.arrays import Ints, Mask, among, expand_ranges, np, take
 from trace_lint.model.collectives import UNEXCUSED, Call, Calls, CommNode, DeviceNode, Kernel
 from trace_lint.model.summary import STAGES, Stage
 from trace_lint.model.table import Rows, Table
@@ -195,11 +195,11 @@ class Ledger(Rows[Entry]):
     def has_call(self) -> Mask:
         return (self.kineto.row >= 0) | (self.host.row >= 0) | (self.linked.row >= 0)
 
-    @property
+    @cached_property
     def before_window(self) -> Mask:
         """The entries that are only a kernel that was launched before the window opened."""
         earlier = self.kernels.entry[self.kernels.table.mask("before_window")]
-        mask: Mask = np.isin(np.arange(len(self)), earlier) & ~self.has_call
+        mask: Mask = among(np.arange(len(self)), earlier) & ~self.has_call
         return mask
 
     @property
@@ -219,15 +219,24 @@ class Ledger(Rows[Entry]):
         needs: Mask = runs & ~idle & self.kineto.spread(self.kineto.table.unexcused, True)
         return needs
 
+    def coded(self, field: str) -> tuple[list[Any], Ints]:
+        """The different values of ``op`` or ``group``, and each entry's position among them."""
+        positions: dict[Any, int] = {None: 0}
+        codes = np.zeros(len(self), dtype=np.int64)
+        for stage in reversed(self._stages):
+            values, own = stage.table.coded(field)
+            known = np.array([positions.setdefault(v or None, len(positions)) for v in values])
+            stated = stage.spread(known[own], 0)
+            codes = np.where(stated > 0, stated, codes)
+        if (uncalled := ~self.has_call).any():
+            values = [getattr(entry, field) for entry in self.where(uncalled)]
+            codes[uncalled] = [positions.setdefault(value, len(positions)) for value in values]
+        return list(positions), codes
+
     def values(self, field: str) -> list[Any]:
         """Each entry's ``op`` or ``group``."""
-        found = np.full(len(self), None, dtype=object)
-        for stage in reversed(self._stages):
-            stated = stage.spread(stage.table.mask(field))
-            found[stated] = np.array(stage.table.values(field), dtype=object)[stage.row[stated]]
-        found[~self.has_call] = [getattr(entry, field) for entry in self.where(~self.has_call)]
-        values: list[Any] = found.tolist()
-        return values
+        values, codes = self.coded(field)
+        return [values[code] for code in codes.tolist()]
 
 
 if not TYPE_CHECKING:

@@ -12,6 +12,7 @@ from trace_lint.model.ledger import Entry, Ledger
 from trace_lint.model.run import Process
 from trace_lint.model.sizes import sizes_of
 from trace_lint.model.summary import STAGES
+from trace_lint.model.table import different_rows
 from trace_lint.text import printable
 
 LOST_WHERE = {"kineto": "without a kernel", "linked": "lost while linking"}
@@ -87,6 +88,8 @@ def _amounts(ledger: Ledger, kind: Ints, kinds: int) -> list[dict[str, Any]]:
     sizes, durations = entry_sizes(ledger), entry_durations(ledger)
     dtypes: list[set[str]] = [set() for _ in range(kinds)]
     for stage in (ledger.kineto, ledger.host, ledger.linked):
+        if not stage.table:
+            continue
         values, codes = stage.table.coded("dtype")
         pairs = np.unique((kind * len(values) + stage.spread(codes, 0))[stage.row >= 0])
         for at, code in (divmod(pair, len(values)) for pair in pairs.tolist()):
@@ -116,9 +119,10 @@ def count_rows(process: Process) -> list[dict[str, Any]]:
     ledger = process.ledger
     if not ledger:
         return []
-    kinds: dict[tuple[str | None, str], int] = {}
-    of_entries = zip(ledger.values("group"), ledger.values("op"), strict=True)
-    kind = np.array([kinds.setdefault(each, len(kinds)) for each in of_entries])
+    (groups, group_of), (ops, op_of) = ledger.coded("group"), ledger.coded("op")
+    firsts, kind = different_rows([group_of, op_of])
+    pairs = zip(group_of[firsts].tolist(), op_of[firsts].tolist(), strict=True)
+    kinds = {(groups[group], ops[op]): at for at, (group, op) in enumerate(pairs)}
     earlier = np.bincount(kind[ledger.before_window], minlength=len(kinds))
     totals = {"calls": (np.bincount(kind) - earlier).tolist(), "before_window": earlier.tolist()}
     for stage in filter(process.at, STAGES):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 import msgspec
 
 from trace_lint import compat
-from trace_lint.model.arrays import Ints, np, take
+from trace_lint.model.arrays import Ints, blockwise, np
 from trace_lint.model.collectives import Calls, CommNodes, DeviceNodes, Kernels
 from trace_lint.model.faults import Fault, FaultKind
 from trace_lint.model.vitals import Vitals, Workload
@@ -186,10 +186,16 @@ class Summary(msgspec.Struct, eq=False):
 
     def step_at(self, times: Ints) -> Ints:
         """The number of the step that each time lies in, or -1."""
-        steps = np.array([(s.number, s.ts, s.ts + s.dur) for s in self.steps], np.int64)
-        numbers, starts, ends = steps.reshape(-1, 3).T
-        latest = np.searchsorted(starts, times, side="right") - 1
-        return np.where(times <= take(ends, latest), take(numbers, latest), -1)
+        # A time before every step gets position -1, and so the entry that is added at the end.
+        steps = [(step.number, step.ts, step.ts + step.dur) for step in self.steps]
+        numbers, starts, ends = np.array([*steps, (-1, 0, 0)], np.int64).T
+
+        def find(part: Ints) -> Ints:
+            latest = starts[:-1].searchsorted(part, side="right") - 1
+            return np.where(part <= ends[latest], numbers[latest], -1)
+
+        found: Ints = blockwise(find, times)
+        return found
 
     def fault(self, *kinds: FaultKind) -> Fault | None:
         return next((fault for fault in self.faults if fault.kind in kinds), None)

@@ -29,6 +29,13 @@ def _narrowest(magnitude: int) -> str:
     return next(code for code, lowest in _LOWEST.items() if magnitude < -lowest)
 
 
+def _filled(size: int, value: Any, dtype: Any) -> Any:
+    """``np.full`` without its checks, which take longer than filling a short array does."""
+    array = np.empty(size, dtype)
+    array.fill(value)
+    return array
+
+
 class Column(msgspec.Struct, array_like=True):
     """Integers in the narrowest type that holds them, whose lowest value stands for None.
 
@@ -60,6 +67,13 @@ class Column(msgspec.Struct, array_like=True):
     @property
     def is_constant(self) -> bool:
         return len(self.data) == _BYTES[self.typecode]
+
+    @property
+    def first(self) -> Any:
+        code = int.from_bytes(self.data[: _BYTES[self.typecode]], sys.byteorder, signed=True)
+        if self.values is not None:
+            return self.values[code]
+        return None if code == _LOWEST[self.typecode] else code
 
     @classmethod
     def of_values(cls, values: Sequence[Any], rows: Ints | None = None) -> Column:
@@ -93,14 +107,16 @@ class Column(msgspec.Struct, array_like=True):
     def numbers(self, size: int, absent: int = ABSENT) -> Ints:
         """The values themselves, which must be integers or None."""
         if self.is_constant:
-            (only,) = self.between(0, 1)
-            return np.full(size, absent if only is None else only, dtype=np.int64)
+            only = self.first
+            filled: Ints = _filled(size, absent if only is None else only, np.int64)
+            return filled
         if self.values is not None:
             known = [absent if value is None else value for value in self.values]
             return np.array(known, dtype=np.int64)[self.codes(size)]
         stored = np.frombuffer(self.data, self.typecode)
         wide = stored.astype(np.int64)
-        wide[stored == _LOWEST[self.typecode]] = absent
+        if absent != _LOWEST[self.typecode]:
+            wide[stored == _LOWEST[self.typecode]] = absent
         return wide
 
     def decode(self, codes: list[int], absent: int = ABSENT) -> list[Any]:
@@ -246,7 +262,7 @@ class Table(Rows[Row]):
         """Whether each row's field passes the test, which sees each different value once."""
         column = self._column(field)
         if column.is_constant:
-            return np.full(len(self), bool(test(column.between(0, 1)[0])))
+            return typing.cast("Mask", _filled(len(self), bool(test(column.first)), bool))
         values, codes = self.coded(field)
         mask: Mask = np.array([bool(test(value)) for value in values], dtype=bool)[codes]
         return mask
@@ -254,12 +270,12 @@ class Table(Rows[Row]):
     def kinds(self, *fields: str) -> tuple[list[tuple[Any, ...]], Ints]:
         """The different values of these fields, as they first appear, and each row's among them."""
         columns = [self._column(field) for field in fields]
-        if self and all(column.is_constant for column in columns):
-            only = tuple(column.between(0, 1)[0] for column in columns)
-            return [only], np.zeros(len(self), dtype=np.int64)
-        codes = [column.codes(len(self)) for column in columns]
-        firsts, kind = different_rows(codes)
-        values = [c.decode(own[firsts].tolist()) for c, own in zip(columns, codes, strict=True)]
+        varied = [np.frombuffer(c.data, c.typecode) for c in columns if not c.is_constant]
+        if not varied:
+            only = tuple(column.first for column in columns)
+            return [only] if self else [], np.zeros(len(self), dtype=np.int64)
+        firsts, kind = different_rows(varied)
+        values = [column.take(firsts).between(0, len(firsts)) for column in columns]
         return list(zip(*values, strict=True)), kind
 
     def tally(self, field: str) -> dict[Any, int]:
@@ -271,7 +287,7 @@ class Table(Rows[Row]):
         """All the records in a field that holds lists of them, and the row that each is of."""
         counts = self._column(field).codes(len(self))
         counts[1:] -= counts[:-1].copy()
-        return self._inner(field), np.repeat(np.arange(len(self)), counts)
+        return self._inner(field), np.arange(len(self)).repeat(counts)
 
     def where(self: SomeTable, chosen: Mask | Ints) -> SomeTable:
         """The table of the rows that a mask, or an array of positions, chooses."""
@@ -283,11 +299,11 @@ class Table(Rows[Row]):
         stored = Stored(len(rows))
         for field, column in self.stored.columns.items():
             if field in self.nested_types:
-                bounds = np.append(0, column.codes(len(self)))
+                bounds = np.concatenate(([0], column.codes(len(self))))
                 starts, stops = bounds[rows], bounds[rows + 1]
                 inner = self._inner(field).where(expand_ranges(starts, stops)[1])
                 stored.nested[field] = inner.stored
-                stored.columns[field] = Column.of_numbers(np.cumsum(stops - starts))
+                stored.columns[field] = Column.of_numbers((stops - starts).cumsum())
             else:
                 stored.columns[field] = column.take(rows)
         return type(self)(stored)
@@ -315,22 +331,24 @@ class Table(Rows[Row]):
 def different_rows(columns: Sequence[Ints]) -> tuple[Ints, Ints]:
     """The first row of each different kind, in order, and the number of each row's kind."""
     size = len(columns[0])
-    varied = [column for column in columns if (column != column[:1]).any()]
+    varied = [column for column in columns if np.count_nonzero(column != column[:1])]
     if not varied:
         return np.arange(min(size, 1)), np.zeros(size, dtype=np.int64)
     order = np.lexsort(varied)
     opens = np.zeros(size, dtype=bool)
     opens[0] = True
     for column in varied:
-        opens[1:] |= np.diff(column[order]) != 0
+        ordered = column[order]
+        opens[1:] |= ordered[1:] != ordered[:-1]
     firsts = order[opens]
+    by_appearance = firsts.argsort()
     kind = np.empty(size, dtype=np.int64)
-    kind[order] = np.argsort(np.argsort(firsts))[np.cumsum(opens) - 1]
-    return np.sort(firsts), kind
+    kind[order] = by_appearance.argsort()[opens.cumsum() - 1]
+    return firsts[by_appearance], kind
 
 
-def rows_by_kind(kind: Ints, count: int) -> list[Ints]:
-    """For each of ``count`` kinds, the rows that are of it."""
+def rows_by_kind(kind: Ints, count: int = 0) -> list[Ints]:
+    """For each kind, and for at least ``count`` of them, the rows that are of it."""
     order = kind.argsort(kind="stable")
     bounds = [0, *np.bincount(kind, minlength=count).cumsum().tolist()]
     return [order[start:stop] for start, stop in pairwise(bounds)]

@@ -9,7 +9,7 @@ import msgspec
 
 from trace_lint import HostTrace, KinetoTrace, Label, digest
 from trace_lint.model import graph
-from trace_lint.model.arrays import Ints, lookup, np
+from trace_lint.model.arrays import Ints, among, lookup, np
 from trace_lint.model.names import is_thread_root
 from trace_lint.text import shorten
 from trace_lint_rules.tools.chakra import facts
@@ -45,43 +45,59 @@ def _is_operator(label: Label) -> bool:
     return label.cat in ("cpu_op", "user_annotation") and not _is_step(label.name)
 
 
+class _Shared(NamedTuple):
+    """What is the same in every version."""
+
+    #: The correlation ids of the events on a stream, and the launch of each kernel that has one.
+    on_gpu: Ints
+    kernel_launches: Ints
+    #: When the last step starts, if there are several steps and so it is trimmed.
+    trimmed_from: int | None
+
+    @classmethod
+    def of(cls, trace: KinetoTrace) -> _Shared:
+        device, launch = trace.launches
+        is_kernel = trace.labels.passing(trace.label[device], lambda e: e.role == "kernel")
+        markers = trace.rows_named(_is_step)
+        names = {trace.labels.names[label] for label in set(trace.label[markers].tolist())}
+        return cls(
+            on_gpu=trace.correlation[trace.mask(lambda e: stream_of(e) >= 0)],
+            kernel_launches=launch[(launch >= 0) & is_kernel],
+            trimmed_from=int(trace.ts[markers].max()) if len(names) > 1 else None,
+        )
+
+
 @digest()
 def link_input(trace: KinetoTrace) -> LinkInput:
     categories = {kind.cat for kind in trace.labels.kinds}
+    shared = _Shared.of(trace)
     return LinkInput(
         negative_duration=bool(
             trace.labels.passing(trace.label[trace.dur < 0], _is_operator).any()
         ),
         has_cuda_runtime="cuda_runtime" in categories,
         has_cpu_op="cpu_op" in categories,
-        launches={name: _launches(trace, version) for name, version in facts.VERSIONS.items()},
+        launches={name: _launches(trace, v, shared) for name, v in facts.VERSIONS.items()},
     )
 
 
-def _launches(trace: KinetoTrace, version: facts.Version) -> Launches:
+def _launches(trace: KinetoTrace, version: facts.Version, shared: _Shared) -> Launches:
     calls = trace.rows(lambda e: e.cat in facts.LAUNCH_CATEGORIES and e.name in version.launches)
     ids = trace.correlation[calls]
     repeated = ids[graph.repeated(ids)]
     known = trace.rows_named(frozenset(version.hta_launches or ()).__contains__)
-    on_gpu = trace.correlation[trace.rows(lambda e: stream_of(e) >= 0)]
-    paired = known[(trace.correlation[known] >= 0) & np.isin(trace.correlation[known], on_gpu)]
-    device, launch = trace.launches
-    launch = launch[(launch >= 0) & np.isin(device, trace.with_role("kernel"))]
-    unfollowed = launch[~np.isin(trace.correlation[launch], ids)]
+    known_ids, launch = trace.correlation[known], shared.kernel_launches
+    paired = known[(known_ids >= 0) & among(known_ids, shared.on_gpu)]
+    survives = shared.trimmed_from is None or (trace.ts[paired] < shared.trimmed_from).any()
+    unfollowed = launch[~among(trace.correlation[launch], ids)]
     return Launches(
         kernels=len(launch),
         unfollowed=len(unfollowed),
         example=shorten(trace.label_of(unfollowed[0]).name) if len(unfollowed) else "",
         repeated_correlation=int(repeated[0]) if len(repeated) else None,
         paired=len(paired) > 0,
-        paired_before_last_step=_any_survives_trimming(trace, paired),
+        paired_before_last_step=bool(survives),
     )
-
-
-def _any_survives_trimming(trace: KinetoTrace, rows: Ints) -> bool:
-    markers = trace.rows_named(_is_step)
-    names = {trace.labels[label].name for label in np.unique(trace.label[markers]).tolist()}
-    return len(names) <= 1 or bool((trace.ts[rows] < trace.ts[markers].max()).any())
 
 
 class GraphDefect(NamedTuple):

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import msgspec
 
-from trace_lint.model.arrays import np, take
-from trace_lint_rules.inflation import inflated_kernels
+from trace_lint.model.arrays import among, np
 from trace_lint_rules.tools.hta.table import NO_CUT, Kept
 
 
@@ -28,11 +27,12 @@ class Gaps(msgspec.Struct):
 def measure_gaps(kept: Kept) -> Gaps:
     trace = kept.trace
     device, launch = trace.launches
-    called_at = np.where(launch >= 0, take(trace.ts, launch), trace.ts[device])
-    due = (called_at <= kept.cut) & ~np.isin(device, trace.launched_before_window)
+    called_at = trace.ts[np.where(launch >= 0, launch, device)]
+    due = (called_at <= kept.cut) & ~among(device, trace.launched_before_window)
     rows, unlaunched = device[due], launch[due] < 0
     streamless = kept.table.stream(rows) < 0
-    dropped = streamless | (unlaunched & ~np.isin(rows, kept.gpu))
+    dropped = streamless.copy()
+    dropped[unlaunched] |= ~among(rows[unlaunched], kept.gpu)
     return Gaps(
         launches=int((trace.ts[trace.kernel_launches] <= kept.cut).sum()),
         lost=int((trace.ts[trace.lost_launches] <= kept.cut).sum()),
@@ -41,11 +41,13 @@ def measure_gaps(kept: Kept) -> Gaps:
         without_launch=int(unlaunched.sum()),
         without_stream=int(streamless.sum()),
         dropped=int(trace.dur[rows[dropped]].sum()),
-        inflated=int(trace.dur[kept.gpu[np.isin(kept.gpu, inflated_kernels(trace)[0])]].sum()),
+        inflated=int(trace.dur[kept.gpu[among(kept.gpu, kept.table.inflated)]].sum()),
     )
 
 
 def _lost_collectives(kept: Kept) -> int:
     bare = kept.trace.summary.calls_without_kernel
+    if not bare:
+        return 0
     is_kept = bare.numbers("ts", absent=-NO_CUT) <= kept.cut
     return int((bare.expects_kernel & bare.unexcused & is_kept).sum())

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import msgspec
 
 from trace_lint.model import graph
-from trace_lint.model.arrays import Ints, np
+from trace_lint.model.arrays import Ints, Mask, among, blocks, blockwise
 from trace_lint_rules.tools.hta import facts
 from trace_lint_rules.tools.hta.table import Kept
 
@@ -22,22 +24,28 @@ class Window(msgspec.Struct):
 
 
 def measure_window(kept: Kept, *, rounds: bool) -> Window:
-    trace = kept.trace
+    trace, is_within = kept.trace, _window_test(kept, rounds)
     operators = kept.host(lambda e: e.cat in ("cpu_op", *facts.PATH_LAUNCH_CATEGORIES))
-    ids = trace.correlation[_within(kept, kept.calls, rounds)]
-    answered = np.isin(ids, trace.correlation[kept.gpu])
-    first = kept.gpu[trace.index[kept.gpu] == 0]
-    claims = ~answered | np.isin(ids, trace.correlation[first])
+    within = blockwise(is_within, kept.calls)
+    ids, answered = kept.call_ids[within], kept.answers[within] > 0
+    first = kept.gpu_ids[trace.index[kept.gpu] == 0]
     return Window(
-        has_operators=len(_within(kept, operators, rounds)) > 0,
+        has_operators=any(is_within(part).any() for part in blocks(operators)),
         shared_correlation=len(graph.repeated(ids[answered])) > 0,
-        first_event_claimed=len(first) > 0 and int(claims.sum()) > 1,
+        first_event_claimed=len(first) > 0 and int((~answered | among(ids, first)).sum()) > 1,
     )
 
 
-def _within(kept: Kept, rows: Ints, rounds: bool) -> Ints:
+def _window_test(kept: Kept, rounds: bool) -> Callable[[Ints], Mask]:
+    """A test of whether rows start in the window, and have a length."""
     table, trace = kept.table, kept.trace
-    if len(markers := kept.on_host(table.markers)):
-        starts = trace.ts[rows]
-        rows = rows[(starts >= trace.ts[markers[0]]) & (starts <= trace.end(markers[0]))]
-    return rows[table.end(rows) > table.start(rows) if rounds else trace.dur[rows] > 0]
+    markers = kept.on_host(table.markers)
+
+    def is_within(rows: Ints) -> Mask:
+        passes = table.end(rows) > table.start(rows) if rounds else trace.dur[rows] > 0
+        if len(markers):
+            starts = trace.ts[rows]
+            passes &= (starts >= trace.ts[markers[0]]) & (starts <= trace.end(markers[0]))
+        return passes
+
+    return is_within

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import msgspec
 
-from trace_lint.model.arrays import Ints, Mask, np
+from trace_lint.model.arrays import Ints, Mask, among, blockwise, np, rows_where
 from trace_lint_rules.tools.hta import facts
 from trace_lint_rules.tools.hta.table import NS_PER_US, Kept
 
@@ -30,7 +30,7 @@ def measure_rounding(kept: Kept) -> Rounding:
     lengths = (ends - starts)[kept.is_work]
     total = max(int(trace.dur[gpu[kept.is_work]].sum()), 0)
     inverted, instant = _shortest_host_events(kept)
-    copies = gpu[np.isin(gpu, trace.bandwidth_rows)]
+    copies = gpu[among(gpu, trace.bandwidth_rows)]
     return Rounding(
         loss=min(total - NS_PER_US * int(lengths.sum()), total),
         erases_all=total > 0 and not (lengths > 0).any(),
@@ -79,19 +79,23 @@ def _shortest_host_events(kept: Kept) -> tuple[Ints, Ints]:
     """The rows of HTA's call stacks that get a negative length, and those that get none."""
     table, trace = kept.table, kept.trace
     # Rounding takes less than two microseconds from an event.
-    rows = np.flatnonzero((trace.dur < 2 * NS_PER_US) & table.cpu_side)
-    rows = rows[(trace.ts[rows] <= kept.cut) & table.test(rows, facts.is_in_call_stack)]
-    lengths = table.end(rows) - table.start(rows)
-    return rows[lengths < 0], rows[lengths == 0]
+    rows = rows_where((trace.dur < 2 * NS_PER_US) & kept.is_host)
+    rows = rows[table.test(rows, facts.is_in_call_stack)]
+    sign = blockwise(
+        lambda part: np.sign(table.end(part) - table.start(part)).astype(np.int8), rows
+    )
+    return rows[sign < 0], rows[sign == 0]
 
 
 def _any_meet(kept: Kept, inverted: Ints, instant: Ints) -> bool:
     """Whether an end of an inverted event lies at an instant one, on the same thread."""
     table, trace = kept.table, kept.trace
+    if not len(inverted) or not len(instant):
+        return False
     threads, threads_of_instant = trace.track_of(inverted), trace.track_of(instant)
     for thread in np.intersect1d(threads, threads_of_instant).tolist():
         own = inverted[threads == thread]
         times = np.concatenate((table.start(own), table.end(own)))
-        if np.isin(table.start(instant[threads_of_instant == thread]), times).any():
+        if among(table.start(instant[threads_of_instant == thread]), times).any():
             return True
     return False

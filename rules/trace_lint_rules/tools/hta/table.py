@@ -7,7 +7,8 @@ from functools import cached_property
 from typing import Any
 
 from trace_lint import KinetoTrace, Label
-from trace_lint.model.arrays import Ints, Mask, lookup, np, take, tally
+from trace_lint.model.arrays import Ints, Mask, lookup, np, rows_where, take, tally
+from trace_lint_rules.inflation import inflated_kernels
 from trace_lint_rules.tools.hta import facts
 
 NS_PER_US = 1000
@@ -44,16 +45,16 @@ class Table:
         self.trace = trace
         self._streams = trace.per_label(stream_of, np.int32)
         loaded = trace.mask(is_loaded)
-        on_stream = loaded & (self._streams >= 0)[trace.label]
+        on_stream = loaded & trace.mask(lambda label: stream_of(label) >= 0)
         correlated = trace.correlation >= 0
         syncs = trace.rows_named(facts.SYNC_NAMES.__contains__)
         gpu_side = on_stream & correlated
         gpu_side[syncs] = loaded[syncs]
         self.cpu_side = loaded & ~gpu_side
-        self.gpu = _narrow(np.flatnonzero(on_stream))
+        self.gpu = rows_where(on_stream)
         #: For each GPU row, whether trimming goes by its call's time instead of its own.
         self.follows_launch = gpu_side[self.gpu]
-        self.calls = _narrow(np.flatnonzero(self.cpu_side & correlated))
+        self.calls = rows_where(self.cpu_side & correlated)
         found = lookup(trace.correlation[self.calls], trace.correlation[self.gpu])
         #: For each GPU row, its call's row or -1.
         self.launch = _narrow(np.where(self.follows_launch, take(self.calls, found), -1))
@@ -63,6 +64,10 @@ class Table:
     @cached_property
     def counted_launches(self) -> Ints:
         return self.trace.rows_named(facts.STATS_LAUNCHES.__contains__)
+
+    @cached_property
+    def inflated(self) -> Ints:
+        return inflated_kernels(self.trace)[0]
 
     @cached_property
     def aten_launches(self) -> Ints:
@@ -110,26 +115,29 @@ class Kept:
     def __init__(self, table: Table, cut: int) -> None:
         self.table, self.trace, self.cut = table, table.trace, cut
         trace, gpu = table.trace, table.gpu
-        self.calls = table.calls[trace.ts[table.calls] <= cut]
+        #: For each row of the trace, whether it is the host's, and survives.
+        self.is_host: Mask = table.cpu_side & (trace.ts <= cut)
+        self.calls = self.on_host(table.calls)
+        #: The correlation ids of the calls; and below, those of the GPU rows.
+        self.call_ids = trace.correlation[self.calls]
         copies = np.ones(len(gpu), dtype=np.int64)
         if cut != NO_CUT:
-            through_launch = tally(trace.correlation[self.calls], trace.correlation[gpu])
+            through_launch = tally(self.call_ids, trace.correlation[gpu])
             copies = np.where(table.follows_launch, through_launch, trace.ts[gpu] <= cut)
         kept = copies > 0
         self.gpu, self.launch = gpu[kept], table.launch[kept]
         #: Trimming joins GPU rows to calls, which repeats a row for each call with its id.
         self.copies = _narrow(copies[kept])
+        self.gpu_ids = trace.correlation[self.gpu]
         #: For each call, how many GPU rows have its correlation id.
-        answering = np.repeat(trace.correlation[self.gpu], self.copies)
-        self.answers = _narrow(tally(answering, trace.correlation[self.calls]))
+        self.answers = _narrow(tally(self.gpu_ids.repeat(self.copies), self.call_ids))
         #: For each GPU row, whether it is work, and not a wait or an annotation with a stream.
         self.is_work = table.test(self.gpu, lambda e: e.role in ("kernel", "copy", "device"))
 
     def host(self, test: Test) -> Ints:
         """The surviving host rows whose labels pass a test."""
-        return self.on_host(_narrow(self.trace.rows(test)))
+        return rows_where(self.trace.mask(test) & self.is_host)
 
     def on_host(self, rows: Ints) -> Ints:
         """Those of the rows that are the host's, and survive."""
-        kept: Mask = self.table.cpu_side[rows] & (self.trace.ts[rows] <= self.cut)
-        return rows[kept]
+        return rows[self.is_host[rows]]

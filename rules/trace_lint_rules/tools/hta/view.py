@@ -7,13 +7,14 @@ from typing import NamedTuple
 import msgspec
 
 from trace_lint import Intervals, Label
-from trace_lint.model.arrays import Ints, np, tally
+from trace_lint.model.arrays import Ints, among, blocks, np, rows_where, tally
 from trace_lint.model.names import is_comm_kernel, step_number
+from trace_lint.model.table import different_rows
 from trace_lint_rules.tools.hta import facts
 from trace_lint_rules.tools.hta.gaps import Gaps, measure_gaps
 from trace_lint_rules.tools.hta.path import Window, measure_window
 from trace_lint_rules.tools.hta.rounding import Rounding, measure_rounding
-from trace_lint_rules.tools.hta.table import Kept, stream_of
+from trace_lint_rules.tools.hta.table import NO_CUT, Kept, stream_of
 
 #: A name is kept only as an example, and a templated kernel's can run to kilobytes.
 _EXAMPLE_WIDTH = 200
@@ -132,8 +133,9 @@ def measure(kept: Kept) -> View:
     markers = kept.on_host(table.markers)
     markers = markers[table.test(markers, lambda e: step_number(e.name) is not None)]
     counted_launches = table.test(kept.calls, lambda e: e.name.startswith("cudaLaunchKernel"))
+    times = _time_by_label(kept)
     return View(
-        events=int((table.cpu_side & (trace.ts <= kept.cut)).sum()) + len(kept.gpu),
+        events=int(np.count_nonzero(kept.is_host)) + len(kept.gpu),
         gpu_events=len(kept.gpu),
         steps=sorted({step_number(trace.label_of(row).name) or 0 for row in markers.tolist()}),
         gpu_annotations=len(kept.host(lambda e: e.cat == "gpu_user_annotation")),
@@ -149,7 +151,7 @@ def measure(kept: Kept) -> View:
         launches=_launches(kept),
         aten=_aten(kept),
         stragglers=_stragglers(kept, markers),
-        classes={name: _classes(kept, version) for name, version in facts.VERSIONS.items()},
+        classes={name: _classes(kept, version, times) for name, version in facts.VERSIONS.items()},
         queues={name: _queue(kept, version) for name, version in facts.VERSIONS.items()},
     )
 
@@ -170,23 +172,24 @@ def _times(kept: Kept) -> Times:
         outliers=len(gpu) - len(trace.sane(gpu)),
     )
     if len(others):
-        looks_busy = Intervals.union_of(trace.ts[gpu], trace.end(gpu))
-        times.false_busy = (
-            looks_busy.total - Intervals.union_of(trace.ts[work], trace.end(work)).total
-        )
+        looks_busy = Intervals.of_rows(trace, gpu).total
+        times.false_busy = looks_busy - Intervals.of_rows(trace, work).total
         times.false_busy_by = trace.label_of(others[trace.dur[others].argmax()]).cat
         on_host = kept.table.test(others, lambda e: e.role in facts.ROLES_WITHOUT_STREAM)
         times.false_kernels = int(trace.dur[others[on_host]].sum())
     return times
 
 
-def _classes(kept: Kept, version: facts.Version) -> Classes:
+def _time_by_label(kept: Kept) -> dict[int, float]:
+    labels = kept.trace.label[kept.gpu]
+    used = np.bincount(labels).nonzero()[0]
+    times = np.bincount(labels, weights=kept.trace.dur[kept.gpu])[used]
+    return dict(zip(used.tolist(), times.tolist(), strict=True))
+
+
+def _classes(kept: Kept, version: facts.Version, times: dict[int, float]) -> Classes:
     trace = kept.trace
-    labels = trace.label[kept.gpu]
-    times = np.bincount(labels, weights=trace.dur[kept.gpu])
-    taken = {
-        number: version.classify(trace.labels[number].name) for number in np.unique(labels).tolist()
-    }
+    taken = {number: version.classify(trace.labels[number].name) for number in times}
     collectives = set(trace.summary.kernels.tally("name"))
     confusions: dict[tuple[str, str], Confusion] = {}
     for number, taken_for in taken.items():
@@ -196,22 +199,21 @@ def _classes(kept: Kept, version: facts.Version) -> Classes:
         if label.role == "kernel" and taken_for not in (truth, "memory"):
             first = Confusion(truth, taken_for, label.name[:_EXAMPLE_WIDTH])
             confusions.setdefault((truth, taken_for), first).nanoseconds += int(times[number])
-    memory = np.array([number for number, taken_for in taken.items() if taken_for == "memory"])
+    with_bandwidth = trace.label[trace.bandwidth_rows[among(trace.bandwidth_rows, kept.gpu)]]
     return Classes(
         any_classified=any(taken_for != "other" for taken_for in taken.values()),
         any_communication="communication" in taken.values(),
-        has_bandwidth=bool(np.isin(kept.gpu[np.isin(labels, memory)], trace.bandwidth_rows).any()),
+        has_bandwidth=any(taken[number] == "memory" for number in set(with_bandwidth.tolist())),
         confusions=list(confusions.values()),
     )
 
 
 def _queue(kept: Kept, version: facts.Version) -> Queue:
-    ids = kept.trace.correlation
     # HTA links a call by its GPU event's index, and takes index 0 for no link.
-    linked = kept.gpu[kept.trace.index[kept.gpu] > 0]
+    linked = kept.gpu_ids[kept.trace.index[kept.gpu] > 0]
     enters = kept.table.test(kept.calls, lambda e: e.name in version.queue_launches)
-    enters &= np.isin(ids[kept.calls], ids[linked])
-    leaves = np.isin(ids[kept.gpu], ids[kept.calls[enters]])
+    enters &= among(kept.call_ids, linked)
+    leaves = among(kept.gpu_ids, kept.call_ids[enters])
     balanced = int(kept.answers[enters].sum()) == int(kept.copies[leaves].sum())
     omitted = kept.launch[kept.is_work & (kept.launch >= 0) & ~leaves]
     return Queue(int(enters.sum()), balanced, len(omitted), _commonest_name(kept, omitted))
@@ -231,8 +233,9 @@ def _idle(kept: Kept) -> Idle:
     streams = table.stream(rows)
 
     def idle_time(own: Ints) -> int:
-        own = own[np.argsort(table.start(own), kind="stable")]
-        return int((table.start(own[1:]) - table.end(own[:-1])).sum())
+        starts = table.start(own)
+        order = starts.argsort(kind="stable")
+        return int((starts[order[1:]] - table.end(own[order[:-1]])).sum())
 
     has_gap = any(idle_time(rows[streams == stream]) for stream in np.unique(streams).tolist())
     return Idle(events=len(rows), has_gap=has_gap)
@@ -241,13 +244,13 @@ def _idle(kept: Kept) -> Idle:
 def _launches(kept: Kept) -> Launches:
     trace = kept.trace
     known = kept.on_host(kept.table.counted_launches)
-    counted = np.isin(trace.correlation[kept.gpu], trace.correlation[known])
+    counted = among(kept.gpu_ids, trace.correlation[known])
     launched = kept.is_work & (kept.launch >= 0)
     omitted = kept.launch[launched & ~counted]
-    calls_of_each = tally(trace.correlation[kept.calls], trace.correlation[kept.gpu[counted]])
+    calls_of_each = tally(kept.call_ids, kept.gpu_ids[counted])
     found = Launches(
         counted=int(counted.sum()),
-        uncorrelated=bool((trace.correlation[kept.gpu[counted]] < 0).any()),
+        uncorrelated=bool((kept.gpu_ids[counted] < 0).any()),
         repeated=int((calls_of_each[calls_of_each > 1] - 1).sum()),
         omitted=len(omitted),
         commonest_omitted=_commonest_name(kept, omitted),
@@ -263,14 +266,14 @@ def _aten(kept: Kept) -> Aten:
     table = kept.table
     if not len(launches := kept.on_host(table.aten_launches)):
         return Aten()
-    operators = kept.on_host(kept.trace.rows_named(lambda name: name.startswith("aten::")))
-    if not len(operators):
-        return Aten()
-    operators = operators[np.argsort(kept.trace.ts[operators], kind="stable")]
-    # A launch is inside one if, of the operators that start before it, any reaches past its end.
-    before = np.searchsorted(table.start(operators), table.start(launches), side="right")
-    reach = np.maximum.accumulate(table.end(operators))
-    inside = launches[(before > 0) & (reach[before - 1] >= table.end(launches))]
+    launches = kept.trace.by_start(launches)
+    starts = table.start(launches)
+    # A launch is inside an operator if, of those that start before it, any reaches past its end.
+    reach = np.full(len(launches) + 1, -NO_CUT)
+    is_operator = kept.trace.mask_named(lambda name: name.startswith("aten::"))
+    for operators in blocks(rows_where(is_operator & kept.is_host)):
+        np.maximum.at(reach, starts.searchsorted(table.start(operators)), table.end(operators))
+    inside = launches[np.maximum.accumulate(reach[:-1]) >= table.end(launches)]
     gpu_events = tally(np.repeat(kept.launch, kept.copies), inside)
     return Aten(launches=len(inside), one_each=bool((gpu_events == 1).all()))
 
@@ -292,10 +295,14 @@ def _stragglers(kept: Kept, markers: Ints) -> Stragglers | None:
 
 
 def _longest(kept: Kept, rows: Ints, steps: Ints) -> list[Candidate]:
-    lengths = kept.table.end(rows) - kept.table.start(rows)
+    if not len(rows):
+        return []
+    firsts, kind = different_rows([kept.trace.label[rows], steps])
+    lengths = np.zeros(len(firsts), dtype=np.int64)
+    np.maximum.at(lengths, kind, kept.table.end(rows) - kept.table.start(rows))
     longest: dict[tuple[int, int, str], int] = {}
-    for row, step, length in zip(rows.tolist(), steps.tolist(), lengths.tolist(), strict=True):
-        label = kept.trace.label_of(row)
-        key = stream_of(label), step, label.name
+    for first, length in zip(firsts.tolist(), lengths.tolist(), strict=True):
+        label = kept.trace.label_of(rows[first])
+        key = stream_of(label), int(steps[first]), label.name
         longest[key] = max(length, longest.get(key, 0))
     return [Candidate(*key, length) for key, length in longest.items()]

@@ -20,7 +20,6 @@ from trace_lint.model.comm_args import CommArgs, CommFacts
 #: What else is kept of an event: its collective's facts, its bandwidth, or its inputs.
 _NOTHING, _COMM, _COPY, _INPUTS = range(4)
 _UNPARSED = ("group_ranks", "input_dims", "input_types", "concrete_inputs")
-_facts_of = operator.attrgetter(*CommFacts._fields[:-1])
 _ATTRIBUTES = {info.alias or name: name for name, info in schema.Args.model_fields.items()}
 
 
@@ -32,6 +31,22 @@ def _interest(role: str | None, name: str, collective: str | None) -> int:
     if role in ("copy", "device"):
         return _COPY
     return _INPUTS if role in ("op", "annotation") and names.call_role(name) else _NOTHING
+
+
+def _as_array(indexes: Sequence[int]) -> Any:
+    is_unbroken = indexes[-1] - indexes[0] == len(indexes) - 1
+    return np.arange(indexes[0], indexes[-1] + 1) if is_unbroken else np.array(indexes)
+
+
+def _facts_of(args: list[Any]) -> list[tuple[Any, ...]]:
+    """The fields of ``CommFacts``. Spelled out, they are read twice as fast as by name."""
+    return [
+        (
+            a.collective, a.dtype, a.in_elements, a.out_elements, a.group_size, a.group,
+            a.own_rank, a.source_rank, a.destination_rank,
+        )
+        for a in args
+    ]  # fmt: skip
 
 
 def _hashable(facts: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -60,21 +75,21 @@ class Builder:
 
     def add(self, batch: Batch[Any], slice_type: type) -> None:
         self.accepted += len(batch.records)
-        is_slice = [type(event) is slice_type for event in batch.records]
-        events = list(compress(batch.records, is_slice))
+        is_slice = bytes([type(event) is slice_type for event in batch.records])
+        events = batch.records if all(is_slice) else list(compress(batch.records, is_slice))
         if not events:
             return
         args = [e.args for e in events]
-        known = self.labels
+        number = self.labels.__getitem__
         labels = packed(
             [
-                known[e.cat, e.name, e.pid, e.tid, a.stream, a.collective]
-                for e, a in zip(events, args, strict=True)
+                number((e.cat, e.name, e.pid, e.tid, e.args.stream, e.args.collective))
+                for e in events
             ],
             INT32,
         )
         self.label.extend_array(labels)
-        self.index.extend(list(compress(batch.indexes, is_slice)))
+        self.index.extend_array(_as_array(batch.indexes)[np.frombuffer(is_slice, bool)])
         self.correlation.extend([a.correlation for a in args])
         self.rf_id.extend([a.rf_id for a in args])
         self.external_id.extend(
@@ -94,7 +109,7 @@ class Builder:
             for cat, name, _, _, _, collective in reversed(newest)
         )
         interest = np.frombuffer(self._interest, dtype=np.uint8)[labels]
-        if not interest.any():
+        if not np.count_nonzero(interest):
             return
         if len(chosen := (interest == _COMM).nonzero()[0]):
             self._keep_comm_args(chosen + self.rows, [args[at] for at in chosen.tolist()])
@@ -112,9 +127,9 @@ class Builder:
     def _keep_comm_args(self, rows: Any, args: list[Any]) -> None:
         before = len(self._facts)
         try:
-            kinds = list(map(self._facts.__getitem__, map(_facts_of, args)))
+            kinds = list(map(self._facts.__getitem__, _facts_of(args)))
         except TypeError:
-            kinds = [self._facts[_hashable(_facts_of(own))] for own in args]
+            kinds = [self._facts[_hashable(facts)] for facts in _facts_of(args)]
         self._comm_rows.extend_array(rows)
         self._comm_kind.extend(kinds)
         self._comm_seq.extend(

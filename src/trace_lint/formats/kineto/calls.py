@@ -182,19 +182,20 @@ def _record(label: Label) -> analysis.CommRecord:
 
 def _nests(trace: KinetoTrace, rows: Ints, tracks: Ints) -> Ints:
     """Where each nest of records begins among the rows, and where the last one ends."""
-    used, labels = np.unique(trace.label[rows], return_inverse=True)
-    roles = np.array([names.call_role(trace.labels[label].name) for label in used], object)[labels]
-    columns = (tracks, trace.ts[rows], trace.end(rows), roles)
+
+    def has_role(role: str) -> Mask:
+        return trace.labels.passing(trace.label[rows], lambda e: names.call_role(e.name) == role)
+
+    columns = (tracks, trace.ts[rows], trace.end(rows), has_role("c10d"), has_role("annotation"))
     firsts = []
     open_track, open_end = -1, 0
-    for at, (track, start, end, role) in enumerate(
-        zip(*(c.tolist() for c in columns), strict=True)
+    for at, track, start, end, is_call, is_label in zip(
+        itertools.count(), *(column.tolist() for column in columns)
     ):
-        inside = track == open_track and (start < open_end or start == open_end >= end)
-        if not inside or role == "c10d":
+        if is_call or track != open_track or not (start < open_end or start == open_end >= end):
             firsts.append(at)
             # Asynchronous labels outlive their calls, so only a call or a record encloses.
-            open_track, open_end = (-1 if role == "annotation" else track), end
+            open_track, open_end = (-1 if is_label else track), end
     return np.array([*firsts, len(rows)], dtype=np.int64)
 
 

@@ -10,7 +10,7 @@ from trace_lint.analysis.calls import batch_before
 from trace_lint.formats.kineto.calls import find_spans
 from trace_lint.formats.kineto.owners import Owners
 from trace_lint.model import devices, names
-from trace_lint.model.arrays import Ints, Mask, lookup, np, take
+from trace_lint.model.arrays import Ints, Mask, among, lookup, np, take
 from trace_lint.model.collectives import Call, Calls, Kernel, Kernels
 from trace_lint.model.kineto import KinetoTrace, Label
 from trace_lint.model.table import ABSENT, Column, different_rows, or_absent
@@ -69,12 +69,12 @@ class Collectives:
 
     def _is_direct(self, launches: Ints) -> Mask:
         """Whether each launch is recorded, and starts one kernel and not a graph."""
-        return (launches >= 0) & ~np.isin(launches, self._graph_launches)
+        return (launches >= 0) & ~among(launches, self._graph_launches)
 
     def _before_window(self, rows: Ints) -> Mask:
         if (self._launches >= 0).all():
             return np.zeros(len(rows), dtype=bool)
-        return np.isin(rows, self.trace.launched_before_window)
+        return among(rows, self.trace.launched_before_window)
 
     def _current(self) -> Calls:
         return self._spans.calls.replace(batch=self._batch)

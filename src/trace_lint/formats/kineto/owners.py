@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from trace_lint.model import names
-from trace_lint.model.arrays import Ints, np, take, tally
+from trace_lint.model.arrays import Ints, among, np, rows_where, take, tally
 from trace_lint.model.kineto import KinetoTrace, Label
 
 #: An operator's own launches follow it closely. One this many operators back is a namesake.
@@ -26,7 +26,7 @@ def _is_batch_label(label: Label) -> bool:
 class Owners:
     def __init__(self, trace: KinetoTrace) -> None:
         self.trace = trace
-        self._operators = trace.rows(_is_operator).astype(np.int32)
+        self._operators = rows_where(trace.mask(_is_operator))
         self._batch_labels = trace.per_label(_is_batch_label)
 
     def find(self, external_ids: Ints, launches: Ints) -> Ints:
@@ -35,13 +35,15 @@ class Owners:
         One that has the given External id is preferred to a later one that does not.
         """
         trace = self.trace
-        candidates = self._operators[~self._batch_labels[trace.label[self._operators]]]
+        candidates = self._operators
+        if self._batch_labels.any():
+            candidates = candidates[~self._batch_labels[trace.label[candidates]]]
         candidate_tracks, tracks = trace.track_of(candidates), trace.track_of(launches)
         found = np.full(len(launches), -1, dtype=np.int64)
         for track in np.unique(tracks).tolist():
-            own, here = candidates[candidate_tracks == track], np.flatnonzero(tracks == track)
-            own = own[np.argsort(trace.ts[own], kind="stable")]
-            before = np.searchsorted(trace.ts[own], trace.ts[launches[here]])
+            own = trace.by_start(candidates[candidate_tracks == track])
+            here = (tracks == track).nonzero()[0]
+            before = trace.ts[own].searchsorted(trace.ts[launches[here]])
             same = _latest_equal(trace.external_id[own], external_ids[here], before)
             is_near = (same >= 0) & (before - same <= _FURTHEST)
             found[here] = take(own, np.where(is_near, same, before - 1))
@@ -49,13 +51,14 @@ class Owners:
 
     def sharing(self, rows: Ints) -> Ints:
         """How many operators have the External id of each of these rows."""
-        return tally(self.trace.external_id[self._operators], self.trace.external_id[rows])
+        ids, wanted = self.trace.external_id[self._operators], self.trace.external_id[rows]
+        return tally(ids[among(ids, wanted)], wanted)
 
 
 def _latest_equal(values: Ints, wanted: Ints, before: Ints) -> Ints:
     """For each wanted value, its last position in ``values`` that lies before a bound, or -1."""
     different, wanted_number = np.unique(wanted, return_inverse=True)
-    positions = np.flatnonzero(np.isin(values, different))
+    positions = np.flatnonzero(among(values, different))
     # One number orders the occurrences by value, and then by position.
     stride = len(values) + 1
     keys = np.sort(np.searchsorted(different, values[positions]) * stride + positions)

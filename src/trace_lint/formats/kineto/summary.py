@@ -8,7 +8,7 @@ from trace_lint.formats.kineto import vitals
 from trace_lint.formats.kineto.collectives import Collectives
 from trace_lint.formats.limits import MAX_WORLD_SIZE
 from trace_lint.model import devices, names
-from trace_lint.model.arrays import np
+from trace_lint.model.arrays import Ints, among, blocks, np
 from trace_lint.model.kineto import DEVICE_ROLES, HOST_ROLES, KinetoTrace, Label
 from trace_lint.model.summary import Step
 
@@ -80,22 +80,29 @@ def _window(trace: KinetoTrace) -> None:
     host = trace.sane(trace.with_role(*HOST_ROLES))
     for rows in (host, trace.sane(trace.with_role(*DEVICE_ROLES))):
         if len(rows):
-            start, end = int(trace.ts[rows].min()), int(trace.end(rows).max())
+            start = _earliest(trace, rows)[0]
+            end = max(int(trace.end(part).max()) for part in blocks(rows))
             summary.start = start if summary.start is None else min(start, summary.start)
             summary.end = max(start, end, start if summary.end is None else summary.end)
     if len(host):
-        first = trace.label_of(host[trace.ts[host].argmin()])
+        first = trace.label_of(_earliest(trace, host)[1])
         summary.main_track = first.pid, first.tid
-        pid = trace.labels[int(np.bincount(trace.label[host]).argmax())].pid
+        pid = trace.labels[int(trace.label_counts(host).argmax())].pid
         summary.pid = int(pid) if str(pid).isdecimal() and len(str(pid)) <= _PID_DIGITS else None
         summary.is_merged = trace.is_merged
     if len(operators := trace.sane(trace.with_role("op"))):
-        summary.first_operator = int(trace.ts[operators].min())
+        summary.first_operator = _earliest(trace, operators)[0]
+
+
+def _earliest(trace: KinetoTrace, rows: Ints) -> tuple[int, int]:
+    """The first start among some rows, and the first row that has it."""
+    firsts = (int(part[trace.ts[part].argmin()]) for part in blocks(rows))
+    return min((int(trace.ts[row]), row) for row in firsts)
 
 
 def _steps(trace: KinetoTrace) -> None:
     rows = trace.rows_named(names.STEP.match)
-    rows = rows[~np.isin(rows, trace.with_role("gpu_annotation"))]
+    rows = rows[~among(rows, trace.with_role("gpu_annotation"))]
     steps = [
         Step(
             names.step_number(trace.label_of(row).name) or 0,
@@ -117,9 +124,9 @@ def _activity(trace: KinetoTrace) -> None:
     if summary.end - summary.start < _LONG_TAIL * latest or not latest:
         summary.active_until = summary.end
     edges = np.linspace(0, max(1, summary.active_until - summary.start), ACTIVITY_SLICES + 1)
-    active = Intervals.union_of(trace.ts[rows] - summary.start, trace.end(rows) - summary.start)
+    active = Intervals(*(times - summary.start for times in Intervals.of_rows(trace, rows)))
     busy = np.diff(active.before(edges))
-    summary.gpu_activity = np.ceil(np.clip(busy / edges[1], 0, 1) * 255).astype(np.uint8).tobytes()
+    summary.gpu_activity = np.ceil((busy / edges[1]).clip(0, 1) * 255).astype(np.uint8).tobytes()
     lost = trace.lost_launches
     if len(lost) and lost[-1] == trace.kernel_launches[-1]:
         summary.gpu_stops = int(trace.end(rows).max())

@@ -33,7 +33,7 @@ def nanoseconds(microseconds: Sequence[float]) -> Any:
     return whole.astype(np.int64) * 1000 + np.rint((clipped - whole) * 1000).astype(np.int64)
 
 
-def starts(microseconds: Sequence[float], text: bytes, chosen: Iterable[bool]) -> Any:
+def starts(microseconds: Sequence[float], text: bytes, chosen: Iterable[int]) -> Any:
     """The same for the chosen events of a JSON array, from their digits if need be."""
     times = nanoseconds(microseconds)
     coarse = np.abs(times) >= _EXACT_BELOW * 1000

@@ -7,7 +7,7 @@ from collections import Counter
 from trace_lint.analysis import traffic
 from trace_lint.analysis.intervals import Intervals
 from trace_lint.model import devices, names
-from trace_lint.model.arrays import Ints, Mask, lookup, np
+from trace_lint.model.arrays import Ints, Mask, among, is_ascending, lookup, np
 from trace_lint.model.kineto import KinetoTrace
 from trace_lint.model.vitals import Vitals, Workload
 from trace_lint.text import printable
@@ -33,7 +33,7 @@ def measure(trace: KinetoTrace) -> Vitals:
 
 def workload(trace: KinetoTrace) -> Workload:
     calls: Counter[str] = Counter()
-    counts = np.bincount(trace.label[trace.with_role("op")])
+    counts = trace.label_counts(trace.with_role("op"))
     for at in np.flatnonzero(counts).tolist():
         if not names.call_role(name := trace.labels.names[at]):
             calls[name] += int(counts[at])
@@ -55,12 +55,14 @@ def _percent(part: float, whole: float) -> float | None:
 
 def _new_parts(starts: Ints, ends: Ints) -> tuple[Ints, Ints]:
     """The part of each span that none before it covers, so that the parts add up to the union."""
-    order = np.argsort(starts, kind="stable")
-    covered = np.maximum.accumulate(np.maximum(starts, ends)[order])
-    new_starts, new_ends = starts.copy(), ends.copy()
-    new_starts[order[1:]] = np.maximum(starts[order[1:]], covered[:-1])
-    new_ends[order] = covered
-    return new_starts, new_ends
+    if not is_ascending(starts):
+        order = starts.argsort(kind="stable")
+        new_starts, new_ends = np.empty_like(starts), np.empty_like(ends)
+        new_starts[order], new_ends[order] = _new_parts(starts[order], ends[order])
+        return new_starts, new_ends
+    new_starts, covered = starts.copy(), np.maximum.accumulate(np.maximum(starts, ends))
+    np.maximum(starts[1:], covered[:-1], out=new_starts[1:])
+    return new_starts, covered
 
 
 class _Meter:
@@ -140,7 +142,7 @@ class _Meter:
             self._omit(why, *_OF_COMMUNICATION)
             return
         kernels = trace.sane(trace.with_role("kernel", "device"))
-        communicates = np.isin(trace.index[kernels], self.file.kernels.numbers("record"))
+        communicates = among(trace.index[kernels], self.file.kernels.numbers("record"))
         rows, computing = kernels[communicates], kernels[~communicates]
         starts, lengths, steps = trace.ts[rows], trace.dur[rows], trace.step_of(rows)
         if not len(rows) and threaded.any():
@@ -150,7 +152,7 @@ class _Meter:
             if not self.file.uses_gpu:
                 computing = trace.rows(lambda e: e.role == "op" and e.name.startswith(_COMPUTES))
         starts, ends = _new_parts(starts, starts + lengths)
-        hidden = Intervals.union_of(trace.ts[computing], trace.end(computing)).within(starts, ends)
+        hidden = Intervals.of_rows(trace, computing).within(starts, ends)
         vitals.comm_us, vitals.by_step.comm_us = self._times(steps, ends - starts)
         exposed = self._times(steps, ends - starts - hidden)
         vitals.exposed_comm_us, vitals.by_step.exposed_comm_us = exposed
