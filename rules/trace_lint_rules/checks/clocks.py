@@ -11,7 +11,7 @@ from trace_lint.model.arrays import Floats, np
 from trace_lint.model.table import different_rows
 from trace_lint.text import duration
 from trace_lint_rules.checks.inputs import ranked_traces, without_merged
-from trace_lint_rules.checks.occurrences import Occurrences, occurrences
+from trace_lint_rules.checks.occurrences import Occurrences, each_occurrences
 
 #: These finish on every member at nearly the same moment.
 _SYNCHRONISING = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "barrier")
@@ -70,7 +70,7 @@ class _Pair(NamedTuple):
 
 def _compare_ends(files: list[Summary]) -> Iterator[_Pair]:
     """Compare each collective's end with that in the first file to have the same one."""
-    own = [_synchronising(file, ran) for file, ran in occurrences(files).items()]
+    own = [_synchronising(file, ran) for file, ran in each_occurrences(files)]
     identities, first = np.unique(np.concatenate([r.identity for r in own]), return_index=True)
     first_end = np.concatenate([ran.end for ran in own])[first]
     first_file = np.repeat(np.arange(len(own)), [len(ran.end) for ran in own])[first]
@@ -95,7 +95,7 @@ def _differ_by_scheduling(pair: _Pair) -> bool:
 def _synchronising(file: Summary, ran: Occurrences) -> Occurrences:
     in_step = file.calls.numbers("step") >= 0
     chosen = (file.calls.mask("op", _SYNCHRONISING.__contains__) & in_step)[ran.call]
-    return Occurrences(*(column[chosen] for column in ran))
+    return ran if chosen.all() else Occurrences(*(column[chosen] for column in ran))
 
 
 def _steady_skew(pair: _Pair) -> float | None:

@@ -45,18 +45,15 @@ class _Issued(NamedTuple):
     #: In bytes, or -1.
     size: Ints
 
-    def per_step(self, rows: Ints, weights: Ints | None = None) -> list[int]:
-        rows = rows[self.step[rows] >= 0]
-        totals = np.bincount(
-            self.step[rows], None if weights is None else weights[rows], self.steps
-        )
-        return list(map(int, totals.tolist()))
-
     def where(self, chosen: Mask) -> _Issued:
         return self._replace(kind=self.kind[chosen], step=self.step[chosen], size=self.size[chosen])
 
     def in_steps(self) -> _Issued:
         return self.where(self.step >= 0)
+
+    def per_step(self, weights: Ints | None = None) -> list[int]:
+        totals = np.bincount(self.step + 1, weights, self.steps + 1)[1:]
+        return list(map(int, totals.tolist()))
 
     def by_step(self, line: Ints, lines: int, weights: Ints | None = None) -> Ints:
         """A table with a column for each step. Each collective counts into the given line."""
@@ -65,23 +62,22 @@ class _Issued(NamedTuple):
 
 
 def _uncalled(file: Summary) -> Kernels:
-    kernels = file.kernels
-    return kernels.where((kernels.numbers("call") < 0) & ~kernels.mask("before_window"))
+    kernels = file.kernels.where(file.kernels.numbers("call") < 0)
+    return kernels.where(~kernels.mask("before_window")) if kernels else kernels
 
 
 def _issued(file: Summary) -> _Issued:
-    calls, kernels = file.calls, _uncalled(file)
-    kinds, kind = calls.kinds("op", "group", "dtype")
-    more, kernel_kind = kernels.kinds("op", "group")
-    numbers = np.array([step.number for step in whole_steps(file)], dtype=np.int64)
-    step = np.append(calls.numbers("step"), kernels.numbers("step"))
-    return _Issued(
-        kinds=[*kinds, *((op, group, None) for op, group in more)],
-        kind=np.append(kind, kernel_kind + len(kinds)),
-        step=lookup(numbers, step) if len(numbers) else np.zeros_like(step),
-        steps=max(1, len(numbers)),
-        size=np.append(sizes_of(calls), np.full(len(kernels), -1)),
-    )
+    kinds, kind = file.calls.kinds("op", "group", "dtype")
+    step, size = file.calls.numbers("step"), sizes_of(file.calls)
+    if kernels := _uncalled(file):
+        more, kernel_kind = kernels.kinds("op", "group")
+        kind = np.append(kind, kernel_kind + len(kinds))
+        kinds += [(op, group, None) for op, group in more]
+        step = np.append(step, kernels.numbers("step"))
+        size = np.append(size, np.full(len(kernels), -1))
+    numbers = np.array([each.number for each in whole_steps(file)], dtype=np.int64)
+    step = lookup(numbers, step) if len(numbers) else np.zeros_like(step)
+    return _Issued(kinds, kind, step, steps=max(1, len(numbers)), size=size)
 
 
 def _why_uncounted(file: Summary) -> str | None:
@@ -98,14 +94,13 @@ def counted(file: Summary) -> Vitals:
         vitals.absent = dict.fromkeys(("collectives", "bytes"), why)
         return vitals
     issued = _issued(file)
-    rows = np.arange(len(issued.kind))
-    vitals.collectives = len(rows)
-    vitals.by_step.collectives = issued.per_step(rows) if file.steps else None
+    vitals.collectives = count = len(issued.kind)
+    vitals.by_step.collectives = issued.per_step() if file.steps else None
     if unsized := int((issued.size < 0).sum()):
-        vitals.absent["bytes"] = f"{unsized:,} of {len(rows):,} collectives record no size or dtype"
+        vitals.absent["bytes"] = f"{unsized:,} of {count:,} collectives record no size or dtype"
     else:
         vitals.bytes = int(issued.size.sum(dtype=np.float64))
-        vitals.by_step.bytes = issued.per_step(rows, issued.size) if file.steps else None
+        vitals.by_step.bytes = issued.per_step(issued.size) if file.steps else None
     return vitals
 
 

@@ -50,6 +50,8 @@ def is_chakra(head: Head) -> bool:
 
 
 def is_chakra_dump(head: Head) -> bool:
+    if _KINETO.search(head.opening, 0, _USUAL_MARK_BYTES):
+        return False
     text = _json_text(head)
     if _DUMP_HEADER.match(text):
         return True

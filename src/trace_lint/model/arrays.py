@@ -71,12 +71,13 @@ def rows_where(mask: Mask) -> Ints:
     """``np.flatnonzero``, in 32 bits, which halves the memory of rows that are kept."""
     if len(mask) <= BLOCK:
         return cast("Ints", mask.nonzero()[0].astype(np.int32))
-    rows, filled = np.empty(np.count_nonzero(mask), np.int32), 0
+    rows: Any = np.empty(np.count_nonzero(mask), np.int32)
+    filled = 0
     for number, part in enumerate(blocks(mask)):
         found = part.nonzero()[0] + number * BLOCK
         rows[filled : filled + len(found)] = found
         filled += len(found)
-    return rows
+    return cast("Ints", rows)
 
 
 def is_ascending(values: Ints) -> bool:

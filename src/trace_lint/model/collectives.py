@@ -164,8 +164,9 @@ class Calls(Table[Call]):
 
     @property
     def moves_nothing(self) -> Mask:
-        empty = (self.numbers("in_elements") == 0) & (self.numbers("out_elements") == 0)
-        empty &= self.mask("op", lambda op: op != "barrier")
+        empty = self.numbers("in_elements") == 0
+        if empty.any():
+            empty &= (self.numbers("out_elements") == 0) & self.mask("op", "barrier".__ne__)
         mask: Mask = (self.numbers("group_size") == 1) | empty
         return mask
 

@@ -112,7 +112,9 @@ class Attached:
     entry: Ints
 
     def counts(self, entries: int) -> Ints:
-        return np.bincount(self.entry[self.entry >= 0], minlength=entries)
+        if not len(self.entry):
+            return np.zeros(entries, dtype=np.int64)
+        return np.bincount(self.entry + 1, minlength=entries + 1)[1:]
 
     @cached_property
     def _by_entry(self) -> tuple[Ints, Ints]:
@@ -191,7 +193,7 @@ class Ledger(Rows[Entry]):
         """The files that have calls, in the order in which ``Entry.call`` prefers them."""
         return [stage for stage in (self.kineto, self.host, self.linked) if stage.table]
 
-    @property
+    @cached_property
     def has_call(self) -> Mask:
         return (self.kineto.row >= 0) | (self.host.row >= 0) | (self.linked.row >= 0)
 

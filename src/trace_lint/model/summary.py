@@ -164,7 +164,7 @@ class Summary(msgspec.Struct, eq=False):
         Some have good reason: narrow them by ``expects_kernel`` and ``unexcused``.
         """
         answered = self.calls.answered(self.kernels.numbers("call"))
-        return self.calls.where(self.calls.runs_kernels & ~answered)
+        return Calls() if answered.all() else self.calls.where(self.calls.runs_kernels & ~answered)
 
     @property
     def name(self) -> str:

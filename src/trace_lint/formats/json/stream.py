@@ -312,6 +312,7 @@ class JsonStream(Generic[T]):
             cut = self._cut()
             if cut >= 0 and (batch := self._guess(cut + 1)):
                 yield batch
+                del batch  # Two batches would be in memory while the next is decoded.
             elif cut - buffer.position > _LEAST_REACH:
                 self._reach = (cut - buffer.position) // _RETREAT
                 self._fault_before = buffer.offset + cut - buffer.position

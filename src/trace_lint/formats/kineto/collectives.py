@@ -48,15 +48,18 @@ class Collectives:
 
         named = trace.rows(_is_comm_kernel)
         #: For each kernel: its row, that of its launch or -1, and its span or -1.
-        self._rows = named[np.argsort(trace.ts[named], kind="stable")]
+        self._rows = trace.by_start(named)
         self._launches = trace.launch_of(self._rows) if len(named) else named
         self._span_of = self._spans_by_ids()
         self._attach_batches()
         self._attach_by_order()
-        self._add_disguised()
+        waiting = self._waiting()
+        if len(waiting):
+            self._add_disguised(waiting)
+            waiting = self._waiting()
 
         is_call = ~self._spans.is_marker
-        self.calls = self._current().replace(excuse=self._excuses()).where(is_call)
+        self.calls = self._current().replace(excuse=self._excuses(waiting)).where(is_call)
         self.kernels = self._kernels(take(np.cumsum(is_call) - 1, self._span_of))
 
     @cached_property
@@ -82,9 +85,10 @@ class Collectives:
     def _waiting(self) -> Ints:
         """The spans of the calls that may have a kernel and have none yet."""
         calls = self._current()
-        on_device = calls.mask("backend", devices.table().runs_on_device)
-        waiting = on_device & ~calls.answered(self._span_of) & ~calls.moves_nothing
-        return np.flatnonzero(waiting & ~self._spans.is_marker)
+        waiting = ~calls.answered(self._span_of) & ~self._spans.is_marker
+        if waiting.any():
+            waiting &= calls.mask("backend", devices.table().runs_on_device) & ~calls.moves_nothing
+        return waiting.nonzero()[0]
 
     def _spans_by_ids(self) -> Ints:
         """A kernel's call is the one that its launch lies in, or that has its External id."""
@@ -169,11 +173,9 @@ class Collectives:
         mask |= in_label & (owners >= 0)
         return mask
 
-    def _add_disguised(self) -> None:
+    def _add_disguised(self, waiting: Ints) -> None:
         """Add kernels of any name that a call without another kernel launched directly."""
-        trace, waiting = self.trace, self._waiting()
-        if not len(waiting):
-            return
+        trace = self.trace
         device, launch = trace.launches
         is_other = trace.per_label(lambda e: e.role == "kernel" and not _is_comm_kernel(e))
         others = np.flatnonzero(is_other[trace.label[device]] & self._is_direct(launch))
@@ -185,9 +187,9 @@ class Collectives:
         self._launches = np.append(self._launches, launches[chosen])
         self._span_of = np.append(self._span_of, spans[chosen])
 
-    def _excuses(self) -> Column:
+    def _excuses(self, waiting: Ints) -> Column:
         """For each call without a kernel, what else its span shows."""
-        trace, spans, waiting = self.trace, self._spans, self._waiting()
+        trace, spans = self.trace, self._spans
         excuse = np.zeros(len(spans.calls), dtype=np.int64)
         if len(waiting):
             device, launch = trace.launches

@@ -55,6 +55,7 @@ def read(source: Source, summary: Summary, fields: Sequence[str] = ()) -> Kineto
             builder.merge(item.value, first_index=stream.count - item.records)
         else:
             builder.add(item, slice_type)
+        del item  # The next batch then takes over its memory, which is still in the CPU's cache.
     labels = Labels.of(list(builder.labels))
     builder.labels.clear()
     if not stream.has_array and "traceEvents" not in header:
