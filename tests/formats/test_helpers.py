@@ -1,12 +1,15 @@
 """One file that helper processes share gives what it gives when read alone."""
 
+import codecs
 import gzip
 import io
 import os
 import random
 import sys
 
+import msgspec
 import numpy as np
+import orjson
 import pytest
 
 from helpers import READER
@@ -43,23 +46,81 @@ def merged(monkeypatch):
     return sizes
 
 
-def outcome(data, helpers, reader=READER):
-    summary, trace = reader.read_file(io.BytesIO(data), "trace.json", 2048, helpers)
+@pytest.fixture(params=["file", "stream"])
+def outcome(request, tmp_path):
+    """Helpers read a file in place, and get any other text through shared memory."""
+
+    def read(data, helpers, reader=READER):
+        (tmp_path / "trace.json").write_bytes(data)
+        with (tmp_path / "trace.json").open("rb") as file:
+            source = file if request.param == "file" else io.BytesIO(data)
+            return described(*reader.read_file(source, "trace.json", 2048, helpers))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("trace_lint.formats.source.CHUNK_BYTES", 8192)
+        yield read
+
+
+def described(summary, trace):
     if trace is None:
         return worker.encode(summary)
     columns = [np.asarray(getattr(trace, name)).tolist() for name in COLUMNS]
     rare = dict(trace.comm_args), trace.operator_inputs, trace.fields
-    return worker.encode(summary), trace.header, list(trace.labels), columns, rare
+    return (
+        msgspec.msgpack.decode(worker.encode(summary)),
+        trace.header,
+        list(trace.labels),
+        columns,
+        rare,
+    )
 
 
-def test_helpers_do_nearly_all_of_a_sound_file(text, merged):
+def test_helpers_do_nearly_all_of_a_sound_file(text, outcome, merged):
     reader = packs.load().reader(["bytes", "Input Dims"])
     assert outcome(text, 3, reader) == outcome(text, 0, reader)
     assert sum(merged) > 0.8 * text.count(b'"ph"')
 
 
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: codecs.BOM_UTF8 + text,
+        lambda text: text.replace(b"\n", b"\r\n"),
+        lambda text: text.decode().encode("utf-16"),
+        lambda text: orjson.dumps(orjson.loads(text)),
+        gzip.compress,
+    ],
+    ids=["mark", "crlf", "utf-16", "minified", "gzip"],
+)
+def test_a_fault_after_their_work_has_its_line_however_the_file_was_saved(
+    text, outcome, merged, save
+):
+    at = text.rindex(b'"ts": ')
+    data = save(text[:at] + b'"ts": "late", "was": ' + text[at + 6 :])
+    assert outcome(data, 2) == outcome(data, 0)
+    assert sum(merged) > 0.7 * text.count(b'"ph"')
+
+
+@pytest.mark.parametrize("share", [0.3, 0.5, 0.7])
+def test_a_search_finds_its_first_match_in_a_helpers_piece(text, outcome, merged, share):
+    data = text.replace(b'"rank"', b'"place"')
+    for rank, at in ((8, 0.8), (5, share)):
+        at = data.index(b'"ts"', int(len(data) * at))
+        data = data[:at] + b'"rank": %d, ' % rank + data[at:]
+    shared = outcome(data, 2)
+    assert shared == outcome(data, 0)
+    assert shared[0]["spelled_rank"] == 5
+    assert sum(merged) > 0.6 * text.count(b'"ph"')
+
+
+def test_helpers_go_on_after_a_record_that_is_longer_than_all_their_pieces(text, outcome, merged):
+    data = text.replace(b'"aten::mm"', b'"%s"' % (b"long" * 50_000), 1)
+    assert outcome(data, 2) == outcome(data, 0)
+    assert sum(merged) > 0.7 * text.count(b'"ph"')
+
+
 @pytest.mark.parametrize("seed", range(24))
-def test_damage_gives_the_same_faults_at_the_same_places(text, merged, seed):
+def test_damage_gives_the_same_faults_at_the_same_places(text, outcome, merged, seed):
     chance, data = random.Random(seed), bytearray(text)
     for _ in range(chance.randint(1, 3)):
         at = chance.randrange(len(data) // 2, len(data))
@@ -71,14 +132,14 @@ def test_damage_gives_the_same_faults_at_the_same_places(text, merged, seed):
     assert merged
 
 
-def test_a_limit_is_met_at_the_same_place(text, monkeypatch):
+def test_a_limit_is_met_at_the_same_place(text, outcome, monkeypatch):
     monkeypatch.setattr("trace_lint.formats.source.CHUNK_BYTES", 2048)
     monkeypatch.setattr(limits, "MAX_EXPANSION", 1)
     monkeypatch.setattr(limits, "EXPANSION_GRACE_BYTES", len(text) // 2)
     assert outcome(gzip.compress(text), 2) == outcome(gzip.compress(text), 0)
 
 
-def test_the_reader_does_the_work_of_a_helper_that_dies(text, merged, monkeypatch):
+def test_the_reader_does_the_work_of_a_helper_that_dies(text, outcome, merged, monkeypatch):
     reader, add = os.getpid(), Builder.add
     monkeypatch.setattr(
         Builder, "add", lambda *a: add(*a) if os.getpid() == reader else os._exit(1)

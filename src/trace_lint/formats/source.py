@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import io
 import os
 import re
 import zlib
@@ -19,7 +20,7 @@ GZIP_MAGIC = b"\x1f\x8b"
 CHUNK_BYTES = 256 << 10
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 #: A search's match may lie across two chunks, if it is no longer than this.
-_SEAM_BYTES = 64
+SEAM_BYTES = 64
 #: zlib's ``wbits`` for the gzip container with the largest window.
 _GZIP_WBITS = 16 + zlib.MAX_WBITS
 _REMOTE_BLOCK_BYTES = 8 << 20
@@ -112,6 +113,26 @@ class Source:
         self._pending = data[size:]
         return data[:size]
 
+    @property
+    def open_searches(self) -> list[re.Pattern[bytes]]:
+        return [search.pattern for search in self._unmatched]
+
+    def place_in_file(self) -> tuple[int, int] | None:
+        """For text that lies in a file as it is read: its descriptor, and the next byte's place."""
+        is_file = isinstance(getattr(self._file, "raw", None), io.FileIO) and self._file.seekable()
+        if not is_file or self.gzipped or self.encoding == "utf-16":
+            return None
+        return self._file.fileno(), self._file.tell() - len(self._pending)
+
+    def skip(self, length: int) -> None:
+        """Pass over text that has a ``place_in_file``, without reading or searching it."""
+        unread = max(0, length - len(self._pending))
+        self._pending = self._pending[length:]
+        if unread:
+            self._file.seek(unread, os.SEEK_CUR)
+            self.size += unread
+            self._seam = b""
+
     def lines(self) -> Iterator[bytes]:
         """The rest of the content, line by line, without the line ends."""
         rest = b""
@@ -134,7 +155,7 @@ class Source:
             if match and match.end() < len(text):
                 self.matches.append((search, match))
                 self._unmatched.remove(search)
-        self._seam = text[-_SEAM_BYTES:]
+        self._seam = text[-SEAM_BYTES:]
 
     def _inflate(self) -> Iterator[bytes]:
         data = self._file.read(CHUNK_BYTES)

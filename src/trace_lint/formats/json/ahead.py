@@ -9,65 +9,66 @@ and offsets included, is the same as without helpers.
 from __future__ import annotations
 
 import contextlib
-import mmap
 import os
+import re
 import signal
 from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, NamedTuple
 
-from trace_lint.formats.limits import LimitExceeded
-from trace_lint.formats.source import Source
+from trace_lint.formats.json import shared
+from trace_lint.formats.json.buffer import JsonBuffer, count_newlines
+from trace_lint.formats.source import SEAM_BYTES
 
 #: A piece is this many chunks. Its result still fits a socket's buffer, so no helper waits.
-_CHUNKS_IN_PIECE = 2
+_CHUNKS_IN_PIECE = 4
 #: Each helper has a piece in hand and the next one waiting.
 _PIECES_PER_HELPER = 2
+#: A piece's end is looked for in so many bytes. Few records are longer.
+_BOUNDARY_BYTES = 32 << 10
 
-#: From a JSON array of records to their number and a value that can be pickled, or to None.
-Work = Callable[[bytes], "tuple[int, Any] | None"]
+#: From JSON arrays of records to their number and a value that can be pickled, or to None.
+Work = Callable[[Iterator[bytes]], "tuple[int, Any] | None"]
 
 
 class Decoded(NamedTuple):
     """What a helper made of a piece."""
 
-    #: The bytes to step over, to the start of the next record.
+    #: The bytes to step over, to the start of the next record, and the line ends among them.
     length: int
+    newlines: int
     records: int
     value: Any
 
 
-@dataclass
-class _Piece:
+class _Piece(NamedTuple):
     start: int
-    length: int
     pipe: Connection
 
 
 class ReadAhead:
-    """Takes the place of a source's ``read``, once the boundary between its records is known."""
+    """Stands between a buffer and its source, once the boundary between records is known."""
 
-    def __init__(self, source: Source, work: Work, gap: bytes, opening: bytes) -> None:
-        self._source, self._gap, self._boundary = source, gap, b"}" + gap + opening
-        self._slots = source.helpers * _PIECES_PER_HELPER
-        # Helpers share this memory, which spares each piece a trip through a pipe.
-        self._slot_bytes = 2 * _CHUNKS_IN_PIECE * source.chunk_bytes
-        self._memory = mmap.mmap(-1, self._slots * self._slot_bytes)
+    def __init__(self, buffer: JsonBuffer, work: Work, gap: bytes, opening: bytes) -> None:
+        source = buffer.source
+        self._work, self._gap, self._boundary = work, gap, b"}" + gap + opening
+        self._chunk_bytes = source.chunk_bytes
+        #: Where the next piece starts or, if that is not at a boundary, where one is looked for.
+        self._next_start = buffer.offset - buffer.position + len(buffer.data)
+        self._at_boundary = self._is_finished = False
+        # Beside the pieces there is room for the one that the reader is in, and for their ends.
+        chunks = (source.helpers * _PIECES_PER_HELPER + 2) * (_CHUNKS_IN_PIECE + 1)
+        self._text = shared.share(source, self._next_start, size=chunks * source.chunk_bytes)
+        buffer.read, buffer.skip = self._text.read, self._text.skip
         self._sent = 0
         self._pieces: deque[_Piece] = deque()
-        #: The text that the reader has yet to get, and that which is not yet part of a piece.
-        self._unread: deque[bytes] = deque()
-        self._uncut, self._uncut_from = b"", 0
-        self._refusal: LimitExceeded | None = None
         self._helpers: list[tuple[int, Connection]] = []
         with contextlib.suppress(OSError):  # Fewer helpers only take longer.
             for _ in range(source.helpers):
-                self._helpers.append(self._fork(work))
-        self._slots = len(self._helpers) * _PIECES_PER_HELPER
+                self._helpers.append(self._fork())
 
-    def _fork(self, work: Work) -> tuple[int, Connection]:
+    def _fork(self) -> tuple[int, Connection]:
         ours, theirs = Pipe()
         if pid := os.fork():
             theirs.close()
@@ -78,82 +79,69 @@ class ReadAhead:
             for pipe in (ours, *(pipe for _, pipe in self._helpers)):
                 pipe.close()
             while True:
-                start, stop = theirs.recv()
-                theirs.send(work(b"".join((b"[", memoryview(self._memory)[start:stop], b"]"))))
+                theirs.send(self._decode(*theirs.recv()))
         finally:
             os._exit(0)
 
-    def start_at(self, offset: int, text: bytes) -> None:
-        """Begin with the text that the reader has already, from a record's start."""
-        self._uncut, self._uncut_from = text, offset
+    def _decode(self, start: int, stop: int, searches: list[re.Pattern[bytes]]) -> Decoded | None:
+        """A helper's work. A piece in which a search may have a match is left to the reader."""
+        if searches:
+            around = self._text.between(max(0, start - SEAM_BYTES), stop + SEAM_BYTES)
+            if any(pattern.search(around) for pattern in searches):
+                return None
+        text = self._text.between(start, stop)
+        if len(text) < stop - start or not (result := self._work(self._arrays(text))):
+            return None
+        return Decoded(len(text), count_newlines(text, 0, len(text)), *result)
 
-    def read(self, at_least: int = 1) -> bytes:
-        parts, size = [], 0
-        while size < at_least and (self._unread or self._fetch()):
-            parts.append(self._unread.popleft())
-            size += len(parts[-1])
-        if not parts and self._refusal:
-            raise self._refusal
-        return b"".join(parts)
+    def _arrays(self, text: bytes) -> Iterator[bytes]:
+        """A piece's records, a chunk at a time, so that their objects fit the CPU's cache."""
+        start, last = 0, len(text) - len(self._gap)
+        while start < last:
+            end = text.find(self._boundary, start + self._chunk_bytes) + 1 or last
+            yield b"".join((b"[", memoryview(text)[start:end], b"]"))
+            start = end + len(self._gap)
 
-    def _read_piece(self) -> bytes:
-        chunks: list[bytes] = []
-        try:
-            while not self._refusal and len(chunks) < _CHUNKS_IN_PIECE:
-                chunks.append(self._source.read())
-        except LimitExceeded as refusal:
-            self._refusal = refusal  # The reader must meet it only where it would have.
-        return b"".join(chunks)
-
-    def _fetch(self) -> bool:
-        """Read on in the file, and hand a helper the piece that this completes, if one is free."""
-        if not (text := self._read_piece()):
-            return False
-        self._unread.append(text)
-        joined = self._uncut + text
-        end = joined.rfind(self._boundary) + 1
-        # Without a boundary, the next piece starts in mid-record and fails, but ends on one.
-        length = end + len(self._gap) if end else len(joined)
-        if 0 < end <= self._slot_bytes and len(self._pieces) < self._slots:
-            self._send(memoryview(joined)[:end], length)
-        self._uncut, self._uncut_from = joined[length:], self._uncut_from + length
-        return True
-
-    def _send(self, text: memoryview, length: int) -> None:
-        start = self._sent % self._slots * self._slot_bytes
-        pipe = self._helpers[self._sent % len(self._helpers)][1]
-        self._memory[start : start + len(text)] = text
-        with contextlib.suppress(OSError):
-            pipe.send((start, start + len(text)))
-        self._pieces.append(_Piece(self._uncut_from, length, pipe))
-        self._sent += 1
+    def _cut_piece(self) -> None:
+        """Find where the next piece ends and, if it lies between two boundaries, hand it over."""
+        start = self._next_start
+        near = start + (_CHUNKS_IN_PIECE * self._chunk_bytes if self._at_boundary else 0)
+        ending = self._text.loaded_between(near, near + min(self._chunk_bytes, _BOUNDARY_BYTES))
+        end = ending.find(self._boundary) + 1
+        self._next_start = near + (end + len(self._gap) if end else len(ending))
+        if end and self._at_boundary:
+            pipe = self._helpers[self._sent % len(self._helpers)][1]
+            with contextlib.suppress(OSError):
+                pipe.send((start, self._next_start, self._text.searches))
+            self._pieces.append(_Piece(start, pipe))
+            self._sent += 1
+        self._at_boundary, self._is_finished = end > 0, not ending
 
     def take(self, offset: int) -> Decoded | None:
         """The result of the piece that starts at this offset, if there is one and it is sound."""
         while self._pieces and self._pieces[0].start < offset:
             self._result(self._pieces.popleft())
-        while (
-            len(self._pieces) < self._slots and len(self._unread) <= self._slots and self._fetch()
-        ):
-            pass
+        if self._next_start < offset:
+            self._next_start, self._at_boundary = offset, True
+        horizon = len(self._helpers) * _PIECES_PER_HELPER * _CHUNKS_IN_PIECE * self._chunk_bytes
+        while self._next_start < offset + horizon and not self._is_finished:
+            self._cut_piece()
         if not self._pieces or self._pieces[0].start != offset:
             return None
-        piece = self._pieces.popleft()
-        result = self._result(piece)
-        return None if result is None else Decoded(piece.length, *result)
+        decoded = self._result(self._pieces.popleft())
+        return decoded if self._text.holds(offset) else None
 
     @staticmethod
-    def _result(piece: _Piece) -> tuple[int, Any] | None:
+    def _result(piece: _Piece) -> Decoded | None:
         try:
-            result: tuple[int, Any] | None = piece.pipe.recv()
+            result: Decoded | None = piece.pipe.recv()
         except (EOFError, OSError):
             return None  # The helper died, so the reader does its work.
         return result
 
     def next_start(self, offset: int) -> int | None:
         """Where the first piece after this offset starts."""
-        starts = (*(piece.start for piece in self._pieces), self._uncut_from)
-        return next((start for start in starts if start > offset), None)
+        return next((piece.start for piece in self._pieces if piece.start > offset), None)
 
     def close(self) -> None:
         for pid, pipe in self._helpers:
@@ -162,5 +150,5 @@ class ReadAhead:
         for pid, _ in self._helpers:
             with contextlib.suppress(ChildProcessError):
                 os.waitpid(pid, 0)
-        self._helpers, self._slots = [], 0
+        self._helpers = []
         self._pieces.clear()

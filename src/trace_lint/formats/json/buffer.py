@@ -44,7 +44,7 @@ def _is_sound(text: bytes) -> bool:
     return is_utf8(text)
 
 
-def _newlines(data: bytes, start: int, end: int) -> int:
+def count_newlines(data: bytes, start: int, end: int) -> int:
     """NumPy counts a whole chunk several times faster, but takes longer to start."""
     if end - start < 4096:
         return data.count(b"\n", start, end)
@@ -54,8 +54,8 @@ def _newlines(data: bytes, start: int, end: int) -> int:
 class JsonBuffer:
     def __init__(self, source: Source) -> None:
         self.source = source
-        #: Where more text comes from.
-        self.read = source.read
+        #: Where more text comes from, and how some is passed over.
+        self.read, self.skip = source.read, source.skip
         self.data = b""
         self.position = 0
         self.final = False
@@ -79,20 +79,22 @@ class JsonBuffer:
         self.position = self._counted = 0
         return True
 
-    def advance(self, length: int) -> None:
-        """Step over so many bytes, which are known to be there."""
-        end = self.offset + length
-        while self._base + len(self.data) < end:
-            self.position = len(self.data)
-            if not self.fill():
-                raise EndOfData
-        self.position = end - self._base
+    def advance(self, length: int, newlines: int) -> None:
+        """Step over so many bytes, which are known to be there and to hold so many lines."""
+        unread = self.position + length - len(self.data)
+        if unread <= 0:
+            self.position += length
+            return
+        self._line = self._line_at(self.position) + newlines
+        self._base += self.position + length
+        self.data, self.position, self._counted = b"", 0, 0
+        self.skip(unread)
 
     def _line_at(self, position: int) -> int:
         if position >= self._counted:
-            self._line += _newlines(self.data, self._counted, position)
+            self._line += count_newlines(self.data, self._counted, position)
         else:
-            self._line -= _newlines(self.data, position, self._counted)
+            self._line -= count_newlines(self.data, position, self._counted)
         self._counted = position
         return self._line
 

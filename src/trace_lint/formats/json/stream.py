@@ -119,14 +119,14 @@ class JsonStream(Generic[T]):
         #: How far the next guess reaches, and the offset within which the last one failed.
         self._reach = self._furthest = 2 * source.chunk_bytes
         self._fault_before = -1
-        self._digest: Callable[[Batch[T]], Any] | None = None
+        self._digest: Callable[[Iterator[Batch[T]]], Any] | None = None
         self._ahead: ReadAhead | None = None
 
     def __iter__(self) -> Iterator[Member | Batch[T]]:
         return (item for item in self._items() if not isinstance(item, Decoded))
 
     def with_helpers(
-        self, digest: Callable[[Batch[T]], Any]
+        self, digest: Callable[[Iterator[Batch[T]]], Any]
     ) -> Iterator[Member | Batch[T] | Decoded]:
         """The same items, but for batches that the source's helpers have digested already."""
         self._digest = digest if self._buffer.source.helpers else None
@@ -339,21 +339,29 @@ class JsonStream(Generic[T]):
     def _from_helper(self) -> Decoded | None:
         buffer = self._buffer
         if self._ahead is None and self._digest and self._gap:
-            self._ahead = ReadAhead(buffer.source, self._digested, self._gap, self._opening)
-            self._ahead.start_at(buffer.offset, buffer.data[buffer.position :])
-            buffer.read = self._ahead.read
+            self._ahead = ReadAhead(buffer, self._digested, self._gap, self._opening)
         decoded = self._ahead.take(buffer.offset) if self._ahead else None
         if decoded:
-            buffer.advance(decoded.length)
+            buffer.advance(decoded.length, decoded.newlines)
             self.count += decoded.records
         return decoded
 
-    def _digested(self, text: bytes) -> tuple[int, Any] | None:
-        """A helper's work."""
-        records = self._sound_records(text)
-        if not records or self._digest is None:
-            return None
-        return len(records), self._digest(Batch(records, range(len(records)), text))
+    def _digested(self, texts: Iterator[bytes]) -> tuple[int, Any] | None:
+        """A helper's work. Its records are numbered from 0."""
+        count, is_sound = 0, True
+
+        def batches() -> Iterator[Batch[T]]:
+            nonlocal count, is_sound
+            for text in texts:
+                if not (records := self._sound_records(text)):
+                    is_sound = False
+                    return
+                count += len(records)
+                yield Batch(records, range(count - len(records), count), text)
+                del records
+
+        value = self._digest(batches()) if self._digest else None
+        return (count, value) if is_sound else None
 
     def _end_array(self) -> _At:
         self._item_from = self._doubted_from = self._buffer.offset

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -42,9 +42,11 @@ def read(source: Source, summary: Summary, fields: Sequence[str] = ()) -> Kineto
     )
     builder, header = Builder(fields), {}
 
-    def build_piece(batch: Batch[Any]) -> Builder:
+    def build_piece(batches: Iterator[Batch[Any]]) -> Builder:
         piece = Builder(fields)
-        piece.add(batch, slice_type)
+        for batch in batches:
+            piece.add(batch, slice_type)
+            del batch
         return piece
 
     opening = source.peek(0)
