@@ -92,7 +92,10 @@ class ReadAhead:
         text = self._text.between(start, stop)
         if len(text) < stop - start or not (result := self._work(self._arrays(text))):
             return None
-        return Decoded(len(text), count_newlines(text, 0, len(text)), *result)
+        # Counted whole, the piece would take a second buffer as large, of fresh pages each time.
+        chunks = range(0, len(text), self._chunk_bytes)
+        newlines = sum(count_newlines(text, at, at + self._chunk_bytes) for at in chunks)
+        return Decoded(len(text), newlines, *result)
 
     def _arrays(self, text: bytes) -> Iterator[bytes]:
         """A piece's records, a chunk at a time, so that their objects fit the CPU's cache."""
