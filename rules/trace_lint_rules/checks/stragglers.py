@@ -37,7 +37,7 @@ def occupation(trace: KinetoTrace) -> Occupation:
     least = _NOTABLE_SHARE * (vitals.window_us or 0)
     host: Counter[str] = Counter()
     kernels: Counter[str] = Counter()
-    totals = np.bincount(trace.label, trace.dur, len(trace.labels)) / 1000
+    totals = trace.label_times() / 1000
     for at in np.flatnonzero(totals > least / _NAMES_KEPT).tolist():
         label = trace.labels[at]
         if names.call_role(label.name) or names.step_number(label.name) is not None:

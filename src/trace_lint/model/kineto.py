@@ -6,12 +6,14 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from trace_lint import compat
 from trace_lint.errors import unknown
 from trace_lint.model import devices, names
 from trace_lint.model.arrays import (
+    Floats,
     Ints,
     Mask,
     among,
@@ -26,7 +28,6 @@ from trace_lint.model.arrays import (
 from trace_lint.model.comm_args import CommArgs
 from trace_lint.model.labels import Label as Label
 from trace_lint.model.labels import Labels
-from trace_lint.model.table import rows_by_kind
 from trace_lint.model.trace import Trace
 
 HOST_ROLES = ("op", "annotation", "python", "runtime")
@@ -129,9 +130,15 @@ class KinetoTrace(Trace):
         """For each label, how many of these rows have it."""
         counts = np.zeros(len(self.labels), dtype=np.int64)
         for part in blocks(rows):
-            own = np.bincount(self.label[part])
-            counts[: len(own)] += own
+            np.add.at(counts, self.label[part], 1)
         return counts
+
+    def label_times(self) -> Floats:
+        """For each label, the durations of its rows, added up."""
+        times = np.zeros(len(self.labels))
+        for labels, lengths in zip(blocks(self.label), blocks(self.dur), strict=True):
+            np.add.at(times, labels, lengths.astype(np.float64))
+        return times
 
     def label_of(self, row: Any) -> Label:
         label: Label = self.labels[self.label[row]]
@@ -177,9 +184,11 @@ class KinetoTrace(Trace):
         parts: dict[int, list[Ints]] = defaultdict(list)
         for part in blocks(rows):
             tracks = self.track_of(part)
-            for track, own in enumerate(rows_by_kind(tracks)):
-                if len(own):
-                    parts[track].append(part[own])
+            order = tracks.argsort(kind="stable")
+            tracks, ordered = tracks[order], part[order]
+            changes = (tracks[1:] != tracks[:-1]).nonzero()[0] + 1
+            for start, stop in pairwise([0, *changes.tolist(), len(part)]):
+                parts[int(tracks[start])].append(ordered[start:stop])
         return [np.concatenate(parts.pop(track)) for track in sorted(parts)]
 
     @cached_property
@@ -249,7 +258,11 @@ class KinetoTrace(Trace):
     def by_start(self, rows: Ints) -> Ints:
         """The rows in order of time. Those that start together keep their order."""
         starts = self.ts[rows]
-        return rows if is_ascending(starts) else rows[starts.argsort(kind="stable")]
+        if is_ascending(starts):
+            return rows
+        order = starts.argsort(kind="stable")
+        del starts
+        return rows[order]
 
     @cached_property
     def _capture_marks(self) -> tuple[Ints, Ints]:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from trace_lint.model import devices
-from trace_lint.model.arrays import Ints, Mask, np
+from trace_lint.model.arrays import Ints, Mask, blockwise, np
 from trace_lint.model.table import Rows, rows_by_kind
 
 #: Up to this many labels, testing each is as quick as testing their kinds first.
@@ -137,7 +137,7 @@ class Labels(Rows[Label]):
         """For each of the given labels, whether it passes a test. No other label is made."""
         if len(self) <= _FEW or len(positions) > len(self):
             passes: Mask = self.each(test, bool)
-            return passes[positions]
+            return cast("Mask", blockwise(passes.take, positions))
         used, again = np.unique(positions, return_inverse=True)
         labels = self._make(used.tolist(), self.kind[used].tolist())
         return np.array([bool(test(label)) for label in labels], dtype=bool)[again]

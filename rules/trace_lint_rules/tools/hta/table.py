@@ -63,7 +63,7 @@ class Table:
 
     @cached_property
     def counted_launches(self) -> Ints:
-        return self.trace.rows_named(facts.STATS_LAUNCHES.__contains__)
+        return rows_where(self.trace.mask_named(facts.STATS_LAUNCHES.__contains__))
 
     @cached_property
     def inflated(self) -> Ints:
@@ -71,11 +71,11 @@ class Table:
 
     @cached_property
     def aten_launches(self) -> Ints:
-        return self.trace.rows_named(facts.ATEN_LAUNCH.match)
+        return rows_where(self.trace.mask_named(facts.ATEN_LAUNCH.match))
 
     def start(self, rows: Any) -> Ints:
         """In microseconds, rounded up."""
-        starts: Ints = -(-self.trace.ts[rows] // NS_PER_US)
+        starts: Ints = (self.trace.ts[rows] + (NS_PER_US - 1)) // NS_PER_US
         return starts
 
     def end(self, rows: Any) -> Ints:

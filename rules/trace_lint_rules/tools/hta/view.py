@@ -262,18 +262,23 @@ def _launches(kept: Kept) -> Launches:
     return found
 
 
-def _aten(kept: Kept) -> Aten:
-    table = kept.table
-    if not len(launches := kept.on_host(table.aten_launches)):
-        return Aten()
-    launches = kept.trace.by_start(launches)
-    starts = table.start(launches)
-    # A launch is inside an operator if, of those that start before it, any reaches past its end.
-    reach = np.full(len(launches) + 1, -NO_CUT)
+def _inside_operators(kept: Kept, launches: Ints) -> Ints:
+    """Of launches in order of time, those that an operator that starts before them outlasts."""
+    table, starts = kept.table, kept.table.start(launches)
     is_operator = kept.trace.mask_named(lambda name: name.startswith("aten::"))
-    for operators in blocks(rows_where(is_operator & kept.is_host)):
+    is_operator &= kept.is_host
+    # For each launch, the latest end among the operators that start since the launch before.
+    reach = np.full(len(launches) + 1, -NO_CUT)
+    for operators in blocks(rows_where(is_operator)):
         np.maximum.at(reach, starts.searchsorted(table.start(operators)), table.end(operators))
-    inside = launches[np.maximum.accumulate(reach[:-1]) >= table.end(launches)]
+    del starts, is_operator
+    return launches[np.maximum.accumulate(reach[:-1]) >= table.end(launches)]
+
+
+def _aten(kept: Kept) -> Aten:
+    if not len(launches := kept.on_host(kept.table.aten_launches)):
+        return Aten()
+    inside = _inside_operators(kept, kept.trace.by_start(launches))
     gpu_events = tally(np.repeat(kept.launch, kept.copies), inside)
     return Aten(launches=len(inside), one_each=bool((gpu_events == 1).all()))
 
