@@ -264,6 +264,12 @@ def test_a_disguised_kernel_is_of_the_call_on_its_own_thread(tid, call):
     assert calls_of_kernels(*calls, ring) == [call]
 
 
+def test_a_disguised_kernel_in_two_calls_is_of_the_inner_one():
+    assert calls_of_kernels(nccl("reduce", 5, 40), nccl("gather", 10), launched("ring", 15, 9)) == [
+        1
+    ]
+
+
 def test_disguised_kernels_take_their_place_in_time():
     kernels = launched("ring", 65, 3) + launched(REDUCE, 35, 2) + launched("tree", 5, 1)
     file = kineto(kernels, in_a_row("reduce", "reduce", "reduce"))

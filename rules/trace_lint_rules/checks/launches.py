@@ -102,9 +102,6 @@ def _lost(trace: KinetoTrace, lost: Ints) -> Problem:
         problem.message += f", {when} into the trace"
         if "cupti_version" not in trace.header:
             problem.hint = f"on ROCm 7.2.1, use 7.2.2; otherwise {hints.BUFFER}"
-    if trace.summary.is_cut:
-        problem.cause, problem.hint = "the file was cut short", hints.REST_IS_LOST
-        problem.caused_by = ("truncated-file",)
     return problem
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from trace_lint import Intervals, KinetoTrace, Problem, Severity, Skip, rule
 from trace_lint.model.arrays import BLOCK, Ints, np, rows_where
+from trace_lint.model.kineto_rows import by_track
 from trace_lint.text import duration, percent, shorten
 
 #: The example is the worst among this many slices, which bounds the search on a bad track.
@@ -99,7 +100,7 @@ def crossing(starts: Ints, ends: Ints) -> Ints:
 def _tracks(trace: KinetoTrace, *roles: str) -> Iterator[Ints]:
     """The rows of each track that has several such slices, sorted by start, longest first."""
     chosen = rows_where(trace.mask(lambda label: label.role in roles) & (trace.dur > 0))
-    for rows in trace.by_track(chosen):
+    for rows in by_track(trace, chosen):
         if len(rows) > 1:
             yield _longest_first(trace, trace.by_start(rows))
 

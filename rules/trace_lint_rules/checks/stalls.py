@@ -251,7 +251,8 @@ def _signs_of_death(stalls: list[Wait], early: list[Summary], cut: list[Summary]
     if stalls:
         longest = max(stalls, key=lambda wait: wait.length)
         ranks = name_ranks(wait.file.rank for wait in stalls)
-        yield f"{longest} waited {duration(longest.length)} on {ranks}"
+        up_to = "up to " if len({duration(wait.length) for wait in stalls}) > 1 else ""
+        yield f"{longest} waited {up_to}{duration(longest.length)} on {ranks}"
     if early:
         calls = early[0].calls
         last = f" after {calls[-1].op}, its collective {len(calls):,}" if calls else ""

@@ -11,6 +11,7 @@ import msgspec
 from trace_lint import Intervals, KinetoTrace, Problem, Run, Severity, Skip, Summary, digest, rule
 from trace_lint.model import names
 from trace_lint.model.arrays import np
+from trace_lint.model.kineto_rows import label_times
 from trace_lint.text import duration, name_ranks, percent, shorten
 from trace_lint_rules.checks.lateness import Lateness, lateness, shared_steps
 
@@ -37,7 +38,7 @@ def occupation(trace: KinetoTrace) -> Occupation:
     least = _NOTABLE_SHARE * (vitals.window_us or 0)
     host: Counter[str] = Counter()
     kernels: Counter[str] = Counter()
-    totals = trace.label_times() / 1000
+    totals = label_times(trace) / 1000
     for at in np.flatnonzero(totals > least / _NAMES_KEPT).tolist():
         label = trace.labels[at]
         if names.call_role(label.name) or names.step_number(label.name) is not None:

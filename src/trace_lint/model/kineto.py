@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from trace_lint import compat
 from trace_lint.errors import unknown
 from trace_lint.model import devices, names
 from trace_lint.model.arrays import (
-    Floats,
     Ints,
     Mask,
     among,
-    blocks,
     blockwise,
     is_ascending,
     lookup,
@@ -126,20 +122,6 @@ class KinetoTrace(Trace):
             self._roles[roles] = rows
         return rows
 
-    def label_counts(self, rows: Ints) -> Ints:
-        """For each label, how many of these rows have it."""
-        counts = np.zeros(len(self.labels), dtype=np.int64)
-        for part in blocks(rows):
-            np.add.at(counts, self.label[part], 1)
-        return counts
-
-    def label_times(self) -> Floats:
-        """For each label, the durations of its rows, added up."""
-        times = np.zeros(len(self.labels))
-        for labels, lengths in zip(blocks(self.label), blocks(self.dur), strict=True):
-            np.add.at(times, labels, lengths.astype(np.float64))
-        return times
-
     def label_of(self, row: Any) -> Label:
         label: Label = self.labels[self.label[row]]
         return label
@@ -178,18 +160,6 @@ class KinetoTrace(Trace):
         """A number for each row's thread or stream."""
         tracks: Ints = blockwise(lambda part: self.track_of_label.take(self.label[part]), rows)
         return tracks
-
-    def by_track(self, rows: Ints) -> list[Ints]:
-        """The rows of each thread or stream that has any of them, in their own order."""
-        parts: dict[int, list[Ints]] = defaultdict(list)
-        for part in blocks(rows):
-            tracks = self.track_of(part)
-            order = tracks.argsort(kind="stable")
-            tracks, ordered = tracks[order], part[order]
-            changes = (tracks[1:] != tracks[:-1]).nonzero()[0] + 1
-            for start, stop in pairwise([0, *changes.tolist(), len(part)]):
-                parts[int(tracks[start])].append(ordered[start:stop])
-        return [np.concatenate(parts.pop(track)) for track in sorted(parts)]
 
     @cached_property
     def launches(self) -> Launches:

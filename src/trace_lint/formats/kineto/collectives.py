@@ -182,7 +182,9 @@ class Collectives:
         positions, spans = self._spans.containing(launch[others], waiting)
         rows, launches = device[others[positions]], launch[others[positions]]
         says_so = trace.per_label(lambda e: bool(e.collective))[trace.label[rows]]
-        chosen = says_so | self._owned_by(spans, rows, launches)
+        chosen = (says_so | self._owned_by(spans, rows, launches)).nonzero()[0]
+        # Of calls that lie one within another, the kernel is the innermost's, which comes last.
+        chosen = chosen[lookup(rows[chosen], rows[chosen]) == np.arange(len(chosen))]
         self._rows = np.append(self._rows, rows[chosen])
         self._launches = np.append(self._launches, launches[chosen])
         self._span_of = np.append(self._span_of, spans[chosen])

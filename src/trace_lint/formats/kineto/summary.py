@@ -10,6 +10,7 @@ from trace_lint.formats.limits import MAX_WORLD_SIZE
 from trace_lint.model import devices, names
 from trace_lint.model.arrays import Ints, among, blocks, np
 from trace_lint.model.kineto import DEVICE_ROLES, HOST_ROLES, KinetoTrace, Label
+from trace_lint.model.kineto_rows import label_counts
 from trace_lint.model.summary import Step
 
 #: Enough slices for a strip as wide as a page.
@@ -87,7 +88,7 @@ def _window(trace: KinetoTrace) -> None:
     if len(host):
         first = trace.label_of(_earliest(trace, host)[1])
         summary.main_track = first.pid, first.tid
-        pid = trace.labels[int(trace.label_counts(host).argmax())].pid
+        pid = trace.labels[int(label_counts(trace, host).argmax())].pid
         summary.pid = int(pid) if str(pid).isdecimal() and len(str(pid)) <= _PID_DIGITS else None
         summary.is_merged = trace.is_merged
     if len(operators := trace.sane(trace.with_role("op"))):

@@ -9,6 +9,7 @@ from trace_lint.analysis.intervals import Intervals
 from trace_lint.model import devices, names
 from trace_lint.model.arrays import Ints, Mask, among, is_ascending, lookup, np
 from trace_lint.model.kineto import KinetoTrace
+from trace_lint.model.kineto_rows import label_counts
 from trace_lint.model.vitals import Vitals, Workload
 from trace_lint.text import printable
 
@@ -33,7 +34,7 @@ def measure(trace: KinetoTrace) -> Vitals:
 
 def workload(trace: KinetoTrace) -> Workload:
     calls: Counter[str] = Counter()
-    counts = trace.label_counts(trace.with_role("op"))
+    counts = label_counts(trace, trace.with_role("op"))
     for at in np.flatnonzero(counts).tolist():
         if not names.call_role(name := trace.labels.names[at]):
             calls[name] += int(counts[at])
