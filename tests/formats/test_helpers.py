@@ -16,11 +16,13 @@ from helpers import READER
 from trace_lint import check
 from trace_lint.engine import execute, packs, worker
 from trace_lint.formats import limits
+from trace_lint.formats.host import builder as host
 from trace_lint.formats.kineto.builder import Builder
 from trace_lint.testing import Collective, Job
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="helpers are forked")
 COLUMNS = ["label", "index", "ts", "dur", "correlation", "external_id", "rf_id", "bandwidth_rows"]
+HOST_COLUMNS = ["name", "id", "parent_id", "rf_id", "tid", "timed", "has_cat", "thread_dep"]
 
 
 @pytest.fixture(scope="module")
@@ -156,3 +158,23 @@ def test_jobs_are_shared_by_one_large_file(tmp_path, merged, monkeypatch):
     assert not merged
     assert check(folder, jobs=2, cache=False) == alone
     assert merged
+
+
+def host_outcome(path, helpers):
+    with path.open("rb") as file:
+        summary, trace = READER.read_file(file, path.name, 2048, helpers)
+    columns = [getattr(trace, name).tolist() for name in HOST_COLUMNS]
+    return worker.encode(summary), trace.names, columns, trace.details, trace.sync_deps
+
+
+@pytest.mark.parametrize("stage", ["host", "linked"])
+@pytest.mark.parametrize("damage", [b'"seq_id"', b'"tid"', b'"strides"', b"aten::mm", b"absent"])
+def test_a_host_trace_is_shared_too(tmp_path, monkeypatch, stage, damage):
+    rows, merge = [], host.Builder.merge
+    monkeypatch.setattr(host.Builder, "merge", lambda a, b: (rows.append(b.rows), merge(a, b)))
+    path = next((Job(steps=12, ranks=[0]).write(tmp_path, stage) / stage).iterdir())
+    data = path.read_bytes()
+    half = len(data) // 2
+    path.write_bytes(data[:half] + data[half:].replace(damage, damage[:2] + b"x" + damage[2:], 2))
+    assert host_outcome(path, 2) == host_outcome(path, 0)
+    assert stage == "linked" or sum(rows) > 0.7 * data.count(b'"ctrl_deps"')

@@ -128,7 +128,10 @@ class JsonStream(Generic[T]):
     def with_helpers(
         self, digest: Callable[[Iterator[Batch[T]]], Any]
     ) -> Iterator[Member | Batch[T] | Decoded]:
-        """The same items, but for batches that the source's helpers have digested already."""
+        """The same items, but for batches that the source's helpers have digested already.
+
+        ``digest`` runs in a helper, and gives a value that can be pickled, or None to decline.
+        """
         self._digest = digest if self._buffer.source.helpers else None
         try:
             yield from self._items()
@@ -361,7 +364,7 @@ class JsonStream(Generic[T]):
                 del records
 
         value = self._digest(batches()) if self._digest else None
-        return (count, value) if is_sound else None
+        return (count, value) if is_sound and value is not None else None
 
     def _end_array(self) -> _At:
         self._item_from = self._doubted_from = self._buffer.offset
