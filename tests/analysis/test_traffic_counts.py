@@ -149,3 +149,22 @@ def test_sizes_that_no_file_has_are_said_to_be_absent():
     kineto = a_file("kineto", *(a_call("reduce", rf_id) for rf_id in (1, 2, 3)), vitals=Vitals())
     vitals = a_process(kineto, a_file("linked", sized(5, 2))).vitals
     assert vitals.absent == {"bytes": "2 of 3 collectives record no size or dtype"}
+
+
+@pytest.mark.parametrize(("count", "rows"), [(500, 500), (501, 1)])
+def test_groups_that_each_last_one_step_are_counted_together_when_many(count, rows):
+    calls = [sized(step, step=step, group=str(step)) for step in range(count)]
+    found = traffic(a_file("kineto", *calls, steps=steps(*[10] * count)))
+    assert len(found) == rows
+    assert (found[0].group is None) == (rows == 1)
+    assert [sum(sizes) for sizes in zip(*(row.bytes for row in found), strict=True)] == [
+        *range(count)
+    ]
+
+
+@pytest.mark.parametrize(("groups", "kept"), [(4, True), (5, False)])
+def test_groups_are_kept_while_their_counts_are_few_beside_the_calls(groups, kept, monkeypatch):
+    monkeypatch.setattr("trace_lint.analysis.traffic._MOST_COUNTS", 0)
+    calls = [sized(8, step=step, group=str(step % groups)) for step in range(20)]
+    found = traffic(a_file("kineto", *calls, steps=steps(*[10] * 20)))
+    assert [row.group for row in found] == (["0", "1", "2", "3"] if kept else [None])

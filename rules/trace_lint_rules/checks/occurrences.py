@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from trace_lint import Summary
 from trace_lint.model.arrays import Ints, np
+from trace_lint.model.table import ordinals
 
 
 class Occurrences(NamedTuple):
@@ -36,7 +37,7 @@ def each_occurrences(files: Sequence[Summary]) -> Iterator[tuple[Summary, Occurr
         kinds, kind = calls.kinds(*fields)
         shared = np.array([numbers.setdefault(each, len(numbers)) for each in kinds], np.int64)
         identity = shared[kind] << 32 | (
-            calls.numbers("seq") % 2**32 if numbered else _ordinals(kind)
+            calls.numbers("seq") % 2**32 if numbered else ordinals(kind)
         )
         start, length = calls.host_waits
         has_run = calls.numbers("wait_dur") > 0
@@ -54,11 +55,3 @@ def _is_numbered(file: Summary) -> bool:
     calls = file.calls
     is_counted = (calls.numbers("seq") >= 0) & calls.mask("group")
     return bool(is_counted.all() and calls.has_part("annotation").all())
-
-
-def _ordinals(kind: Ints) -> Ints:
-    """For each row, how many earlier rows are of its kind."""
-    order, counts = kind.argsort(kind="stable"), np.bincount(kind)
-    ordinals = np.empty(len(kind), dtype=np.int64)
-    ordinals[order] = np.arange(len(kind)) - (counts.cumsum() - counts).repeat(counts)
-    return ordinals

@@ -100,7 +100,7 @@ def crossing(starts: Ints, ends: Ints) -> Ints:
 def _tracks(trace: KinetoTrace, *roles: str) -> Iterator[Ints]:
     """The rows of each track that has several such slices, sorted by start, longest first."""
     chosen = rows_where(trace.mask(lambda label: label.role in roles) & (trace.dur > 0))
-    for rows in by_track(trace, chosen):
+    for rows in by_track(trace, chosen).values():
         if len(rows) > 1:
             yield _longest_first(trace, trace.by_start(rows))
 

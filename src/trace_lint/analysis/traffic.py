@@ -21,6 +21,9 @@ _DAMAGED = "the file is damaged, and has lost records"
 _STUB_SHARE = 0.1
 #: More different sizes than this are compared by their total only, which keeps a report small.
 _MOST_SIZES = 32
+#: Each kind has a count for each step. Where nearly all of those would be 0, as when every step
+#: makes new groups, groups are left out: beyond so many counts, and so many for each collective.
+_MOST_COUNTS, _COUNTS_PER_COLLECTIVE = 250_000, 4
 
 
 def whole_steps(file: Summary) -> list[Step]:
@@ -50,6 +53,11 @@ class _Issued(NamedTuple):
 
     def in_steps(self) -> _Issued:
         return self.where(self.step >= 0)
+
+    def without_groups(self) -> _Issued:
+        kinds: dict[tuple[str, str | None, str | None], int] = {}
+        merged = [kinds.setdefault((op, None, dtype), len(kinds)) for op, _, dtype in self.kinds]
+        return self._replace(kinds=list(kinds), kind=np.array(merged)[self.kind])
 
     def per_step(self, weights: Ints | None = None) -> list[int]:
         totals = np.bincount(self.step + 1, weights, self.steps + 1)[1:]
@@ -128,6 +136,9 @@ def vitals_of(file: Summary) -> Vitals:
 def traffic_of(file: Summary) -> Iterator[Traffic]:
     """The rows of one file, with their ranks left to fill in."""
     issued, groups = _issued(file).in_steps(), file.known_groups
+    most = max(_MOST_COUNTS, _COUNTS_PER_COLLECTIVE * len(issued.kind))
+    if len(issued.kinds) * issued.steps > most:
+        issued = issued.without_groups()
     count = len(issued.kinds)
     counts = issued.by_step(issued.kind, count).tolist()
     totals = issued.by_step(issued.kind, count, issued.size).tolist()

@@ -25,7 +25,7 @@ def label_times(trace: KinetoTrace) -> Floats:
     return times
 
 
-def by_track(trace: KinetoTrace, rows: Ints) -> list[Ints]:
+def by_track(trace: KinetoTrace, rows: Ints) -> dict[int, Ints]:
     """The rows of each thread or stream that has any of them, in their own order."""
     parts: dict[int, list[Ints]] = defaultdict(list)
     for part in blocks(rows):
@@ -35,4 +35,4 @@ def by_track(trace: KinetoTrace, rows: Ints) -> list[Ints]:
         changes = (tracks[1:] != tracks[:-1]).nonzero()[0] + 1
         for start, stop in pairwise([0, *changes.tolist(), len(part)]):
             parts[int(tracks[start])].append(ordered[start:stop])
-    return [np.concatenate(parts.pop(track)) for track in sorted(parts)]
+    return {track: np.concatenate(parts.pop(track)) for track in sorted(parts)}

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, cast
 
 from trace_lint.model import devices
 from trace_lint.model.arrays import Ints, Mask, blockwise, np
-from trace_lint.model.table import Rows, rows_by_kind
+from trace_lint.model.table import Rows, ordinals, rows_by_kind
 
 #: Up to this many labels, testing each is as quick as testing their kinds first.
 _FEW = 200
@@ -87,13 +87,20 @@ class Labels(Rows[Label]):
         return self._make(range(len(self)), self.kind.tolist())
 
     @cached_property
-    def _by_kind(self) -> list[tuple[_Nameless, Ints]]:
-        own = rows_by_kind(self.kind, len(self.kinds))
-        return list(zip(map(_Nameless, self.kinds), own, strict=True))
+    def _nameless(self) -> list[_Nameless]:
+        return list(map(_Nameless, self.kinds))
+
+    @cached_property
+    def _by_kind(self) -> list[Ints]:
+        return rows_by_kind(self.kind, len(self.kinds))
+
+    @cached_property
+    def _place_in_kind(self) -> Ints:
+        return ordinals(self.kind)
 
     def of_kind(self, kind: int) -> list[Label]:
         if kind not in self._made:
-            positions = self._by_kind[kind][1].tolist()
+            positions = self._by_kind[kind].tolist()
             self._made[kind] = self._make(positions, [kind] * len(positions))
         return self._made[kind]
 
@@ -116,18 +123,17 @@ class Labels(Rows[Label]):
         convert = bool if dtype is bool else lambda own: own
         if len(self) <= _FEW:
             return np.array([convert(value(label)) for label in self._all], dtype=dtype)
-        positions, parts = [], []
-        for kind, (nameless, own) in enumerate(self._by_kind):
+        found: list[Any] = []
+        firsts, is_named = [], np.zeros(len(self.kinds), dtype=bool)
+        for kind, nameless in enumerate(self._nameless):
+            firsts.append(len(found))
             try:
-                shared = np.array([convert(value(nameless))], dtype=dtype)  # type: ignore[arg-type]
-                parts.append(shared.repeat(len(own), axis=0))
+                found.append(convert(value(nameless)))  # type: ignore[arg-type]
             except _NeedsName:
-                parts.append(np.array(list(map(convert, map(value, self.of_kind(kind)))), dtype))
-            positions.append(own)
-        joined = np.concatenate(parts)
-        values = np.empty_like(joined)
-        values[np.concatenate(positions)] = joined
-        return values
+                is_named[kind] = True
+                found += map(convert, map(value, self.of_kind(kind)))
+        at = np.array(firsts)[self.kind] + self._place_in_kind * is_named[self.kind]
+        return np.array(found, dtype=dtype)[at]
 
     def named(self, test: Callable[[str], Any]) -> Any:
         """For each label, whether its name passes a test. Far quicker than making the labels."""

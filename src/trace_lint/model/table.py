@@ -354,6 +354,14 @@ def rows_by_kind(kind: Ints, count: int = 0) -> list[Ints]:
     return [order[start:stop] for start, stop in pairwise(bounds)]
 
 
+def ordinals(kind: Ints) -> Ints:
+    """For each row, how many earlier rows are of its kind."""
+    order, counts = kind.argsort(kind="stable"), np.bincount(kind)
+    earlier = np.empty(len(kind), dtype=np.int64)
+    earlier[order] = np.arange(len(kind)) - (counts.cumsum() - counts).repeat(counts)
+    return earlier
+
+
 def or_absent(numbers: Ints) -> Ints:
     """Numbers for a column, of which the negative ones stand for None."""
     return np.where(numbers < 0, ABSENT, numbers.astype(np.int64))

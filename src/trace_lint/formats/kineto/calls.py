@@ -18,7 +18,7 @@ from trace_lint.model.arrays import Ints, Mask, expand_ranges, lookup, np, take
 from trace_lint.model.collectives import Calls, Part
 from trace_lint.model.devices import table
 from trace_lint.model.kineto import KinetoTrace, Label
-from trace_lint.model.table import ABSENT, Column, or_absent
+from trace_lint.model.table import ABSENT, Column, or_absent, rows_by_kind
 
 
 @dataclass(eq=False)
@@ -41,16 +41,14 @@ class Spans:
     @cached_property
     def by_track(self) -> dict[int, Ints]:
         """The spans of each thread."""
-        return {
-            track: np.flatnonzero(self.track == track) for track in np.unique(self.track).tolist()
-        }
+        return {track: own for track, own in enumerate(rows_by_kind(self.track)) if len(own)}
 
     def around(self, rows: Ints) -> Ints:
         """For each host row, the latest span to start on its thread if it lies in that, or -1."""
         found = np.full(len(rows), -1, dtype=np.int64)
-        tracks = self.trace.track_of(rows)
+        of_track = rows_by_kind(self.trace.track_of(rows), max(self.by_track, default=0) + 1)
         for track, spans in self.by_track.items():
-            here = np.flatnonzero(tracks == track)
+            here = of_track[track]
             times = self.trace.ts[rows[here]]
             latest = take(spans, np.searchsorted(self.start[spans], times, side="right") - 1)
             found[here] = np.where(times <= self.end[latest], latest, -1)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from trace_lint.model import names
 from trace_lint.model.arrays import Ints, among, np, rows_where, take, tally
 from trace_lint.model.kineto import KinetoTrace, Label
+from trace_lint.model.kineto_rows import by_track
+from trace_lint.model.table import rows_by_kind
 
 #: An operator's own launches follow it closely. One this many operators back is a namesake.
 _FURTHEST = 4096
@@ -38,11 +40,12 @@ class Owners:
         candidates = self._operators
         if self._batch_labels.any():
             candidates = candidates[~self._batch_labels[trace.label[candidates]]]
-        candidate_tracks, tracks = trace.track_of(candidates), trace.track_of(launches)
+        operators = by_track(trace, candidates)
         found = np.full(len(launches), -1, dtype=np.int64)
-        for track in np.unique(tracks).tolist():
-            own = trace.by_start(candidates[candidate_tracks == track])
-            here = (tracks == track).nonzero()[0]
+        for track, here in enumerate(rows_by_kind(trace.track_of(launches))):
+            if not len(here) or track not in operators:
+                continue
+            own = trace.by_start(operators.pop(track))
             before = trace.ts[own].searchsorted(trace.ts[launches[here]])
             same = _latest_equal(trace.external_id[own], external_ids[here], before)
             is_near = (same >= 0) & (before - same <= _FURTHEST)
