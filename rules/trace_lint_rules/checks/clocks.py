@@ -49,7 +49,11 @@ def clock_skew(run: Run, *, milliseconds: float = 10) -> Iterator[Problem | Skip
         raise Skip("the ranks are on one host, and their collectives run on its threads")
     yield from without_merged(run)
     for pair in pairs:
-        if np.abs(pair.gaps).min() > milliseconds * 1e6 and (skew := _steady_skew(pair)):
+        if np.abs(pair.gaps).min() <= milliseconds * 1e6:
+            continue
+        if pair.is_doubtful and not _step_offsets(pair):
+            yield Skip("some ranks share too few collectives to compare their clocks, and no step")
+        elif skew := _steady_skew(pair):
             direction = "ahead of" if skew > 0 else "behind"
             yield Problem(
                 f"the clock of rank {pair.file.rank} is about {duration(abs(skew))} {direction}"
@@ -66,6 +70,11 @@ class _Pair(NamedTuple):
     gaps: Floats
     #: Whether the group of each is recorded, so that they are surely the same collectives.
     grouped: bool
+
+    @property
+    def is_doubtful(self) -> bool:
+        """Whether its gaps may be between different collectives."""
+        return len(self.gaps) == 1 or not self.grouped
 
 
 def _compare_ends(files: list[Summary]) -> Iterator[_Pair]:
@@ -101,17 +110,17 @@ def _synchronising(file: Summary, ran: Occurrences) -> Occurrences:
 def _steady_skew(pair: _Pair) -> float | None:
     """The median gap, if enough of the gaps are to be trusted and all point one way."""
     gaps = pair.gaps
-    if len(gaps) == 1 or not pair.grouped:
-        # These may be different collectives, so keep those that agree with the steps' starts.
-        by_steps = _step_offset(pair.file, pair.reference)
+    if pair.is_doubtful:
+        # Keep the gaps that agree with the steps' starts.
+        by_steps = median(_step_offsets(pair))
         gaps = gaps[np.abs(gaps - by_steps) < abs(by_steps) * _STEP_TOLERANCE]
     if len(gaps) >= _TRUSTED_SHARE * len(pair.gaps) and gaps.min() * gaps.max() > 0:
         return float(np.median(gaps))
     return None
 
 
-def _step_offset(file: Summary, other: Summary) -> float:
+def _step_offsets(pair: _Pair) -> list[int]:
+    """By how many nanoseconds each step that they share starts later in ``pair.file``."""
+    file, other = pair.file, pair.reference
     starts = {step.number: other.base_time + step.ts for step in other.steps}
-    return median(
-        file.base_time + s.ts - starts[s.number] for s in file.steps if s.number in starts
-    )
+    return [file.base_time + s.ts - starts[s.number] for s in file.steps if s.number in starts]
