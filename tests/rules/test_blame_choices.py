@@ -1,0 +1,95 @@
+"""Who is blamed where ranks disagree, for small runs that are spelled out."""
+
+import pytest
+
+from analysis.sketches import a_call
+from rules.sketched_runs import a_run, a_trace, steps
+from trace_lint.model.summary import Group
+from trace_lint_rules.checks.balance import balance_of
+from trace_lint_rules.checks.blame import Blame
+from trace_lint_rules.checks.matching import members_by_group, witnesses
+from trace_lint_rules.checks.partings import find_parting
+
+OPS = {"a": "all_reduce", "b": "barrier", "g": "gather", ">": "send", "<": "recv"}
+#: Rank 0 of a script is this one, since Python keeps one object for each smaller number.
+FIRST = 300
+
+
+def a_word(word, step):
+    """``a``, ``b`` and ``g`` are collectives, in the group that follows, if any. ``>1`` is a
+    send to rank 1, ``<1`` is a receive from it, and each ``+`` makes the message larger.
+    """
+    op, rest = OPS[word[0]], word[1:]
+    if op in ("send", "recv"):
+        peer = FIRST + int(rest[0])
+        return a_call(op, step=step, group="0", global_peer=peer, in_elements=1000 * len(rest))
+    return a_call(op, step=step, group=rest or "0")
+
+
+def scripted(scripts):
+    """A bar ends a step. Group x has the first two ranks."""
+    files = []
+    for rank, script in enumerate(scripts, FIRST):
+        parts = [part.split() for part in script.split("|")]
+        calls = [a_word(word, step) for step, words in enumerate(parts) for word in words]
+        groups = [Group("x", 2, [FIRST, FIRST + 1])]
+        files.append(a_trace(rank, *calls, steps=steps(*range(len(parts))), groups=groups))
+    return a_run(*files)
+
+
+@pytest.mark.parametrize(
+    ("scripts", "culprits", "victims"),
+    [
+        (["a b", "a b", "a g"], [2], []),
+        (["a g", "a b", "a a", "a b"], [0, 2], []),
+        (["a b", "a g"], [], []),
+        (["a b", "a g", "a"], [], []),
+        (["a b", "a"], [1], []),
+        (["a b", "a", "a"], [0], []),
+        # The step before breaks a tie, and outweighs a majority that is absent.
+        (["a b | a b", "a b | a g"], [1], []),
+        (["a b | a g", "a b | a b"], [0], []),
+        (["a b | a g", "a b | a a"], [], []),
+        (["b g | a b | a g", "b g | a b | a b"], [0], []),
+        (["a | a | g b | g a", "a | a | g b | g b"], [0], []),
+        (["a b | a b", "a b | a", "a b | a"], [1, 2], []),
+        (["a b | a b", "a b | a g", "a b | a g"], [0], []),
+        (["a | a b", "a | a b", "a | a"], [0, 1], []),
+        # A rank that waits elsewhere is a victim, unless it departed from its last step.
+        (["a b", "a ax", "a b"], [], [1]),
+        (["a b", "a <2", "a b"], [], [1]),
+        (["a b", "a ax", "a b", "a"], [3], [1]),
+        (["a ax b | a b", "a ax b | a ax", "a b | a b"], [], [1]),
+        (["a b ax | a b", "a b ax | a ax", "a b | a b"], [1], []),
+        (["g | a ax b | a b", "g | a ax b | a ax", "g | a b | a b"], [], [1]),
+    ],
+)
+def test_the_culprits_of_a_parting(scripts, culprits, victims):
+    run = scripted(scripts)
+    parting = find_parting("0", dict(members_by_group(run, witnesses(run)))["0"])
+    assert [rank - FIRST for rank in Blame(run).for_parting(parting)] == culprits
+    assert [rank - FIRST for rank in Blame(run).victims(parting)] == victims
+
+
+@pytest.mark.parametrize(
+    ("scripts", "culprits"),
+    [
+        (["a >1", "a"], {(0, 1): [1]}),
+        (["a >1", "a <2+", "a"], {(0, 1): [], (1, 2): [2]}),
+        (["a >1", "a <2", "a"], {(0, 1): [1], (1, 2): [1]}),
+        (["a >1", "a ax"], {(0, 1): [1]}),
+        (["a >1", "a", "a <0"], {(0, 1): [0], (2, 0): [0]}),
+        (["a >1", "a", "a <0+"], {(0, 1): [1], (2, 0): []}),
+        (["a >1", "a", "a >0"], {(0, 1): [1], (2, 0): []}),
+        (["a >1", "a <0+"], {(0, 1): [], (1, 0): []}),
+        (["a >1 >1", "a <0 <0+"], {(0, 1): [1], (1, 0): [1]}),
+        (["a >1 >1+", "a <0 <0"], {(0, 1): [0], (1, 0): [0]}),
+    ],
+)
+def test_the_culprits_of_unanswered_messages(scripts, culprits):
+    run = scripted(scripts)
+    found = {
+        (each.rank - FIRST, each.peer - FIRST): [r - FIRST for r in Blame(run).for_surplus(each)]
+        for each in balance_of(run).surpluses
+    }
+    assert found == culprits

@@ -1,0 +1,197 @@
+"""Where flight-recorder dumps put each rank, and what they show of progress and mismatches."""
+
+import pytest
+
+from rules.sketched_hangs import (
+    DONE,
+    QUEUED,
+    RETIRED,
+    RUNNING,
+    Issued,
+    a_dump,
+    call,
+    recv,
+    send,
+)
+from rules.sketched_runs import a_run
+from trace_lint.model.flight import Arguments, Channel
+from trace_lint_rules.checks.hangs import dumps, mismatches
+from trace_lint_rules.checks.hangs.scene import Launch
+
+
+def scene(*files, **fields):
+    run = a_run(*files, **fields)
+    return dumps.scene_of(run, dumps.readable_dumps(run))
+
+
+def test_a_launch_has_its_rows_facts():
+    launches = call(0, created=40), send(1, group="a"), call(7, QUEUED, "a", created=990)
+    file = a_dump(0, *launches, taken=900, timeouts_ms={"a": 3}, sites={1: "train.py:9"})
+    dump = dumps.readable_dumps(a_run(file))[0]
+    first, second, third = (each.arguments for each in launches)
+    in_a = {"group": "a", "timeout": 3_000_000}
+    assert [dump.launch(row) for row in range(3)] == [
+        Launch(group="0", seq=0, arguments=first, record="record 100", waited=860),
+        Launch(
+            seq=None, arguments=second, record="record 101", started=True, site="train.py:9", **in_a
+        ),
+        Launch(seq=7, arguments=third, record="record 102", waited=0, **in_a),
+    ]
+    assert {name: list(rows) for name, rows in dump.collectives.items()} == {"0": [0], "a": [2]}
+
+
+@pytest.mark.parametrize(
+    ("launches", "current", "last", "unfinished"),
+    [
+        ([call(1), call(2), call(3)], None, 102, {}),
+        ([call(1), call(2), call(3, QUEUED), call(4, QUEUED)], 102, 101, {"0": 3}),
+        ([send(1, QUEUED), call(1, RUNNING), call(1, RUNNING, "a")], 101, None, {"0": 1, "a": 1}),
+        ([call(1, QUEUED), send(1, DONE), recv(1, DONE)], 100, 102, {"0": 1}),
+        ([call(2, RETIRED), call(3, RETIRED)], None, 101, {}),
+        ([call(3, RETIRED), call(4, RETIRED), call(5, RETIRED)], 101, 100, {"0": 4}),
+    ],
+)
+def test_where_a_rank_stands_while_its_peer_has_issued_three(launches, current, last, unfinished):
+    standing = scene(a_dump(0, *launches), a_dump(1, call(3))).standings[0]
+    records = [its and int(its.record.split()[1]) for its in (standing.current, standing.last)]
+    assert records == [current, last]
+    assert {group: its.seq for group, its in standing.unfinished.items()} == unfinished
+
+
+def test_counters_say_how_far_a_rank_got_only_where_they_can_be_trusted():
+    wrapped = {"is_whole": False, "enqueued": {"0": 9, "a": 4, "p": 6}}
+    found = scene(
+        a_dump(0, call(2, group="a"), call(3, group="a"), members={"b": [0, 1]}),
+        a_dump(1, call(8), **wrapped),
+        a_dump(2, call(7), call(8, RETIRED), **wrapped),
+        a_dump(3, channels=[Channel("p", True, 0)]),
+    )
+    assert [standing.reached for standing in found.standings.values()] == [
+        {"0": 0, "b": 0, "a": 3},
+        {"0": 8, "a": 4},
+        {"0": 8},
+        {"0": 0},
+    ]
+    assert [standing.channels for standing in found.standings.values()][:3] == [{}, None, None]
+
+
+@pytest.mark.parametrize(("world", "size"), [(None, 6), (8, 8)])
+def test_members_are_listed_or_else_inferred_and_silence_may_be_excused(world, size):
+    damaged = a_dump(5, call(1))
+    damaged.refused = 1
+    found = scene(
+        a_dump(0, call(1, group="a"), call(1, group="b"), members={"a": [0, 4]}, world=world),
+        a_dump(2, call(1), call(1, group="b"), unnumbered=["b"], descriptions={"b": "tp"}),
+        damaged,
+        expected_ranks=frozenset({0, 2, 3, 4, 5, 6, 9}),
+    )
+    assert found.members == {"0": range(size), "a": [0, 4], "b": [0, 2]}
+    assert (found.inferred, found.unnumbered, found.descriptions) == ({"b"}, {"b"}, {"b": "tp"})
+    assert found.excused == {1, 5, 7} & set(range(size))
+
+
+def went_on(rank):
+    return f"rank {rank} got through calls in the default group that others had yet to make"
+
+
+def retired(count):
+    return [call(seq, RETIRED) for seq in range(2, 2 + count)]
+
+
+@pytest.mark.parametrize(
+    ("ahead", "progress"),
+    [
+        ([[call(2)]], went_on(1)),
+        ([[call(2, op="broadcast")]], None),
+        ([[call(2, RUNNING)]], None),
+        ([retired(1)], None),
+        ([retired(2)], went_on(1)),
+        ([retired(2)] * 2, None),
+        ([retired(32)] * 3, None),
+        ([retired(33)] * 2, went_on(1)),
+        ([retired(1), retired(3), retired(2)], went_on(2)),
+        ([[*retired(1), call(3, RETIRED, op="barrier")]] * 2, went_on(1)),
+        ([retired(1), [*retired(1), call(3, RUNNING)]], went_on(1)),
+    ],
+)
+def test_calls_that_ended_without_a_member_are_progress_unless_they_may_have_failed(
+    ahead, progress
+):
+    files = [a_dump(rank, call(1), *more) for rank, more in enumerate([[], *ahead])]
+    assert scene(*files).progress == progress
+
+
+@pytest.mark.parametrize(
+    ("sent", "received", "is_progress"),
+    [(3, 4, True), (3, 3, False), (3, 2, False), (None, 1, True), (None, 0, False)],
+)
+def test_receiving_more_than_was_sent_is_progress(sent, received, is_progress):
+    sending = [Channel("p", True, 0, issued=sent)] if sent else []
+    found = scene(
+        a_dump(4, channels=[*sending, Channel("p", True, 2, 9, 9)], members={"p": [6, 4, 5]}),
+        a_dump(5),
+        a_dump(6, channels=[Channel("p", False, 1, issued=9, finished=received)]),
+    )
+    expected = "rank 6 got through calls in group p that others had yet to make"
+    assert found.progress == (expected if is_progress else None)
+
+
+def mismatched(*files):
+    return mismatches.find(scene(*files), dumps.readable_dumps(a_run(*files)))
+
+
+def test_each_group_has_its_first_mismatch_wherever_the_dumps_begin():
+    def sized(rank, first, sizes, in_a):
+        calls = [call(seq, size=size) for seq, size in enumerate(sizes, first)]
+        others = call(2, group="a", size=in_a), call(1, group="old", size=rank)
+        return a_dump(rank, *others, *calls, call(20), unnumbered=["old"])
+
+    found = mismatched(
+        sized(0, 1, [1, 2, 3, 4, 5, 6], in_a=8),
+        sized(1, 3, [3, 9, 5, 7], in_a=8),
+        sized(2, 2, [2, 3, 4, 5, 6], in_a=9),
+        sized(3, 5, [5, 6], in_a=9),
+    )
+    assert [(each.group, each.seq, each.camps, each.culprits) for each in found] == [
+        ("0", 4, [[0, 2], [1]], [1]),
+        ("a", 2, [[0, 1], [2, 3]], [0, 1, 2, 3]),
+    ]
+    assert [its.record[-3:] for its in found[0].launches.values()] == ["105", "103", "104"]
+
+
+@pytest.mark.parametrize(
+    ("camps", "blamed"),
+    [
+        ([[5], [1, 2, 7], [4, 3]], [3, 4, 5]),
+        ([[5], [1, 7], [4, 3]], [1, 3, 4, 5, 7]),
+        ([[2, 1]], [1, 2]),
+        ([list(range(300)), list(range(300, 600))], list(range(600))),
+    ],
+)
+def test_the_minority_is_all_but_a_largest_camp(camps, blamed):
+    assert mismatches.minority(camps) == blamed
+
+
+def exchanges(members, expecting, *, dumped=None, listed=True):
+    """Place i sends 10 i + j elements to place j, and j expects that or what ``expecting`` says."""
+    places = range(len(members))
+    for at in dumped or places:
+        sent = tuple(10 * at + other for other in places)
+        expected = tuple(expecting.get((other, at), 10 * other + at) for other in places)
+        launch = Issued(1, RUNNING, "a", Arguments("all_to_all", sent, expected))
+        yield a_dump(members[at], launch, members={"a": members} if listed else None)
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        (exchanges([3, 5, 7], {}), []),
+        (exchanges([3, 5, 7], {(2, 1): 99}), [([5, 7], (7, 5, 21, 99))]),
+        (exchanges([3, 5, 7], {(2, 1): 0, (0, 1): 0}), [([5], (3, 5, 1, 0))]),
+        (exchanges([3, 5, 7], {(2, 1): 99}, dumped=[0, 1]), []),
+        (exchanges([3, 5, 7], {(2, 1): 99}, listed=False), []),
+        (exchanges(range(300), {(299, 1): 5}, dumped=[1, 2, 299]), [([1, 299], (299, 1, 2991, 5))]),
+    ],
+)
+def test_what_a_rank_sends_in_an_all_to_all_is_what_its_peer_must_expect(files, expected):
+    assert [(each.culprits, each.split) for each in mismatched(*files)] == expected
