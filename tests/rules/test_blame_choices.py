@@ -84,6 +84,7 @@ def test_the_culprits_of_a_parting(scripts, culprits, victims):
         (["a >1", "a <0+"], {(0, 1): [], (1, 0): []}),
         (["a >1 >1", "a <0 <0+"], {(0, 1): [1], (1, 0): [1]}),
         (["a >1 >1+", "a <0 <0"], {(0, 1): [0], (1, 0): [0]}),
+        (["a >1 >1", "a <0 <0+ >2+ >2+", "a <1+"], {(0, 1): [1], (1, 0): [1], (1, 2): [2]}),
     ],
 )
 def test_the_culprits_of_unanswered_messages(scripts, culprits):

@@ -200,6 +200,7 @@ OUT_OF_STEP = {"running": "launches that are unfinished in some dumps are finish
         ([[*BEFORE_5, recv(1)], [recv(2), call(5, QUEUED)], IN_5], {}, {"absent": [0]}),
         ([[*BEFORE_5, recv(1)], [*BEFORE_5, recv(2)], IN_5], {}, {"circles": [[0, 1, 2]]}),
         ([[*BEFORE_5, recv(1)], IN_5], {}, {"circles": [[0, 1]]}),
+        ([[recv(1)], [recv(2), call(5, QUEUED)], IN_5], {}, {"circles": [[0, 1, 2]]}),
         ([[send(1)], [recv(0)]], {}, {"hung": [[0], [1]]}),
         ([[send(1)], [recv(0, size=9)]], {}, {}),
     ],
@@ -248,3 +249,17 @@ def test_only_threads_can_hide_a_failure_in_a_missing_dump(launches, backend, ma
 def test_silence_in_a_log_tells_unless_something_explains_it(fields, expected_ranks, absent):
     log = a_log(*map(timeout, range(3)), **{"highest_rank": 4} | fields)
     assert verdict_on(a_run(shared=[log], expected_ranks=expected_ranks)).absent == absent
+
+
+def test_of_several_overtaken_launches_that_of_the_lowest_rank_hung():
+    earlier = [call(4, RUNNING, created=SECOND)]
+    found = judged(EXPIRED, earlier, EXPIRED, [call(6)], is_whole=False, **TIMED_OUT)
+    assert cause(found) == {"hung": [[0, 2]]}
+
+
+@pytest.mark.parametrize(("group", "is_unknown"), [("0", False), ("a", True)])
+def test_a_signal_tells_only_of_the_default_group(group, is_unknown):
+    signals = {1: Signal(line=1, enqueued=4, completed=4)}
+    log = a_log(timeout(0, group=group), timeout(2, group=group), signals=signals)
+    waits = verdict_on(a_run(shared=[log])).waits
+    assert (waits.ends, waits.is_unknown(1)) == ([1], is_unknown)

@@ -63,6 +63,8 @@ def message(op, peer, **fields):
     [
         message("recv", None),
         message("recv", 4),
+        message("recv", 0, group=None),
+        message("send_recv", 0),
         message("recv", 5),
         message("recv", 1),
         message("recv", 0, group="unlisted"),

@@ -195,3 +195,9 @@ def exchanges(members, expecting, *, dumped=None, listed=True):
 )
 def test_what_a_rank_sends_in_an_all_to_all_is_what_its_peer_must_expect(files, expected):
     assert [(each.culprits, each.split) for each in mismatched(*files)] == expected
+
+
+@pytest.mark.parametrize(("peer", "members"), [(None, [0, 1]), (2, [0, 1]), (0, [0, 2])])
+def test_receives_from_a_rank_that_cannot_be_placed_show_no_progress(peer, members):
+    receiver = a_dump(1, channels=[Channel("p", False, peer, issued=3, finished=3)])
+    assert scene(a_dump(0, members={"p": members}), receiver).progress is None

@@ -67,8 +67,8 @@ def test_groups_that_are_described_alike_have_one_shape():
         timeout(8, 2, "a", description="dp"),
         timeout(7, 1, "b", description="dp"),
         timeout(5, 1, "c", description="tp"),
-        timeout(1, 0, "d", description="dp"),
         timeout(2, 0, "d", description="dp"),
+        timeout(1, 0, "d", description="dp"),
     )
     assert [list(found.members[name]) for name in "abcd"] == [[0, 4, 8], [3, 7, 11], [5], [1, 2]]
     assert (found.inferred, found.unnumbered) == ({"c", "d"}, {"", "d"})

@@ -132,3 +132,17 @@ def test_one_sign_is_no_death_and_two_are():
         "the job died: all_reduce in group 0 of step 1 waited 3 s on rank 1;"
         " 1 file is cut short (kineto-2.json)"
     ]
+
+
+def test_a_rank_with_only_a_host_et_is_untraced():
+    (found,) = stalls(timed(0, ran(0, 4000), world_size=3), timed(1, ran(5, 1)), host(2))
+    assert found.cause == "every traced rank entered it in time; no trace for rank 2"
+
+
+@pytest.mark.parametrize(("group", "deaths"), [("1", 1), (None, 0)])
+def test_a_rank_has_not_stopped_early_if_a_call_without_a_group_may_be_the_missing_one(
+    group, deaths
+):
+    start = ran(0, 1, backend="gloo")
+    stalled = timed(0, start, ran(9, 5000, backend="gloo"))
+    assert len(died(stalled, timed(1, start, ran(9, 1, backend="gloo", group=group)))) == deaths

@@ -150,3 +150,27 @@ def test_occupation_adds_up_each_name_over_threads_and_addresses():
 def test_a_trace_without_communication_has_no_occupation():
     file = kineto(operator("aten::mm", 0, 100), digest=occupation)
     assert occupation.of(file) == Occupation({}, {}, 0)
+
+
+def test_waiting_on_threads_is_not_taken_off_the_gpus_busy_time():
+    peer = waiting(0, 60, 60, gpu_busy_us=10_000, on_threads=True)
+    (found,) = straggler.check(a_run(peer, waiting(1, 0, 0, gpu_busy_us=80_000, on_threads=True)))
+    assert found.cause == "meanwhile, rank 1 computes on its GPU for 35 ms longer than rank 0"
+
+
+def test_collectives_without_a_group_or_steps_are_judged_after_the_first():
+    def unmarked(rank, *lengths):
+        total = 1000 * sum(lengths)
+        return timed(
+            rank,
+            *(ran(0, length, group=None, step=None) for length in lengths),
+            steps=[],
+            vitals=Vitals(window_us=200_000, comm_us=total, exposed_comm_us=total),
+            digests=holding(occupation, Occupation({}, {}, 0)),
+        )
+
+    late = unmarked(1, 1, 1, 1)
+    assert said(straggler, a_run(unmarked(0, 91, 21, 20), late)) == []
+    assert said(straggler, a_run(unmarked(0, 11, 21, 21), late)) == [
+        "rank 1 arrives last, and rank 0 loses 50 ms of the window (25%) waiting"
+    ]

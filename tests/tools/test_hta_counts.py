@@ -84,6 +84,7 @@ def test_the_window_has_operators_that_start_in_the_step_and_last(ts, dur, round
     [
         (True, [1], False, False),
         (True, [1, 2], False, False),
+        (True, [2], False, False),
         (True, [1, 3], False, True),
         (True, [3], False, False),
         (True, [3, 3], False, True),
@@ -110,3 +111,21 @@ def test_an_impossible_time_and_a_named_thread_are_noticed():
         (2, False),
         (0, True),
     ]
+
+
+def test_a_kernel_from_before_the_window_lacks_no_launch():
+    earlier, later = kernel("gemm", 2, 1, **ON_7), kernel("gemm", 50, 9, dur=3, **ON_7)
+    found = view(STEPS, earlier, launched("gemm", 10, 5, **ON_7), later)
+    assert found.gaps == Gaps(launches=1, events=2, without_launch=1, dropped=3000)
+
+
+@pytest.mark.parametrize(("ts", "is_within"), [(10, True), (1500, False)])
+def test_the_window_is_the_first_of_the_steps_that_are_kept(ts, is_within):
+    found = view(STEPS, label("ProfilerStep#3", 2000, 1000), operator("aten::mm", ts, 5))
+    assert (found.steps, found.window.has_operators) == ([1, 2], is_within)
+
+
+def test_a_launch_may_start_and_end_with_its_operator():
+    launches = [launched("gemm", ts, ts, **ON_7) for ts in (9, 10, 14, 15, 30, 31)]
+    found = view(operator("aten::mm", 10, 5), operator("aten::add", 30, 1), *launches)
+    assert (found.aten.launches, found.aten.one_each) == (3, True)
