@@ -13,6 +13,8 @@ _UNPRINTABLE = re.compile(
 
 def printable(text: str) -> str:
     """Spell out every character that a terminal, XML or UTF-8 would not show as itself."""
+    if text.isascii() and text.isprintable():
+        return text
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 

@@ -9,12 +9,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from trace_lint import Summary
 from trace_lint.model.arrays import Floats, Ints, among, lookup, np
 from trace_lint.model.names import P2P, PAIRWISE
-from trace_lint.model.table import rows_by_kind
 from trace_lint_rules.checks.occurrences import Occurrences, each_occurrences
 
 #: In these, a member can finish without waiting for all the others.
@@ -43,6 +43,8 @@ class _Waits(NamedTuple):
     more: Floats
     peer: Summary
     step_us: Floats
+    #: By rank, over all steps: the most that it can be blamed for.
+    less_in_all: list[float]
 
 
 class Lateness(NamedTuple):
@@ -103,10 +105,14 @@ def _by_group(
     is_rooted = calls.mask("op", _ROOTED.__contains__)[ran.call].astype(np.int8)
     length = ((ran.end - ran.start) / 1000).astype(np.float32)
     names, group = calls.coded("group")
-    for name, rows in zip(names, rows_by_kind(group[ran.call], len(names)), strict=True):
-        if len(rows := rows[is_shared[rows] & (step[rows] >= 0)]):
-            columns: list[Any] = [each[rows] for each in (ran.identity, length, step, is_rooted)]
-            yield name, _Attendance(file, *columns)
+    rows = (is_shared & (step >= 0)).nonzero()[0]
+    group = group[ran.call[rows]]
+    rows = rows[group.argsort(kind="stable")]
+    columns: list[Any] = [column[rows] for column in (ran.identity, length, step, is_rooted)]
+    bounds = pairwise([0, *np.bincount(group, minlength=len(names)).cumsum().tolist()])
+    for name, (start, stop) in zip(names, bounds, strict=True):
+        if start < stop:
+            yield name, _Attendance(file, *[column[start:stop] for column in columns])
 
 
 def _meetings(
@@ -120,8 +126,9 @@ def _meetings(
         for name, own in _by_group(file, ran, steps):
             lowest = groups[name].members[0] if name in groups else None
             members = found[name, lowest, stage]
-            if members and np.array_equal(members[0].identity, own.identity):
-                own = members[0]._replace(file=file, length=own.length)  # It saves the memory.
+            if members and members[0].identity.tobytes() == own.identity.tobytes():
+                first = members[0]  # Sharing its columns saves their memory.
+                own = _Attendance(file, first.identity, own.length, first.step, first.is_rooted)
             members.append(own)
     return ((name, members) for (name, *_), members in found.items() if len(members) > 1)
 
@@ -144,8 +151,10 @@ def _waits(files: list[Summary], steps: list[int]) -> _Waits:
     middle = len(files) // 2
     exposed = np.stack([_in_steps(file, "exposed_comm_us", steps) for file in files])
     peer = files[int(np.argsort(exposed.sum(axis=1), kind="stable")[middle])]
+    less = (np.sort(exposed, axis=0)[middle] - exposed).clip(0)
     return _Waits(
-        less=(np.sort(exposed, axis=0)[middle] - exposed).clip(0),
+        less=less,
+        less_in_all=less.sum(axis=1).tolist(),
         more=exposed - exposed.min(axis=0),
         peer=peer,
         step_us=_in_steps(peer, "step_us", steps),
@@ -185,8 +194,7 @@ def lateness(files: list[Summary], steps: list[int]) -> list[Lateness]:
     for name, members in _meetings(files, steps):
         own = tuple(member.file for member in members)
         waits = known[own] = known.get(own) or _waits(list(own), steps)
-        at_most = waits.less.sum(axis=1).tolist()
-        if all(limit <= lost[file] for file, limit in zip(own, at_most, strict=True)):
+        if all(limit <= lost[file] for file, limit in zip(own, waits.less_in_all, strict=True)):
             continue
         for each in _in_group(name, members, waits):
             if (total := float(each.lost.sum())) > lost[each.file]:

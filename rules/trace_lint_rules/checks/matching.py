@@ -5,8 +5,11 @@ from __future__ import annotations
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from itertools import compress, pairwise, starmap
 from typing import Any, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
 
 from trace_lint import Run, Summary
 from trace_lint.model import devices
@@ -14,7 +17,7 @@ from trace_lint.model.arrays import Ints, np
 from trace_lint.model.collectives import CommNode
 from trace_lint.model.names import P2P, PAIRWISE, is_even_form
 from trace_lint.model.summary import Stage
-from trace_lint.model.table import ABSENT, rows_by_kind
+from trace_lint.model.table import ABSENT
 from trace_lint.text import plural
 
 #: Every member gives these the same size. Rooted operations, all-to-all and the list forms may
@@ -46,8 +49,7 @@ class Item(NamedTuple):
         return self.op + size + (f" ({details})" if details else "")
 
 
-@dataclass(frozen=True, slots=True)
-class Member:
+class Member(msgspec.Struct, frozen=True, eq=False):
     """One rank's collectives in one group."""
 
     file: Summary
@@ -197,36 +199,45 @@ class _Calls:
         self._unnamed_steps = set(
             calls.numbers("step")[collective & threaded & on_workers & ~named].tolist()
         )
-        self._threaded = threaded[collective & named]
+        rows = (collective & named).nonzero()[0]
         calls = calls.where(collective & named)
         groups, group = calls.kinds("group")
-        rows = rows_by_kind(group, len(groups))
-        self.by_group = {name: own for (name,), own in zip(groups, rows, strict=True)}
-        kinds, self._kind = calls.kinds(*_COMPARED)
-        self._items = list(map(item_of, kinds))
-        self._records, self._steps, self._seqs = map(calls.numbers, ("record", "step", "seq"))
-        self._times = calls.numbers("ts", ABSENT)
+        # Every column is sorted by group, so that a group's calls are a slice of it.
+        order = group.argsort(kind="stable")
+        spans = starmap(slice, pairwise([0, *np.bincount(group).cumsum().tolist()]))
+        self.by_group = {name: span for (name,), span in zip(groups, spans, strict=True)}
+        kinds, kind = calls.kinds(*_COMPARED)
+        self._items = tuple(map(list(map(item_of, kinds)).__getitem__, kind[order].tolist()))
+        numbers, step = calls.coded("step")
+        numbers = [-1 if number is None else number for number in numbers]
+        self._steps = tuple(map(numbers.__getitem__, step[order].tolist()))
+        self._threaded = threaded[rows[order]].tobytes()
+        self._records, self._seqs = calls.numbers("record")[order], calls.numbers("seq")[order]
+        self._times = calls.numbers("ts", ABSENT)[order]
 
     def member(self, group: str, steps: set[int] | None) -> Member:
-        rows = self.by_group.get(group, self._kind[:0])
-        own_steps = self._steps[rows].tolist() if steps else []
+        span = self.by_group.get(group, slice(0))
+        items, own_steps = self._items[span], self._steps[span] if steps else ()
+        threaded, times = self._threaded[span], self._times[span]
+        records, seqs = self._records[span], self._seqs[span]
         if steps and not steps.issuperset(own_steps):
-            rows = rows[[step in steps for step in own_steps]]
-            own_steps = self._steps[rows].tolist()
-        threaded = np.count_nonzero(self._threaded[rows]) == len(rows)
+            kept = [step in steps for step in own_steps]
+            items, own_steps = tuple(compress(items, kept)), tuple(compress(own_steps, kept))
+            threaded, times = bytes(compress(threaded, kept)), times[kept]
+            records, seqs = records[kept], seqs[kept]
         unnamed = self._unnamed_steps & steps if steps else self._unnamed_steps
-        first_time = int(self._times[rows[0]]) if len(rows) else ABSENT
+        first_time = times.item(0) if items else ABSENT
         return Member(
             self.file,
-            items=tuple(map(self._items.__getitem__, self._kind[rows].tolist())),
-            records=self._records[rows],
+            items=items,
+            records=records,
             fixed_start=bool(steps and self.file.steps[0].number not in steps),
             fixed_end=bool(steps),
-            steps=tuple(own_steps),
-            shares_window=steps != set(),
-            on_threads=bool(threaded),
-            partial=bool(threaded and unnamed),
-            seqs=self._seqs[rows],
+            steps=own_steps,
+            shares_window=steps is None or bool(steps),
+            on_threads=all(threaded),
+            partial=all(threaded) and bool(unnamed),
+            seqs=seqs,
             first_time=None if first_time == ABSENT else first_time,
         )
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import replace
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from trace_lint_rules.checks.matching import Item, Member
 

@@ -117,11 +117,14 @@ def stated_backends(summary: Summary) -> str:
 
 def settle_by_group(calls: Calls, groups: Sequence[Group]) -> Calls:
     """A record without a label, in a group that has only a library on threads, is of that one."""
-    threaded = {}
-    for group in groups:
-        backends = set(backends_in(group.backend))
+    alone = {}
+    for stated in {group.backend for group in groups}:
+        backends = set(backends_in(stated))
         if len(backends) == 1 and devices.table().runs_on_threads(only := backends.pop()):
-            threaded[group.name] = only
+            alone[stated] = only
+    if not alone:
+        return calls
+    threaded = {group.name: alone[group.backend] for group in groups if group.backend in alone}
     chosen = calls.mask("group", threaded.__contains__)
     if not chosen.any():
         return calls

@@ -10,6 +10,7 @@ from trace_lint.errors import TraceLintError
 from trace_lint.text import printable
 
 COMMANDS = ("check", "collectives", "vitals", "repair", "convert", "rules", "explain", "schema")
+_WRITING_COMMANDS = {"repair", "convert"}
 _OWN_FLAGS = ("--help", "-h", "--version", "-V")
 #: A shell's status for a command that SIGINT ended.
 _INTERRUPTED = 130
@@ -22,6 +23,8 @@ def main() -> None:
     # NumPy's BLAS would start a thread for each core, and nothing here multiplies matrices.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(_GC_THRESHOLD)
+    if not _WRITING_COMMANDS.intersection(sys.argv[1:2]):
+        gc.disable()  # A check pauses it anyway, and would then collect just before it exits.
     try:
         run(sys.argv[1:])
     finally:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from trace_lint.model.arrays import Ints, lookup, np, take
+from trace_lint.model.table import Column
 
 
 class CommFacts(NamedTuple):
@@ -42,6 +44,11 @@ class CommArgs(Mapping[int, CommFacts]):
         """Each row's position in ``facts``, or -1."""
         kinds: Ints = take(self.kind, lookup(self.rows, rows))
         return kinds
+
+    @cached_property
+    def group_names(self) -> Column:
+        """The ``group_name`` of each of the facts, and then None, which a kind of -1 takes."""
+        return Column.of_values([*(facts.group_name for facts in self.facts), None])
 
     def seq_of(self, rows: Ints) -> Ints:
         numbers: Ints = take(self.seq, lookup(self.rows, rows))

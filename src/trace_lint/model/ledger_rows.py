@@ -140,15 +140,17 @@ def count_rows(process: Process) -> list[dict[str, Any]]:
             remarks[at][text] += 1
         if entry.call and table.runs_on_threads(entry.call.backend):
             threaded[at] = table.title(entry.call.backend)
+    absent = [None] * len(kinds)
+    counts = list(zip(*(totals.get(key, absent) for key in _COUNTS), strict=True))
     rows = []
     for group, op in sorted(kinds, key=lambda key: (len(key[0] or ""), key[0] or "", key[1])):
         at = kinds[group, op]
-        note = "; ".join(f"{count} {text}" for text, count in remarks.get(at, {}).items())
+        note = "; ".join(f"{n} {text}" for text, n in remarks[at].items()) if at in remarks else ""
         rows.append({
             "rank": process.rank,
             "op": op,
             "group": group and printable(group),
-            **{key: totals[key][at] if key in totals else None for key in _COUNTS},
+            **dict(zip(_COUNTS, counts[at], strict=True)),
             **amounts[at],
             "lost": dict(lost.get(at, {})),
             "note": note and printable(note),

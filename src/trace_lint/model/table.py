@@ -82,7 +82,7 @@ class Column(msgspec.Struct, array_like=True):
         if len(types) == 1 and values.count(values[0]) == len(values):
             return cls(b"\0", "b", [values[0]])
         if int in types and types <= {int, type(None)}:
-            numbers = [ABSENT if value is None else value for value in values]
+            numbers = values if len(types) == 1 else [ABSENT if v is None else v for v in values]
             if max(numbers) < -ABSENT:
                 array = np.array(numbers, dtype=np.int64)
                 return cls.of_numbers(array if rows is None else array[rows])

@@ -16,6 +16,8 @@ from trace_lint.model.faults import FaultKind, Place
 _check_syntax = msgspec.json.Decoder(msgspec.Raw).decode
 #: A boundary between records is looked for this far ahead. Longer records are scanned instead.
 _USUAL_RECORD_BYTES = 16 << 10
+#: A value that outruns the buffer is scanned anew, so the buffer grows by this many times itself.
+_GROWTH = 3
 #: What ``skip_to`` looks for may lie across two chunks, if it is no longer than this.
 _LONGEST_MATCH = 256
 #: So much white space after a value is taken for the end of the file; no indentation is as long.
@@ -130,7 +132,7 @@ class JsonBuffer:
                     raise limits.too_large() from None
                 if self.final:
                     raise EndOfData from None
-                self.fill(max(1, min(held, limits.MAX_RECORD_BYTES + 1 - held)))
+                self.fill(max(1, min(_GROWTH * held, limits.MAX_RECORD_BYTES + 1 - held)))
 
     def take(self, value: jsonscan.Mended, record: str | None) -> bytes:
         """Consume the value that was just scanned, and log what had to be mended."""

@@ -10,7 +10,10 @@ from trace_lint.formats.json.punctuation import CLOSE_OBJECT, COLON, COMMA, OPEN
 
 SPACE = re.compile(rb"[ \t\r\n]*")
 # Repeats are bounded because the regex engine keeps a frame for each one.
-_UP_TO_BRACKET = re.compile(rb'[^"{}\[\]\0]*(?:"[^"\\\0]*"(?=\s*[,:}\]])[^"{}\[\]\0]*){0,200}')
+# A member that lists numbers, such as a group's ranks, is passed over with its brackets.
+_UP_TO_BRACKET = re.compile(
+    rb'[^"{}\[\]\0]*(?:"[^"\\\0]*"(?:: ?\[[\d\s,]*\]|(?=\s*[,:}\]]))[^"{}\[\]\0]*){0,200}'
+)
 _STRING_BODY = re.compile(rb'[^"\\\0]*(?:(?:\\[^\0]|\\?\0(?!\0{7}))[^"\\\0]*){0,200}')
 #: A garbled name can hold a few NUL bytes. This many are a block that was never written.
 _HOLE = bytes(8)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Sequence
 from itertools import compress, islice, repeat
@@ -20,6 +21,7 @@ from trace_lint.model.comm_args import CommArgs, CommFacts
 #: What else is kept of an event: its collective's facts, its bandwidth, or its inputs.
 _NOTHING, _COMM, _COPY, _INPUTS = range(4)
 _UNPARSED = ("group_ranks", "input_dims", "input_types", "concrete_inputs")
+_as_facts = functools.partial(tuple.__new__, CommFacts)
 _ATTRIBUTES = {info.alias or name: name for name, info in schema.Args.model_fields.items()}
 
 
@@ -39,11 +41,11 @@ def _as_array(indexes: Sequence[int]) -> Any:
 
 
 def _facts_of(args: list[Any]) -> list[tuple[Any, ...]]:
-    """The fields of ``CommFacts``. Spelled out, they are read twice as fast as by name."""
+    """The fields of ``CommFacts``, without ``seq``. Spelled out, they are read twice as fast."""
     return [
         (
             a.collective, a.dtype, a.in_elements, a.out_elements, a.group_size, a.group,
-            a.own_rank, a.source_rank, a.destination_rank,
+            a.own_rank, a.source_rank, a.destination_rank, None,
         )
         for a in args
     ]  # fmt: skip
@@ -182,7 +184,7 @@ class Builder:
         self.accepted += other.accepted
 
     def comm_args(self) -> CommArgs:
-        facts = [CommFacts(*each) for each in self._facts]
+        facts = list(map(_as_facts, self._facts))
         return CommArgs(
             facts, self._comm_rows.array(), self._comm_kind.array(), self._comm_seq.array()
         )

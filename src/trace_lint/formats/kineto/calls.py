@@ -211,9 +211,11 @@ def _with_stated_facts(calls: Calls, trace: KinetoTrace, rows: Ints) -> Calls:
     if not facts:
         return calls
 
+    # A kind of -1 takes the last value.
+    unstated = [None] if (kind < 0).any() else []
+
     def column(values: list[Any]) -> Column:
-        # A kind of -1 takes the last value.
-        return Column.of_values([*values, None], kind)
+        return Column.of_values(values + unstated, kind)
 
     # For a send or a receive, the record's rank is the peer's. A label's arrow is surer.
     peers = calls.numbers("peer", ABSENT)
@@ -223,18 +225,16 @@ def _with_stated_facts(calls: Calls, trace: KinetoTrace, rows: Ints) -> Calls:
             unlabelled
         ]
     return calls.replace(
-        group=column([f.group_name for f in facts]),
+        group=trace.comm_args.group_names.take(kind),
         group_size=column([f.group_size for f in facts]),
         in_elements=column([f.in_elements for f in facts]),
         out_elements=column([f.out_elements for f in facts]),
         dtype=column([f.dtype if type(f.dtype) is str else None for f in facts]),
         seq=or_absent(trace.comm_args.seq_of(rows)),
         peer=peers,
-        global_peer=column([count(_global_peer(f)) for f in facts]),
+        global_peer=column([_global_peer(f) if f.collective in names.P2P else None for f in facts]),
     )
 
 
-def _global_peer(args: Any) -> Any:
-    if args.collective == "send":
-        return args.destination_rank
-    return args.source_rank if args.collective == "recv" else None
+def _global_peer(args: Any) -> int | None:
+    return count(args.destination_rank if args.collective == "send" else args.source_rank)

@@ -219,13 +219,12 @@ class Collectives:
         owners = np.where(launches < 0, -1, self._owners.find(trace.external_id[rows], launches))
         firsts, kind = different_rows([trace.label[rows], take(trace.label, launches)])
         kinds = Kernels.of([self._named(rows[first], launches[first]) for first in firsts])
-        groups = [facts.group_name for facts in trace.comm_args.facts]
         return kinds.where(kind).replace(
             record=trace.index[rows],
             ts=trace.ts[rows],
             dur=trace.dur[rows],
             call=or_absent(call_of[order]),
-            group=Column.of_values([*groups, None], trace.comm_args.kind_of(rows)),
+            group=trace.comm_args.group_names.take(trace.comm_args.kind_of(rows)),
             before_window=Column.of_flags(self._before_window(rows) & (call_of[order] < 0)),
             step=or_absent(trace.summary.step_at(trace.ts[np.where(launches < 0, rows, launches)])),
             owner_rf_id=take(trace.rf_id, owners, ABSENT),
