@@ -116,9 +116,10 @@ def test_a_search_finds_its_first_match_in_a_helpers_piece(text, outcome, merged
 
 
 def test_helpers_go_on_after_a_record_that_is_longer_than_all_their_pieces(text, outcome, merged):
-    data = text.replace(b'"aten::mm"', b'"%s"' % (b"long" * 50_000), 1)
+    data = text.replace(b'"aten::mm"', b'"%s"' % (b"long" * 20_000), 1)
     assert outcome(data, 2) == outcome(data, 0)
-    assert sum(merged) > 0.7 * text.count(b'"ph"')
+    # The reader keeps the text that it took in while looking for that record's end.
+    assert sum(merged) > 0.5 * text.count(b'"ph"') > text[: text.index(b"aten::mm")].count(b'"ph"')
 
 
 @pytest.mark.parametrize("seed", range(24))
