@@ -183,6 +183,11 @@ def _is_torch_backend(backend: str | None) -> bool:
     return library is None or bool(library.backends)
 
 
+def _spelled_out(values: list[Any], positions: Ints) -> tuple[Any, ...]:
+    """Equal entries are one object, which keeps a long tuple small."""
+    return tuple(map(values.__getitem__, positions.tolist()))
+
+
 class _Calls:
     """The collectives in a Kineto, host or linked file, by group."""
 
@@ -207,10 +212,9 @@ class _Calls:
         spans = starmap(slice, pairwise([0, *np.bincount(group).cumsum().tolist()]))
         self.by_group = {name: span for (name,), span in zip(groups, spans, strict=True)}
         kinds, kind = calls.kinds(*_COMPARED)
-        self._items = tuple(map(list(map(item_of, kinds)).__getitem__, kind[order].tolist()))
+        self._items = _spelled_out(list(map(item_of, kinds)), kind[order])
         numbers, step = calls.coded("step")
-        numbers = [-1 if number is None else number for number in numbers]
-        self._steps = tuple(map(numbers.__getitem__, step[order].tolist()))
+        self._steps = _spelled_out([-1 if n is None else n for n in numbers], step[order])
         self._threaded = threaded[rows[order]].tobytes()
         self._records, self._seqs = calls.numbers("record")[order], calls.numbers("seq")[order]
         self._times = calls.numbers("ts", ABSENT)[order]
