@@ -186,14 +186,25 @@ class Suite:
 
     def jobs(self) -> Iterator[Row]:
         for work, folder in (
-            ("one file of 900 MB", self.inputs.shape("training", 3)),
-            ("one file of 300 MB, gzipped", self.inputs.gzipped("training")),
+            ("one file of 1 GB", self.inputs.shape("training", 3)),
+            ("one file of 343 MB, gzipped", self.inputs.gzipped("training")),
+            ("one host ET of 300 MB", self.inputs.host(300)),
             ("256 ranks", self.inputs.shape("ranks")),
         ):
             one, two = self.measure(*(lint(folder, "--no-cache", "--jobs", n) for n in (1, 2)))
             serial = f"the main process takes {two.own_cpu / one.cpu:.0%} of one job's CPU time"
             said = f"{two.wall:.2f} s against {one.wall:.2f} s of wall time; {serial}"
             yield Row(f"{work}, with 2 jobs", f"{one.wall / two.wall:.2f} times faster", said)
+        # What the machine itself gains from a second CPU bounds the rows above.
+        alone = shlex.join(map(str, lint(self.inputs.shape("training"))))
+        in_turn, at_once = self.measure(
+            ["sh", "-c", f"{alone}; {alone}"], ["sh", "-c", f"{alone} & {alone}; wait"]
+        )
+        yield Row(
+            "two separate checks, at once and not in turn",
+            f"{in_turn.wall / at_once.wall:.2f} times faster",
+            f"{at_once.wall:.2f} s against {in_turn.wall:.2f} s of wall time",
+        )
 
     def cache(self) -> Iterator[Row]:
         folder = self.inputs.shape("training")
