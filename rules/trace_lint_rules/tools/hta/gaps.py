@@ -27,15 +27,16 @@ class Gaps(msgspec.Struct):
 def measure_gaps(kept: Kept) -> Gaps:
     trace = kept.trace
     device, launch = trace.launches
-    called_at = trace.ts[np.where(launch >= 0, launch, device)]
-    due = (called_at <= kept.cut) & ~among(device, trace.launched_before_window)
-    rows, unlaunched = device[due], launch[due] < 0
+    is_early = trace.ts <= kept.cut
+    due = np.where(launch >= 0, is_early[launch], is_early[device])
+    due &= ~among(device, trace.launched_before_window)
+    rows, unlaunched = device[due], (launch < 0)[due]
     streamless = kept.table.stream(rows) < 0
     dropped = streamless.copy()
     dropped[unlaunched] |= ~among(rows[unlaunched], kept.gpu)
     return Gaps(
-        launches=int((trace.ts[trace.kernel_launches] <= kept.cut).sum()),
-        lost=int((trace.ts[trace.lost_launches] <= kept.cut).sum()),
+        launches=int(is_early[trace.kernel_launches].sum()),
+        lost=int(is_early[trace.lost_launches].sum()),
         lost_collectives=_lost_collectives(kept),
         events=len(rows),
         without_launch=int(unlaunched.sum()),

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from trace_lint import KinetoTrace, Label
-from trace_lint.model.arrays import Ints, Mask, lookup, np, rows_where, take, tally
+from trace_lint.model.arrays import Ints, Mask, blockwise, lookup, np, rows_where, take, tally
 from trace_lint_rules.inflation import inflated_kernels
 from trace_lint_rules.tools.hta import facts
 
@@ -43,6 +43,8 @@ class Table:
 
     def __init__(self, trace: KinetoTrace) -> None:
         self.trace = trace
+        #: The kernels with a wrong end. Finding them first keeps the peak of memory low.
+        self.inflated = inflated_kernels(trace)[0]
         self._streams = trace.per_label(stream_of, np.int32)
         loaded = trace.mask(is_loaded)
         on_stream = loaded & trace.mask(lambda label: stream_of(label) >= 0)
@@ -66,21 +68,18 @@ class Table:
         return rows_where(self.trace.mask_named(facts.STATS_LAUNCHES.__contains__))
 
     @cached_property
-    def inflated(self) -> Ints:
-        return inflated_kernels(self.trace)[0]
-
-    @cached_property
     def aten_launches(self) -> Ints:
         return rows_where(self.trace.mask_named(facts.ATEN_LAUNCH.match))
 
-    def start(self, rows: Any) -> Ints:
+    def start(self, rows: Ints) -> Ints:
         """In microseconds, rounded up."""
-        starts: Ints = (self.trace.ts[rows] + (NS_PER_US - 1)) // NS_PER_US
+        starts: Ints = blockwise(lambda part: -(-self.trace.ts[part] // NS_PER_US), rows)
         return starts
 
-    def end(self, rows: Any) -> Ints:
+    def end(self, rows: Ints) -> Ints:
         """In microseconds, rounded down."""
-        return self.trace.end(rows) // NS_PER_US
+        ends: Ints = blockwise(lambda part: self.trace.end(part) // NS_PER_US, rows)
+        return ends
 
     def stream(self, rows: Ints) -> Ints:
         streams: Ints = self._streams[self.trace.label[rows]]

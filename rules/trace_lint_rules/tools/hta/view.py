@@ -272,14 +272,14 @@ def _inside_operators(kept: Kept, launches: Ints) -> Ints:
     for operators in blocks(rows_where(is_operator)):
         np.maximum.at(reach, starts.searchsorted(table.start(operators)), table.end(operators))
     del starts, is_operator
-    return launches[np.maximum.accumulate(reach[:-1]) >= table.end(launches)]
+    return launches[np.maximum.accumulate(reach, out=reach)[:-1] >= table.end(launches)]
 
 
 def _aten(kept: Kept) -> Aten:
     if not len(launches := kept.on_host(kept.table.aten_launches)):
         return Aten()
     inside = _inside_operators(kept, kept.trace.by_start(launches))
-    gpu_events = tally(np.repeat(kept.launch, kept.copies), inside)
+    gpu_events = tally(kept.launch.repeat(kept.copies), inside)
     return Aten(launches=len(inside), one_each=bool((gpu_events == 1).all()))
 
 
