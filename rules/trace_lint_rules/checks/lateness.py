@@ -9,12 +9,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 from trace_lint import Summary
 from trace_lint.model.arrays import Floats, Ints, among, lookup, np
 from trace_lint.model.names import P2P, PAIRWISE
+from trace_lint.model.table import sorted_by_kind
 from trace_lint_rules.checks.occurrences import Occurrences, each_occurrences
 
 #: In these, a member can finish without waiting for all the others.
@@ -106,13 +106,12 @@ def _by_group(
     length = ((ran.end - ran.start) / 1000).astype(np.float32)
     names, group = calls.coded("group")
     rows = (is_shared & (step >= 0)).nonzero()[0]
-    group = group[ran.call[rows]]
-    rows = rows[group.argsort(kind="stable")]
+    order, spans = sorted_by_kind(group[ran.call[rows]], len(names))
+    rows = rows[order]
     columns: list[Any] = [column[rows] for column in (ran.identity, length, step, is_rooted)]
-    bounds = pairwise([0, *np.bincount(group, minlength=len(names)).cumsum().tolist()])
-    for name, (start, stop) in zip(names, bounds, strict=True):
-        if start < stop:
-            yield name, _Attendance(file, *[column[start:stop] for column in columns])
+    for name, span in zip(names, spans, strict=True):
+        if span.start < span.stop:
+            yield name, _Attendance(file, *[column[span] for column in columns])
 
 
 def _meetings(

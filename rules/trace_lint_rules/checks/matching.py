@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from itertools import compress, pairwise, starmap
+from itertools import compress
 from typing import Any, NamedTuple
 
 import msgspec
@@ -17,7 +17,7 @@ from trace_lint.model.arrays import Ints, np
 from trace_lint.model.collectives import CommNode
 from trace_lint.model.names import P2P, PAIRWISE, is_even_form
 from trace_lint.model.summary import Stage
-from trace_lint.model.table import ABSENT
+from trace_lint.model.table import ABSENT, sorted_by_kind
 from trace_lint.text import plural
 
 #: Every member gives these the same size. Rooted operations, all-to-all and the list forms may
@@ -208,8 +208,7 @@ class _Calls:
         calls = calls.where(collective & named)
         groups, group = calls.kinds("group")
         # Every column is sorted by group, so that a group's calls are a slice of it.
-        order = group.argsort(kind="stable")
-        spans = starmap(slice, pairwise([0, *np.bincount(group).cumsum().tolist()]))
+        order, spans = sorted_by_kind(group)
         self.by_group = {name: span for (name,), span in zip(groups, spans, strict=True)}
         kinds, kind = calls.kinds(*_COMPARED)
         self._items = _spelled_out(list(map(item_of, kinds)), kind[order])

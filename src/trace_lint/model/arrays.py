@@ -92,7 +92,7 @@ def _searchable(keys: Ints, wanted: Ints) -> Ints:
 
 
 def among(values: Ints, keys: Ints) -> Mask:
-    """``np.isin``, in a fifth of its time on a small file and a tenth of its memory on a large."""
+    """``np.isin``, without its set-up on short arrays or its temporary copies of long ones."""
     if not len(values) or not len(keys):
         return np.zeros(len(values), dtype=bool)
     ordered = _searchable(np.asarray(keys), values := np.asarray(values))

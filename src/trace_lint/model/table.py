@@ -347,11 +347,16 @@ def different_rows(columns: Sequence[Ints]) -> tuple[Ints, Ints]:
     return firsts[by_appearance], kind
 
 
+def sorted_by_kind(kind: Ints, count: int = 0) -> tuple[Ints, list[slice]]:
+    """The rows in order of kind, and the part of them that each of at least ``count`` kinds has."""
+    bounds = [0, *np.bincount(kind, minlength=count).cumsum().tolist()]
+    return kind.argsort(kind="stable"), [slice(start, stop) for start, stop in pairwise(bounds)]
+
+
 def rows_by_kind(kind: Ints, count: int = 0) -> list[Ints]:
     """For each kind, and for at least ``count`` of them, the rows that are of it."""
-    order = kind.argsort(kind="stable")
-    bounds = [0, *np.bincount(kind, minlength=count).cumsum().tolist()]
-    return [order[start:stop] for start, stop in pairwise(bounds)]
+    order, spans = sorted_by_kind(kind, count)
+    return [order[span] for span in spans]
 
 
 def ordinals(kind: Ints) -> Ints:

@@ -41,7 +41,7 @@ def _as_array(indexes: Sequence[int]) -> Any:
 
 
 def _facts_of(args: list[Any]) -> list[tuple[Any, ...]]:
-    """The fields of ``CommFacts``, without ``seq``. Spelled out, they are read twice as fast."""
+    """The fields of ``CommFacts``, without ``seq``. Spelled out, they are read faster."""
     return [
         (
             a.collective, a.dtype, a.in_elements, a.out_elements, a.group_size, a.group,

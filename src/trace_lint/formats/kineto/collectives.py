@@ -9,7 +9,7 @@ from functools import cached_property
 from trace_lint.analysis.calls import batch_before
 from trace_lint.formats.kineto.calls import find_spans
 from trace_lint.formats.kineto.owners import Owners
-from trace_lint.model import devices, names
+from trace_lint.model import devices, graph, names
 from trace_lint.model.arrays import Ints, Mask, among, lookup, np, take
 from trace_lint.model.collectives import Call, Calls, Kernel, Kernels
 from trace_lint.model.kineto import KinetoTrace, Label
@@ -184,7 +184,7 @@ class Collectives:
         says_so = trace.per_label(lambda e: bool(e.collective))[trace.label[rows]]
         chosen = (says_so | self._owned_by(spans, rows, launches)).nonzero()[0]
         # Of calls that lie one within another, the kernel is the innermost's, which comes last.
-        chosen = chosen[lookup(rows[chosen], rows[chosen]) == np.arange(len(chosen))]
+        chosen = np.delete(chosen, graph.repeated(rows[chosen]))
         self._rows = np.append(self._rows, rows[chosen])
         self._launches = np.append(self._launches, launches[chosen])
         self._span_of = np.append(self._span_of, spans[chosen])
