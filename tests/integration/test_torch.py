@@ -56,7 +56,8 @@ def test_the_recipe_in_the_docs_records_a_sound_run():
     command = [sys.executable, "-m", "torch.distributed.run", *launch]
     subprocess.run(command, check=True, timeout=300, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"})
     (run,) = trace_lint.check("traces", fail_on="warning", raise_on_failure=True).runs
-    assert [(row.op, row.host) for row in run.collectives] == [("all_reduce", 3)] * 2
+    each_rank = [("all_reduce", 3), ("barrier", 3)]
+    assert [(row.op, row.host) for row in run.collectives] == each_rank * 2
 
 
 def record_with(folder, **options):

@@ -41,6 +41,38 @@ def orphans_without_collectives():
     return job.drop(job.nodes("forward"))
 
 
+def gloo_job():
+    return Job(1, collectives=[Collective("all_reduce")], backend="gloo")
+
+
+def hang_the_next_operator_from(job, parent):
+    later = (node for node in job.nodes() if node["id"] > parent["id"])
+    min(later, key=lambda node: node["id"])["ctrl_deps"] = parent["id"]
+
+
+@finds("orphaned-subtree", "host", "linked")
+def gloo_had_not_ended_its_label():
+    job = gloo_job()
+    label = job.nodes("gloo:all_reduce")[0]
+    hang_the_next_operator_from(job, label)
+    return job.drop([label])
+
+
+@finds("orphaned-subtree", "host", unlabelled=0)
+@finds("orphaned-subtree", "host", unlabelled=1)
+@finds("orphaned-subtree", "host", unlabelled=2)
+def a_gloo_job_lacks_its_first_step(unlabelled):
+    """A label that is absent too, but only after the step began, is not that step."""
+    job = gloo_job()
+    return job.drop([job.nodes("ProfilerStep")[0], *job.nodes("gloo:all_reduce")[:unlabelled]])
+
+
+@finds("orphaned-subtree", "host")
+def a_gloo_job_lacks_its_last_step_and_every_label():
+    job = gloo_job()
+    return job.drop([job.nodes("ProfilerStep")[-1], *job.nodes("gloo:all_reduce")])
+
+
 @finds("orphaned-subtree", "host")
 def parents_in_a_circle(job):
     job.nodes("forward")[0]["ctrl_deps"] = job.nodes("aten::mm")[0]["id"]

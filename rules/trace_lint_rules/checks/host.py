@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Iterator
 
 from trace_lint import ChakraTrace, HostTrace, Problem, Severity, Skip, rule
-from trace_lint.model import graph
+from trace_lint.model import devices, graph
 from trace_lint.model.arrays import Ints, np
-from trace_lint.model.names import KNOWN_SCHEMAS, schema_version
+from trace_lint.model.names import KNOWN_SCHEMAS, backend_of, schema_version
 from trace_lint.text import listing, plural, shorten
 from trace_lint_rules import hints
 from trace_lint_rules.checks.inputs import DAMAGED
@@ -18,12 +18,17 @@ _HASH_WIDTH = 20
 _FLAT_SCHEMA = KNOWN_SCHEMAS[0]
 #: What an unknown schema with nested nodes may be read as, oldest first.
 _NESTED_SCHEMAS = KNOWN_SCHEMAS[1:-1]
+_KEEP_CAPTURE = f"keep this capture: {hints.REPAIR}, then link again"
+_REPAIR_HOST_ET = f"run {hints.REPAIR} with the host ET, and link again"
+_AWAIT_WORKERS = (
+    "wait for every asynchronous call, and call `dist.barrier()` before `profiler.step()`"
+)
 
 
 @rule(
     group="host",
     severity=Severity.ERROR,
-    hint=f"{hints.DRIVE_OBSERVER}; or keep this capture: {hints.REPAIR}, then link again",
+    hint=f"{hints.DRIVE_OBSERVER}; or {_KEEP_CAPTURE}",
 )
 def orphaned_subtree(trace: HostTrace) -> Iterator[Problem]:
     """Nodes do not reach the root, because an ancestor is absent from the file.
@@ -37,8 +42,9 @@ def orphaned_subtree(trace: HostTrace) -> Iterator[Problem]:
 
     ## Fix
     A node is written when its operator ends, so one that is open when the observer stops is
-    never written. Let the profiler drive the observer. `trace-lint repair` attaches the subtree
-    to its thread's root.
+    never written. Let the profiler drive the observer. gloo ends a collective's node on a worker
+    thread, which can be after DDP has gone on, so there also call `dist.barrier()` before
+    `profiler.step()`. `trace-lint repair` attaches the subtree to its thread's root.
     """
     file = trace.summary
     if file.fault("truncated", "unreadable", "limit") or file.refused:
@@ -68,21 +74,37 @@ def _explain_orphans(message: str, trace: HostTrace, rows: Ints) -> Problem:
             hint="use the file as torch wrote it",
             caused_by=("duplicate-node-id",),
         )
-    if trace.summary.has_root:
-        absent = Counter(trace.parent_id[tops].tolist())
-        parents = listing((f"node {node}" for node, _ in absent.most_common()), limit=2)
-        key = ""
-        cause = (
-            f"they hang from {parents}, which the file lacks: the observer was probably stopped "
-            "while a profiler step or a record_function was still open"
-        )
-    else:
+    key, prevent = "", hints.DRIVE_OBSERVER
+    absent = [node for node, _ in Counter(trace.parent_id[tops].tolist()).most_common()]
+    parents = listing((f"node {node}" for node in absent), limit=2)
+    stopped = f"they hang from {parents}, which the file lacks: the observer was probably stopped"
+    if not trace.summary.has_root:
         key, cause = "root", "the process root, which is written last, is absent"
-    relink = f"{hints.DRIVE_OBSERVER}; or run {hints.REPAIR} with the host ET, and link again"
-    hint = relink if trace.is_linked else None
+    elif library := _library_of_open_labels(trace, absent):
+        cause = f"{stopped} before a worker thread of {library} had ended a collective's node"
+        prevent = _AWAIT_WORKERS
+    else:
+        cause = f"{stopped} while a profiler step or a record_function was still open"
+    hint = f"{prevent}; or {_REPAIR_HOST_ET if trace.is_linked else _KEEP_CAPTURE}"
     return Problem(
         message, record=record, key=key, count=len(rows), cause=cause, hint=hint, repairable=True
     )
+
+
+def _library_of_open_labels(trace: HostTrace, absent: list[int]) -> str | None:
+    """The library whose labels, such as ``gloo:all_reduce``, the absent nodes are, if they are.
+
+    Each call has one label, which the observer nests on the caller's thread. So there must be as
+    many absent nodes as calls without a label, and such a call before each: ids grow with time.
+    """
+    table = devices.table()
+    calls = trace.summary.calls.where(trace.summary.calls.mask("backend", table.runs_on_threads))
+    labels = trace.id[trace.mask(lambda name: table.runs_on_threads(backend_of(name)))]
+    if len(calls) - len(labels) != len(absent):
+        return None
+    calls_before = np.sort(calls.numbers("record")).searchsorted(absent)
+    labels_before = np.sort(labels).searchsorted(absent)
+    return table.title(calls[0].backend) if (calls_before > labels_before).all() else None
 
 
 @rule(
