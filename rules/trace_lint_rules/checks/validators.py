@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from trace_lint import HostTrace, KinetoTrace, Problem, Severity, Skip, rule
 from trace_lint.model import devices
 from trace_lint.model.arrays import Ints, np, take
+from trace_lint.model.fields import Unusual
 from trace_lint.text import duration, plural, shorten
 from trace_lint_rules import hints
 
@@ -151,7 +152,7 @@ def duplicate_sequence_number(trace: KinetoTrace) -> Iterator[Problem]:
 @rule(
     group="validators",
     default=False,
-    fields=list(_ARGUMENT_TYPES),
+    fields=[Unusual(key, usual) for key, usual in _ARGUMENT_TYPES.items()],
     hint=f"{hints.AS_WRITTEN}, or leave the argument out of HTA's `ParserConfig`",
 )
 def mistyped_argument(trace: KinetoTrace) -> Iterator[Problem]:

@@ -15,6 +15,7 @@ from trace_lint.errors import TraceLintError, unknown
 from trace_lint.formats.reader import Reader
 from trace_lint.formats.source import is_url
 from trace_lint.model import devices
+from trace_lint.model.fields import combined
 from trace_lint.model.run import Run
 from trace_lint.plugins import Digest, Forecaster, Member, Pack, Rule, Uses
 
@@ -210,8 +211,8 @@ class Session:
 
     @cached_property
     def fields(self) -> list[str]:
-        wanted = {field for rule in self.rules for field in rule.fields}
-        return sorted(wanted.union(*(digest.fields for digest in self.digests.values())))
+        asking = [*(rule.fields for rule in self.rules), *(d.fields for d in self.digests.values())]
+        return combined(field for fields in asking for field in fields)
 
     @cached_property
     def reader(self) -> Reader:

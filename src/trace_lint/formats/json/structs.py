@@ -28,6 +28,8 @@ class _AsText:
 
 
 Unparsed = Annotated[Any, _AsText]
+#: By attribute name: a key, and the type to decode it as.
+Extra = Mapping[str, tuple[str, Any]]
 _BOUNDS = ("ge", "le", "pattern", "max_length")
 _MISSING = re.compile(r"missing required field `([^`]*)`")
 _PATH = re.compile(r"at `\$(?:\[0\])?\.?([^`]*)`")
@@ -39,16 +41,14 @@ class Record(BaseModel):
     model_config = ConfigDict(strict=True, extra="ignore", defer_build=True, allow_inf_nan=False)
 
 
-class _AnyArray(msgspec.Struct, array_like=True, gc=False):
+class AnyArray(msgspec.Struct, array_like=True, gc=False):
     """Accepts any array without building its items."""
 
 
-def derive(
-    model: type[BaseModel], *, tag: str | None = None, extra: Mapping[str, str] | None = None
-) -> Any:
+def derive(model: type[BaseModel], *, tag: str | None = None, extra: Extra | None = None) -> Any:
     """The struct for a model; with ``tag``, the union of a struct for each value of that field.
 
-    ``extra`` maps attribute names to further, unchecked keys of the ``args`` member.
+    ``extra`` holds further, unchecked keys of the ``args`` member.
     """
     decorators = model.__pydantic_decorators__
     if decorators.field_validators or decorators.model_validators:
@@ -59,7 +59,10 @@ def derive(
         if name != tag
     ]
     if extra and "args" not in model.model_fields:
-        fields += [(name, Any, msgspec.field(default=None, name=k)) for name, k in extra.items()]
+        fields += [
+            (name, kind, msgspec.field(default=None, name=key))
+            for name, (key, kind) in extra.items()
+        ]
     if tag is None:
         return msgspec.defstruct(model.__name__, fields, kw_only=True, gc=False, frozen=True)
     variants = [
@@ -69,7 +72,7 @@ def derive(
     return functools.reduce(operator.or_, variants)
 
 
-def _field(name: str, info: FieldInfo, extra: Mapping[str, str] | None) -> tuple[str, Any, Any]:
+def _field(name: str, info: FieldInfo, extra: Extra | None) -> tuple[str, Any, Any]:
     annotation = _constrain(_convert(info.annotation, extra), info.metadata)
     if info.is_required():
         return name, annotation, msgspec.field(name=info.alias)
@@ -80,7 +83,7 @@ def _field(name: str, info: FieldInfo, extra: Mapping[str, str] | None) -> tuple
     return name, annotation, msgspec.field(default_factory=list, name=info.alias)
 
 
-def _convert(annotation: Any, extra: Mapping[str, str] | None = None) -> Any:
+def _convert(annotation: Any, extra: Extra | None = None) -> Any:
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is Annotated:
         metadata = [m for item in arguments[1:] for m in getattr(item, "metadata", [item])]
@@ -88,7 +91,7 @@ def _convert(annotation: Any, extra: Mapping[str, str] | None = None) -> Any:
     if origin in (typing.Union, types.UnionType):
         return typing.Union[tuple(_convert(item) for item in arguments)]  # noqa: UP007
     if origin is list:
-        return _AnyArray if arguments == (Any,) else types.GenericAlias(list, _convert(*arguments))
+        return AnyArray if arguments == (Any,) else types.GenericAlias(list, _convert(*arguments))
     if origin is Literal or annotation in (int, float, str, bool, type(None), Any):
         return annotation
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Sequence
-from itertools import compress, islice, repeat
+from itertools import compress, islice
 from typing import Any
 
 import numpy as np
@@ -13,16 +12,15 @@ import numpy as np
 from trace_lint.formats import identity
 from trace_lint.formats.columns import INT32, Column, IdColumn, Interner, packed
 from trace_lint.formats.json.stream import Batch
-from trace_lint.formats.kineto import inputs, schema, times
+from trace_lint.formats.kineto import inputs, times
+from trace_lint.formats.kineto.fields import Field, FieldValues
 from trace_lint.formats.kineto.inputs import InputsText
 from trace_lint.model import devices, names
 from trace_lint.model.comm_args import CommArgs, CommFacts
 
 #: What else is kept of an event: its collective's facts, its bandwidth, or its inputs.
 _NOTHING, _COMM, _COPY, _INPUTS = range(4)
-_UNPARSED = ("group_ranks", "input_dims", "input_types", "concrete_inputs")
 _as_facts = functools.partial(tuple.__new__, CommFacts)
-_ATTRIBUTES = {info.alias or name: name for name, info in schema.Args.model_fields.items()}
 
 
 def _interest(role: str | None, name: str, collective: str | None) -> int:
@@ -59,13 +57,13 @@ def _hashable(facts: tuple[Any, ...]) -> tuple[Any, ...]:
 class Builder:
     """Holds plain data alone, so that a helper process can hand one over to be merged."""
 
-    def __init__(self, fields: Sequence[str]) -> None:
+    def __init__(self, fields: Sequence[Field]) -> None:
         self.labels: Interner[tuple[Any, ...]] = Interner()
         self.label, self.index = Column(INT32), Column(INT32)
         self.ts, self.dur = Column(), Column()
         self.correlation, self.external_id, self.rf_id = IdColumn(), IdColumn(), IdColumn()
         self.bandwidth = Column()
-        self.fields: dict[str, dict[int, Any]] = {key: {} for key in fields}
+        self.fields = FieldValues(fields)
         self.operator_inputs: dict[int, InputsText] = {}
         #: What the first collective of each group says about its members.
         self.described: dict[str, identity.Described] = {}
@@ -100,7 +98,7 @@ class Builder:
         self.dur.extend_array(times.nanoseconds([e.dur for e in events]))
         self.ts.extend_array(times.starts([e.ts for e in events], batch.text, is_slice))
         self._keep_rare(labels, args)
-        self._keep_fields(args)
+        self.fields.add(args, self.rows)
         self.rows += len(events)
 
     def _keep_rare(self, labels: Any, args: list[Any]) -> None:
@@ -145,19 +143,6 @@ class Builder:
                 )
                 self.described[str(own.group)] = members
 
-    def _keep_fields(self, args: list[Any]) -> None:
-        if not self.fields:
-            return
-        attributes = [_ATTRIBUTES.get(key, f"extra_{at}") for at, key in enumerate(self.fields)]
-        rows = range(self.rows, self.rows + len(args))
-        for kept, attribute in zip(self.fields.values(), attributes, strict=True):
-            values: Any = list(map(operator.attrgetter(attribute), args))
-            present = list(map(operator.is_not, values, repeat(None)))
-            if any(present):
-                values = compress(values, present)
-                values = map(inputs.decode, values) if attribute in _UNPARSED else values
-                kept.update(zip(compress(rows, present), values, strict=True))
-
     def merge(self, other: Builder, first_index: int) -> None:
         """Add the events that another builder has, as if they had been added here."""
         own_label = packed([self.labels[label] for label in other.labels], INT32)
@@ -174,10 +159,7 @@ class Builder:
         self._comm_rows.extend_array(other._comm_rows.array() + self.rows)
         for row, text in other.operator_inputs.items():
             self.operator_inputs[self.rows + row] = self._texts.setdefault(text, text)
-        for key, values in other.fields.items():
-            self.fields[key].update(
-                zip(map(self.rows.__add__, values), values.values(), strict=True)
-            )
+        self.fields.merge(other.fields, self.rows)
         for group, members in other.described.items():
             self.described.setdefault(group, members)
         self.rows += other.rows

@@ -14,6 +14,7 @@ from trace_lint.formats.json.stream import Batch, JsonStream, Member, load_membe
 from trace_lint.formats.json.structs import Violations, check_header, derive
 from trace_lint.formats.kineto import schema
 from trace_lint.formats.kineto.builder import Builder
+from trace_lint.formats.kineto.fields import Field, beyond_schema, describe
 from trace_lint.formats.kineto.summary import summarize
 from trace_lint.formats.source import Source
 from trace_lint.model.faults import Place
@@ -25,25 +26,24 @@ _HEADER_KEYS = ("schemaVersion", "deviceProperties", "distributedInfo", "baseTim
 
 
 @functools.cache
-def event_decoder(fields: tuple[str, ...] = ()) -> tuple[Any, type]:
+def event_decoder(fields: tuple[Field, ...] = ()) -> tuple[Any, type]:
     """The decoder of a list of events, and the struct that it makes of a slice."""
-    builtin = {info.alias or name for name, info in schema.Args.model_fields.items()}
-    extra = {f"extra_{i}": key for i, key in enumerate(fields) if key not in builtin}
-    slices = derive(schema.Slice, tag="ph", extra=extra)
+    slices = derive(schema.Slice, tag="ph", extra=beyond_schema(fields))
     event = slices | derive(schema.Flow, tag="ph") | derive(schema.OtherEvent, tag="ph")
     return msgspec.json.Decoder(list[event]).decode, slices  # type: ignore[valid-type]
 
 
 def read(source: Source, summary: Summary, fields: Sequence[str] = ()) -> KinetoTrace | None:
     """The trace, or None, with the summary saying so, if the file proves to be something else."""
-    decode, slice_type = event_decoder(tuple(fields))
+    wanted = describe(fields)
+    decode, slice_type = event_decoder(wanted)
     stream = JsonStream(
         source, "traceEvents", "event", decode, Violations(schema.Event, source.faults)
     )
-    builder, header = Builder(fields), {}
+    builder, header = Builder(wanted), {}
 
     def build_piece(batches: Iterator[Batch[Any]]) -> Builder:
-        piece = Builder(fields)
+        piece = Builder(wanted)
         for batch in batches:
             piece.add(batch, slice_type)
             del batch
@@ -85,7 +85,7 @@ def read(source: Source, summary: Summary, fields: Sequence[str] = ()) -> Kineto
         rf_id=builder.rf_id.array(),
         comm_args=builder.comm_args(),
         bandwidth_rows=builder.bandwidth.array(),
-        fields=builder.fields,
+        fields=builder.fields.by_key,
         operator_inputs=builder.operator_inputs,
     )
     summary.unlisted_groups = identity.unlisted_groups(summary, builder.described)
