@@ -17,7 +17,10 @@ from trace_lint import check
 from trace_lint.engine import execute, packs, worker
 from trace_lint.formats import limits
 from trace_lint.formats.host import builder as host
+from trace_lint.formats.json.shared import RingText
 from trace_lint.formats.kineto.builder import Builder
+from trace_lint.formats.source import Source
+from trace_lint.model.faults import FaultLog
 from trace_lint.testing import Collective, Job
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="helpers are forked")
@@ -148,6 +151,21 @@ def test_the_reader_does_the_work_of_a_helper_that_dies(text, outcome, merged, m
         Builder, "add", lambda *a: add(*a) if os.getpid() == reader else os._exit(1)
     )
     assert outcome(text, 2) == outcome(text, 0)
+    assert not merged
+
+
+def test_shared_memory_knows_which_text_was_written_over():
+    data = random.Random(0).randbytes(1000)
+    ring = RingText(Source(io.BytesIO(b" " + data), FaultLog(), chunk_bytes=16), offset=0, size=64)
+    assert ring.read(200) == (b" " + data)[:208]
+    assert [start for start in range(208) if ring.holds(start)] == list(range(144, 208))
+    assert ring.between(144, 208) == data[143:207]
+    assert ring.between(143, 147) != data[142:146]
+
+
+def test_the_reader_does_the_work_whose_text_was_written_over(text, outcome, merged, monkeypatch):
+    monkeypatch.setattr(RingText, "holds", lambda self, start: False)
+    assert outcome(gzip.compress(text), 2) == outcome(gzip.compress(text), 0)
     assert not merged
 
 
