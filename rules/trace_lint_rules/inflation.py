@@ -31,7 +31,7 @@ def inflated_kernels(trace: KinetoTrace) -> tuple[Ints, Ints]:
 def _later_kernels_spanned(trace: KinetoTrace, kernels: Ints) -> Ints:
     """For each kernel, how many later ones on its stream start before it ends.
 
-    A stream with too few kernels for an inflated one counts as 0 throughout.
+    One that spans too few to be inflated may count as 0.
     """
     numbers: dict[object, int] = {}
     by_label = trace.per_label(
@@ -41,8 +41,9 @@ def _later_kernels_spanned(trace: KinetoTrace, kernels: Ints) -> Ints:
     spanned = np.zeros(len(kernels), dtype=np.int64)
     for own in rows_by_kind(streams):
         if len(own) > _MOST_SPANNED:
-            starts = trace.ts[kernels[own]]
-            ordered = np.sort(starts, kind="stable")
-            started = ordered.searchsorted(trace.end(kernels[own]))
-            spanned[own] = started - ordered.searchsorted(starts, side="right")
+            in_order = own[trace.ts[kernels[own]].argsort(kind="stable")]
+            starts, ends = trace.ts[kernels[in_order]], trace.end(kernels[in_order])
+            long = np.flatnonzero(ends[:-_MOST_SPANNED] > starts[_MOST_SPANNED:])
+            started = starts.searchsorted(ends[long])
+            spanned[in_order[long]] = started - starts.searchsorted(starts[long], side="right")
     return spanned

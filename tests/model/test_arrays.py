@@ -8,11 +8,13 @@ import pytest
 from trace_lint.model import arrays
 
 
-@pytest.fixture(params=range(40))
+@pytest.fixture(params=range(80))
 def columns(request, monkeypatch):
     """Keys and wanted values with many ties, of either width, and the keys sometimes in order."""
     chance = random.Random(request.param)
     monkeypatch.setattr(arrays, "BLOCK", chance.choice([1, 3, 8, 100]))
+    monkeypatch.setattr(arrays, "_WORTH_A_TABLE", chance.choice([1, 1, 4, 100]))
+    monkeypatch.setattr(arrays, "_SLOTS_PER_VALUE", chance.choice([2, 32]))
     keys, wanted = (
         np.array(
             [chance.randint(-2, 9) for _ in range(chance.choice([0, 1, 8, 25]))],
@@ -48,3 +50,16 @@ def test_a_wide_id_is_not_taken_for_its_low_half():
     keys, wanted = np.array([5], np.int32), np.array([2**32 + 5, 5])
     assert arrays.among(wanted, keys).tolist() == [False, True]
     assert arrays.lookup(keys, wanted).tolist() == [-1, 0]
+
+
+@pytest.mark.parametrize("kind", [np.int32, np.int64])
+def test_ids_at_both_ends_of_their_type(kind, monkeypatch):
+    monkeypatch.setattr(arrays, "_WORTH_A_TABLE", 1)
+    lowest, highest = np.iinfo(kind).min, np.iinfo(kind).max
+    keys = np.array([lowest, lowest, highest - 1], kind)
+    for wanted, counts in (
+        ([lowest, lowest + 1], [2, 0]),
+        ([highest, highest - 1], [0, 1]),
+        ([lowest, highest], [2, 0]),
+    ):
+        assert arrays.tally(keys, np.array(wanted, kind)).tolist() == counts

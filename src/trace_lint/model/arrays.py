@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from trace_lint import compat
 
@@ -48,6 +48,9 @@ __all__ = [
 #: So many rows are worked on together. Their temporary arrays stay in the CPU's cache, and those
 #: of a trace of gigabytes do not outgrow its columns.
 BLOCK = 1 << 16
+#: From this many values on, a table with a slot for each number is quicker than binary searches,
+#: unless it takes more than so many slots or keys for each value.
+_WORTH_A_TABLE, _SLOTS_PER_VALUE = 1 << 11, 32
 
 
 def blocks(rows: Any) -> Iterator[Any]:
@@ -91,15 +94,56 @@ def _searchable(keys: Ints, wanted: Ints) -> Ints:
     return ordered.astype(np.promote_types(keys.dtype, wanted.dtype), copy=False)
 
 
+class _Slots(NamedTuple):
+    """Values and the keys in their range, both counted from the lowest value."""
+
+    values: Ints
+    keys: Ints
+    size: int
+    #: The position of the first of these keys among all.
+    first_key: int
+
+
+def _slots(ordered: Ints, values: Ints) -> _Slots | None:
+    """The slots of a table, for values that lie close together, as a block's ids do."""
+    if len(values) < _WORTH_A_TABLE or ordered.dtype.kind != "i":
+        return None
+    # In the keys' own type, or each search would convert them all.
+    lowest, highest = map(ordered.dtype.type, (values.min(), values.max()))
+    start, stop = ordered.searchsorted(lowest), ordered.searchsorted(highest, side="right")
+    size = int(highest) - int(lowest) + 1
+    if max(size, int(stop - start)) > _SLOTS_PER_VALUE * len(values):
+        return None
+    origin = np.int64(lowest)
+    return _Slots(values - origin, ordered[start:stop] - origin, size, int(start))
+
+
 def among(values: Ints, keys: Ints) -> Mask:
     """``np.isin``, without its set-up on short arrays or its temporary copies of long ones."""
     if not len(values) or not len(keys):
         return np.zeros(len(values), dtype=bool)
     ordered = _searchable(np.asarray(keys), values := np.asarray(values))
-    found: Mask = blockwise(
-        lambda part: ordered.take(ordered.searchsorted(part), mode="clip") == part, values
-    )
+
+    def test(part: Ints) -> Any:
+        if slots := _slots(ordered, part):
+            is_key = np.zeros(slots.size, dtype=bool)
+            is_key[slots.keys] = True
+            return is_key[slots.values]
+        return ordered.take(ordered.searchsorted(part), mode="clip") == part
+
+    found: Mask = blockwise(test, values)
     return found
+
+
+def _last_positions(ordered: Ints, wanted: Ints) -> Ints:
+    if slots := _slots(ordered, wanted):
+        position = np.full(slots.size, -1)
+        # Of several values for one slot, NumPy assigns the last.
+        position[slots.keys] = np.arange(len(slots.keys)) + slots.first_key
+        return position[slots.values]
+    at = ordered.searchsorted(wanted, side="right") - 1
+    at[ordered[at] != wanted] = -1
+    return at
 
 
 def lookup(keys: Ints, wanted: Ints) -> Ints:
@@ -110,11 +154,8 @@ def lookup(keys: Ints, wanted: Ints) -> Ints:
     ordered = _searchable(keys if order is None else keys[order], wanted := np.asarray(wanted))
 
     def find(part: Ints) -> Ints:
-        at = ordered.searchsorted(part, side="right") - 1
-        absent = ordered[at] != part
-        found = at if order is None else order[at]
-        found[absent] = -1
-        return found
+        at = _last_positions(ordered, part)
+        return at if order is None else take(order, at)
 
     positions: Ints = blockwise(find, wanted)
     return positions
@@ -123,9 +164,13 @@ def lookup(keys: Ints, wanted: Ints) -> Ints:
 def tally(keys: Ints, wanted: Ints) -> Ints:
     """For each wanted value, how often it occurs in ``keys``."""
     ordered = _searchable(np.asarray(keys), wanted := np.asarray(wanted))
-    counts: Ints = blockwise(
-        lambda part: ordered.searchsorted(part, side="right") - ordered.searchsorted(part), wanted
-    )
+
+    def count(part: Ints) -> Ints:
+        if slots := _slots(ordered, part):
+            return np.bincount(slots.keys, minlength=slots.size)[slots.values]
+        return ordered.searchsorted(part, side="right") - ordered.searchsorted(part)
+
+    counts: Ints = blockwise(count, wanted)
     return counts
 
 

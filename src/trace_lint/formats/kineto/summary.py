@@ -79,20 +79,25 @@ def _categories(trace: KinetoTrace) -> None:
 def _window(trace: KinetoTrace) -> None:
     summary = trace.summary
     host = trace.sane(trace.with_role(*HOST_ROLES))
-    for rows in (host, trace.sane(trace.with_role(*DEVICE_ROLES))):
-        if len(rows):
-            start = _earliest(trace, rows)[0]
-            end = max(int(trace.end(part).max()) for part in blocks(rows))
-            summary.start = start if summary.start is None else min(start, summary.start)
-            summary.end = max(start, end, start if summary.end is None else summary.end)
     if len(host):
-        first = trace.label_of(_earliest(trace, host)[1])
+        start, row = _earliest(trace, host)
+        _widen_window(trace, start, host)
+        first = trace.label_of(row)
         summary.main_track = first.pid, first.tid
         pid = trace.labels[int(label_counts(trace, host).argmax())].pid
         summary.pid = int(pid) if str(pid).isdecimal() and len(str(pid)) <= _PID_DIGITS else None
         summary.is_merged = trace.is_merged
+    if len(device := trace.sane(trace.with_role(*DEVICE_ROLES))):
+        _widen_window(trace, _earliest(trace, device)[0], device)
     if len(operators := trace.sane(trace.with_role("op"))):
         summary.first_operator = _earliest(trace, operators)[0]
+
+
+def _widen_window(trace: KinetoTrace, start: int, rows: Ints) -> None:
+    summary = trace.summary
+    end = max(int(trace.end(part).max()) for part in blocks(rows))
+    summary.start = start if summary.start is None else min(start, summary.start)
+    summary.end = max(start, end, start if summary.end is None else summary.end)
 
 
 def _earliest(trace: KinetoTrace, rows: Ints) -> tuple[int, int]:
