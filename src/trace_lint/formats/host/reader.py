@@ -43,6 +43,7 @@ def _build_piece(legacy: bool, batches: Iterator[Batch[Any]]) -> Builder | None:
         piece.add(batch)
         if piece.faults or any(node.cat for node in batch.records):
             return None
+        del batch
     return piece
 
 
@@ -62,6 +63,7 @@ def read(source: Source, summary: Summary, fields: Sequence[str] = ()) -> HostTr
             builder.merge(item.value)
         else:
             builder.add(item)
+        del item  # The next batch then takes over its memory, which is still in the CPU's cache.
     if not stream.has_array and not source.faults:
         summary.pass_over(others.NOT_A_TRACE)
         return None

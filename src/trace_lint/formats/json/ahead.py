@@ -14,6 +14,7 @@ import re
 import signal
 from collections import deque
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, NamedTuple
 
@@ -85,25 +86,26 @@ class ReadAhead:
 
     def _decode(self, start: int, stop: int, searches: list[re.Pattern[bytes]]) -> Decoded | None:
         """A helper's work. A piece in which a search may have a match is left to the reader."""
-        if searches:
-            around = self._text.between(max(0, start - SEAM_BYTES), stop + SEAM_BYTES)
-            if any(pattern.search(around) for pattern in searches):
-                return None
-        text = self._text.between(start, stop)
-        if len(text) < stop - start or not (result := self._work(self._arrays(text))):
+        # A match may lie across either end of the piece.
+        first = min(start, SEAM_BYTES)
+        end = first + stop - start
+        text = self._text.between(start - first, stop + SEAM_BYTES)
+        if len(text) < end or any(pattern.search(text) for pattern in searches):
+            return None
+        if not (result := self._work(self._arrays(text, first, end))):
             return None
         # Counted whole, the piece would take a second buffer as large, of fresh pages each time.
-        chunks = range(0, len(text), self._chunk_bytes)
-        newlines = sum(count_newlines(text, at, at + self._chunk_bytes) for at in chunks)
-        return Decoded(len(text), newlines, *result)
+        chunks = pairwise([*range(first, end, self._chunk_bytes), end])
+        newlines = sum(count_newlines(text, *chunk) for chunk in chunks)
+        return Decoded(stop - start, newlines, *result)
 
-    def _arrays(self, text: bytes) -> Iterator[bytes]:
+    def _arrays(self, text: bytes, start: int, end: int) -> Iterator[bytes]:
         """A piece's records, a chunk at a time, so that their objects fit the CPU's cache."""
-        start, last = 0, len(text) - len(self._gap)
+        last = end - len(self._gap)
         while start < last:
-            end = text.find(self._boundary, start + self._chunk_bytes) + 1 or last
-            yield b"".join((b"[", memoryview(text)[start:end], b"]"))
-            start = end + len(self._gap)
+            cut = text.find(self._boundary, start + self._chunk_bytes, end) + 1 or last
+            yield b"".join((b"[", memoryview(text)[start:cut], b"]"))
+            start = cut + len(self._gap)
 
     def _cut_piece(self) -> None:
         """Find where the next piece ends and, if it lies between two boundaries, hand it over."""
