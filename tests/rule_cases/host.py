@@ -58,6 +58,14 @@ def gloo_had_not_ended_its_label():
     return job.drop([label])
 
 
+@finds("orphaned-subtree", "host")
+def gloo_had_not_begun_a_later_call_either():
+    job = gloo_job()
+    labels = job.nodes("gloo:all_reduce")
+    hang_the_next_operator_from(job, labels[0])
+    return job.drop(labels)
+
+
 @finds("orphaned-subtree", "host", unlabelled=0)
 @finds("orphaned-subtree", "host", unlabelled=1)
 @finds("orphaned-subtree", "host", unlabelled=2)

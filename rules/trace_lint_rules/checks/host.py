@@ -43,8 +43,9 @@ def orphaned_subtree(trace: HostTrace) -> Iterator[Problem]:
     ## Fix
     A node is written when its operator ends, so one that is open when the observer stops is
     never written. Let the profiler drive the observer. gloo ends a collective's node on a worker
-    thread, which can be after DDP has gone on, so there also call `dist.barrier()` before
-    `profiler.step()`. `trace-lint repair` attaches the subtree to its thread's root.
+    thread, which can be after DDP has gone on, so there also wait for asynchronous calls, and
+    call `dist.barrier()` before `profiler.step()`. `trace-lint repair` attaches the subtree to its
+    thread's root.
     """
     file = trace.summary
     if file.fault("truncated", "unreadable", "limit") or file.refused:
@@ -74,37 +75,45 @@ def _explain_orphans(message: str, trace: HostTrace, rows: Ints) -> Problem:
             hint="use the file as torch wrote it",
             caused_by=("duplicate-node-id",),
         )
-    key, prevent = "", hints.DRIVE_OBSERVER
-    absent = [node for node, _ in Counter(trace.parent_id[tops].tolist()).most_common()]
-    parents = listing((f"node {node}" for node in absent), limit=2)
-    stopped = f"they hang from {parents}, which the file lacks: the observer was probably stopped"
-    if not trace.summary.has_root:
-        key, cause = "root", "the process root, which is written last, is absent"
-    elif library := _library_of_open_labels(trace, absent):
-        cause = f"{stopped} before a worker thread of {library} had ended a collective's node"
-        prevent = _AWAIT_WORKERS
+    if trace.summary.has_root:
+        absent = [node for node, _ in Counter(trace.parent_id[tops].tolist()).most_common()]
+        parents = listing((f"node {node}" for node in absent), limit=2)
+        when, prevent = _when_the_observer_stopped(trace, absent)
+        key = ""
+        cause = (
+            f"they hang from {parents}, which the file lacks: the observer was probably stopped "
+            f"{when}"
+        )
     else:
-        cause = f"{stopped} while a profiler step or a record_function was still open"
+        key, cause = "root", "the process root, which is written last, is absent"
+        prevent = hints.DRIVE_OBSERVER
     hint = f"{prevent}; or {_REPAIR_HOST_ET if trace.is_linked else _KEEP_CAPTURE}"
     return Problem(
         message, record=record, key=key, count=len(rows), cause=cause, hint=hint, repairable=True
     )
 
 
-def _library_of_open_labels(trace: HostTrace, absent: list[int]) -> str | None:
-    """The library whose labels, such as ``gloo:all_reduce``, the absent nodes are, if they are.
+def _when_the_observer_stopped(trace: HostTrace, absent: list[int]) -> tuple[str, str]:
+    """What the absent nodes probably are, and how to record them.
 
-    Each call has one label, which the observer nests on the caller's thread. So there must be as
-    many absent nodes as calls without a label, and such a call before each: ids grow with time.
+    Each call on gloo has one label, such as ``gloo:all_reduce``, which the observer nests on the
+    caller's thread. An absent node can be one if a call without a label precedes it: ids grow
+    with time. Where more labels are lacking than nodes, it can be an open step just as well.
     """
+    in_a_step = "while a profiler step or a record_function was still open"
     table = devices.table()
     calls = trace.summary.calls.where(trace.summary.calls.mask("backend", table.runs_on_threads))
     labels = trace.id[trace.mask(lambda name: table.runs_on_threads(backend_of(name)))]
-    if len(calls) - len(labels) != len(absent):
-        return None
     calls_before = np.sort(calls.numbers("record")).searchsorted(absent)
     labels_before = np.sort(labels).searchsorted(absent)
-    return table.title(calls[0].backend) if (calls_before > labels_before).all() else None
+    unlabelled = len(calls) - len(labels)
+    if unlabelled < len(absent) or not (calls_before > labels_before).all():
+        return in_a_step, hints.DRIVE_OBSERVER
+    library = table.title(calls[0].backend)
+    in_a_call = f"before a worker thread of {library} had ended a collective's node"
+    if unlabelled == len(absent):
+        return in_a_call, _AWAIT_WORKERS
+    return f"{in_a_call}, or {in_a_step}", f"{_AWAIT_WORKERS}; also {hints.DRIVE_OBSERVER}"
 
 
 @rule(
