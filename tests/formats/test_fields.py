@@ -11,7 +11,7 @@ VALUES = [7, [1, [2]], "seven", 7.5, True, {"a": [1]}, [], 2**70]
 
 
 def write(folder, key, values=VALUES):
-    job = Job(1, operators=len(values))
+    job = Job(1, operators=len(VALUES))
     for event, value in zip(job.events("aten::mm"), values, strict=False):
         event["args"][key] = value
     return job.write(folder, kineto=FLAT) / "rank-0.json"
@@ -31,6 +31,11 @@ def collected(path, *fields):
 def test_values_are_kept_by_row_unless_they_are_usual(tmp_path, key, others, usual, left_out):
     expected = {at: value for at, value in enumerate(VALUES) if at not in left_out}
     assert collected(write(tmp_path, key), Unusual(key, usual), *others) == expected
+
+
+@pytest.mark.parametrize("key", ["correlation", "external id"])
+def test_an_event_without_an_id_has_no_value_for_it(tmp_path, key):
+    assert collected(write(tmp_path, key, [0, 9]), key) == {0: 0, 1: 9}
 
 
 def test_a_flag_is_no_usual_number(tmp_path):

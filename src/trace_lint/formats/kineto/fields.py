@@ -13,6 +13,8 @@ from trace_lint.formats.kineto import inputs, schema
 from trace_lint.model.fields import usual_types
 
 _IN_SCHEMA = {info.alias or name: name for name, info in schema.Args.model_fields.items()}
+#: The ids that the decoder gives as -1 when an event lacks them.
+_IDS = {name for name, info in schema.Args.model_fields.items() if info.default == -1}
 #: The attributes that the decoder leaves as JSON text.
 _UNPARSED = ("group_ranks", "input_dims", "input_types", "concrete_inputs")
 #: Any value. Stepping over a list takes a fraction of the time that building it does.
@@ -74,6 +76,8 @@ class FieldValues:
 
 def _wanted(field: Field, values: tuple[Any, ...]) -> list[bool]:
     """Whether each value is to be collected. The list is empty if none is."""
+    if field.attribute in _IDS:
+        return list(map(operator.ne, values, repeat(-1)))
     if not field.usual:
         return list(map(operator.is_not, values, repeat(None)))
     dropped = {*field.usual, NoneType, AnyArray}
