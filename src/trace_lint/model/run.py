@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import msgspec
+
 from trace_lint.analysis import pairing, sizing, traffic
 from trace_lint.analysis.ledger import build_ledger
 from trace_lint.analysis.pairing import Mismatch as Mismatch
@@ -156,10 +158,10 @@ class Run:
     @cached_property
     def traffic(self) -> list[Traffic]:
         """Each step's collectives by operation, group and dtype. Ranks that agree share a row."""
-        rows: dict[str, Traffic] = {}
+        rows: dict[bytes, Traffic] = {}
         for process in self.distinct:
             for row in traffic.traffic_of(process._sized) if process._sized else ():
-                rows.setdefault(repr(row), row).ranks.append(process.rank)
+                rows.setdefault(msgspec.json.encode(row), row).ranks.append(process.rank)
         return list(rows.values())
 
     @cached_property
