@@ -319,6 +319,18 @@ def test_keeping_next_to_nothing_is_no_success(run, cli):
     assert "next to nothing is left of rank-1.json" in output
 
 
+def test_a_wrong_checksum_is_not_said_to_leave_nothing(cli):
+    path = Job().write(RUN, kineto="rank-{}.json.gz") / "rank-1.json.gz"
+    data = path.read_bytes()
+    path.write_bytes(data[:-8] + bytes(4) + data[-4:])
+    status, output, _ = cli("repair", RUN, "--out", "out")
+    assert (status, "next to nothing" in output) == (0, False)
+    assert "rank-1.json.gz: no whole file can be made of it, so it is copied as it is" in output
+    assert "error[unreadable-file] the gzip data is damaged" in output
+    assert 'crash with "BadGzipFile or zlib.error"' in output
+    assert snapshot(Path("out")) == snapshot(RUN)
+
+
 def test_a_kernel_past_the_cut_is_not_said_to_be_queued(cli):
     cut(Job(steps=3).write(RUN, kineto=FLAT) / "rank-1.json", share=2 / 3)
     printed = cli("collectives", RUN)[1]

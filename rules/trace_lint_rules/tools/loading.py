@@ -23,6 +23,8 @@ _ERRORS = {
     "access": "OSError",
     "gzip": "EOFError",
 }
+#: For gzip data that is altered and not merely cut: a wrong checksum, or codes that mean nothing.
+_ALTERED_GZIP = "BadGzipFile or zlib.error"
 #: The rule that reports each kind of fault that stops a parser.
 _RULES = {
     "syntax": "invalid-json",
@@ -93,7 +95,9 @@ def parse_failure(step: str, file: Summary, *, inflates: bool) -> Forecast | Non
 
 def _damaged(step: str, file: Summary, fault: Fault) -> Forecast:
     failure = DAMAGED_BUT_MENDABLE if can_rewrite(file) else DAMAGED
-    found = failure.forecast(step, file, error=_ERRORS.get(fault.key, "JSONDecodeError"))
+    is_altered_gzip = (fault.kind, fault.key) == ("unreadable", "gzip")
+    error = _ALTERED_GZIP if is_altered_gzip else _ERRORS.get(fault.key, "JSONDecodeError")
+    found = failure.forecast(step, file, error=error)
     return replace(found, caused_by=(_RULES[fault.kind],))
 
 

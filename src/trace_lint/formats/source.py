@@ -179,6 +179,7 @@ class Source:
             except zlib.error as error:
                 self.faults.add("unreadable", "gzip", f"the gzip data is damaged ({error})")
                 if salvaged := _salvage(before, data):
+                    self.size += len(salvaged)
                     yield salvaged
                 return
             self.size += len(piece)
