@@ -268,3 +268,9 @@ def test_the_order_of_a_union_does_not_change_the_message(union):
     with pytest.raises(ValidationError) as caught:
         create_model("Event", stream=(union, ...)).model_validate({"stream": []})
     assert describe(caught.value, "stream") == "`stream` is []: input should be a valid integer"
+
+
+def test_a_number_that_is_too_large_is_not_told_to_be_text():
+    flow = {"ph": "s", "id": 2**63, "pid": 1, "tid": 1, "ts": 1}
+    [fault] = read(json.dumps({"schemaVersion": 1, "traceEvents": [flow]}).encode())[0].faults
+    assert fault.message == f"`id` is {2**63}: input should be less than or equal to {2**63 - 1}"

@@ -143,9 +143,9 @@ def describe(invalid: ValidationError, field: str) -> str:
     first = next((e for e in errors if name in e["loc"]), errors[0])
     if first["loc"][-2:-1] == (name,) and isinstance(first["loc"][-1], str):
         # A union has an error for each member. typing caches equal unions, so their order is that
-        # of whichever module spelled the union first.
+        # of whichever module spelled the union first. A member of the value's own type says most.
         members = (e for e in errors if e["loc"][:-1] == first["loc"][:-1])
-        first = min(members, key=lambda e: e["msg"])
+        first = min(members, key=lambda e: (e["type"].endswith("_type"), e["msg"]))
     if first["type"] in ("missing", "union_tag_not_found"):
         return f"`{field}` is missing"
     said = first["msg"][0].lower() + first["msg"][1:]
