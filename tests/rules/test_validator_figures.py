@@ -44,7 +44,9 @@ def test_overruns_are_measured_for_each_stream_of_each_device():
             if late := [at for at in excess if excess[at] > 3]:
                 worst = max(late, key=excess.get)
                 amount = duration(1000 * excess[worst])
-                message = f"a kernel runs on for {amount} after a Stream Sync returned"
+                alone = {at: overrun(own[worst], [e]) for at, e in own.items() if at not in excess}
+                kernel = f"gemm (event {max(alone, key=alone.get)})"
+                message = f"{kernel} runs on for {amount} after a Stream Sync returned"
                 expected.add((message, f"event {worst}", len(late)))
         trace = read(json.dumps(document).encode())[1]
         found = validators.kernel_outlives_sync.check(trace, tolerance_us=3)

@@ -192,8 +192,11 @@ def kernel_without_launch(trace: KinetoTrace) -> Iterator[Problem]:
     alone = alone[~among(alone, trace.launched_before_window)]
     if len(alone):
         share = percent(int(trace.dur[alone].sum()), int(trace.dur[device].sum()))
-        bare = bool((trace.correlation[alone] < 0).all())
+        ids = trace.correlation[alone]
+        bare = bool((ids < 0).all())
         what = "have no correlation id" if bare else "have no launch call"
+        if bare and (ids < -1).any():  # An absent id is -1, so any lower one was written.
+            what += ", or a negative one, which is read as none"
         yield Problem(
             f"{len(alone):,} of {plural(len(device), 'GPU event')} ({share} of GPU time) {what}",
             record=trace.record(alone[0]),

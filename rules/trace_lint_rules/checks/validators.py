@@ -92,11 +92,16 @@ def kernel_outlives_sync(trace: KinetoTrace, *, tolerance_us: float = 5) -> Iter
     kernels, stream = trace.with_role("kernel"), _stream_numbers(trace)
     for number in np.unique(stream[syncs]).tolist():
         waits = syncs[stream[syncs] == number]
-        excess = _overrun(trace, kernels[stream[kernels] == number], waits)
+        own = kernels[stream[kernels] == number]
+        excess = _overrun(trace, own, waits)
         if late := int((excess > tolerance_us * 1e3).sum()):
+            wait = waits[excess.argmax()]
+            earlier = own[trace.ts[own] < trace.ts[wait]]
+            kernel = earlier[trace.end(earlier).argmax()]
             yield Problem(
-                f"a kernel runs on for {duration(int(excess.max()))} after a Stream Sync returned",
-                record=trace.record(waits[excess.argmax()]),
+                f"{shorten(trace.label_of(kernel).name)} ({trace.record(kernel)}) runs on for"
+                f" {duration(int(excess.max()))} after a Stream Sync returned",
+                record=trace.record(wait),
                 count=late,
             )
 
