@@ -67,9 +67,10 @@ def hta(run: Run, version: str, *, ns_rounding: bool = True) -> Iterator[Forecas
     rounds = ns_rounding and os.environ.get(facts.NO_ROUNDING_VARIABLE) != "1"
     for folder, below in _folders(run):
         files = [] if folder is None else run.folders[folder]
-        predict = partial(_distinct, files, below, _version_named(version, rounds=rounds), main)
+        predict = partial(_distinct, files, below, _version_named(version, rounds=rounds))
         # A folder can hold a thousand runs, and HTA loads it in the same way for each.
-        yield from run.once((hta_trace.name, version, main, folder, *below), predict)
+        for forecast in run.once((hta_trace.name, version, folder, *below), predict):
+            yield replace(forecast, main=forecast.step in main)
 
 
 def _folders(run: Run) -> Iterator[tuple[str | None, list[Summary]]]:
@@ -97,14 +98,12 @@ def _communicates(file: Summary) -> bool:
     return bool(file.kernels) or not file.calls.moves_nothing.all()
 
 
-def _distinct(
-    files: list[Summary], below: list[Summary], version: facts.Version, main: tuple[str, ...]
-) -> list[Forecast]:
+def _distinct(files: list[Summary], below: list[Summary], version: facts.Version) -> list[Forecast]:
     """The first forecast of each outcome of each step, which is the one that a report shows."""
     first: dict[tuple[str, str], Forecast] = {}
     for forecast in _folder(files, below, version):
         first.setdefault((forecast.step, forecast.outcome), forecast)
-    return [replace(forecast, main=forecast.step in main) for forecast in first.values()]
+    return list(first.values())
 
 
 def _folder(
