@@ -10,21 +10,21 @@ from trace_lint_rules import hints
 from trace_lint_rules.mendable import can_rewrite
 
 _NOT_UTF_8 = "UnicodeDecodeError: 'utf-8' codec can't decode byte"
-#: Python's error, by the key of the reader's fault.
+#: Python's error, by the kind and key of the reader's fault.
 _ERRORS = {
-    "utf-8": _NOT_UTF_8,
-    "control": "JSONDecodeError: Invalid control character",
-    "escape": "JSONDecodeError: Invalid \\escape",
-    "quote": "JSONDecodeError: Expecting ',' delimiter",
-    "token": "JSONDecodeError: Expecting value",
-    "trailing": "JSONDecodeError: Extra data",
-    "empty": "JSONDecodeError: Expecting value: line 1 column 1 (char 0)",
-    "lfs": "JSONDecodeError: Expecting value: line 1 column 1 (char 0)",
-    "access": "OSError",
-    "gzip": "EOFError",
+    ("syntax", "utf-8"): _NOT_UTF_8,
+    ("syntax", "control"): "JSONDecodeError: Invalid control character",
+    ("syntax", "escape"): "JSONDecodeError: Invalid \\escape",
+    ("syntax", "quote"): "JSONDecodeError: Expecting ',' delimiter",
+    ("syntax", "token"): "JSONDecodeError: Expecting value",
+    ("syntax", "trailing"): "JSONDecodeError: Extra data",
+    ("unreadable", "empty"): "JSONDecodeError: Expecting value: line 1 column 1 (char 0)",
+    ("unreadable", "lfs"): "JSONDecodeError: Expecting value: line 1 column 1 (char 0)",
+    ("unreadable", "access"): "OSError",
+    ("truncated", "gzip"): "EOFError",
+    # The first for a wrong checksum, the second for codes that mean nothing.
+    ("unreadable", "gzip"): "BadGzipFile or zlib.error",
 }
-#: For gzip data that is altered and not merely cut: a wrong checksum, or codes that mean nothing.
-_ALTERED_GZIP = "BadGzipFile or zlib.error"
 #: The rule that reports each kind of fault that stops a parser.
 _RULES = {
     "syntax": "invalid-json",
@@ -95,8 +95,7 @@ def parse_failure(step: str, file: Summary, *, inflates: bool) -> Forecast | Non
 
 def _damaged(step: str, file: Summary, fault: Fault) -> Forecast:
     failure = DAMAGED_BUT_MENDABLE if can_rewrite(file) else DAMAGED
-    is_altered_gzip = (fault.kind, fault.key) == ("unreadable", "gzip")
-    error = _ALTERED_GZIP if is_altered_gzip else _ERRORS.get(fault.key, "JSONDecodeError")
+    error = _ERRORS.get((fault.kind, fault.key), "JSONDecodeError")
     found = failure.forecast(step, file, error=error)
     return replace(found, caused_by=(_RULES[fault.kind],))
 
