@@ -157,3 +157,24 @@ def test_rules_explain_schema_and_version(cli):
     for kind in ("kineto", "host", "linked", "chakra", "settings"):
         jsonschema.Draft202012Validator.check_schema(json.loads(cli("schema", kind)[1]))
     assert cli("--version")[:2] == (0, f"trace-lint {trace_lint.__version__}\n")
+
+
+@pytest.mark.parametrize(
+    ("command", "rows"), [("vitals", "vitals"), ("collectives", "collectives")]
+)
+@pytest.mark.parametrize(
+    ("flags", "ranks"),
+    [(["1"], {1}), (["0,3"], {0, 3}), (["0-1, 4"], {0, 1, 4}), (["3-9", "--rank", "0"], {0, 3, 4})],
+)
+def test_rank_takes_commas_and_ranges(cli, command, rows, flags, ranks):
+    folder = Job(5).write(Path("traces"), "kineto")
+    (run,) = json.loads(cli(command, folder, "--output-format", "json", "--rank", *flags)[1])[
+        "runs"
+    ]
+    assert {row["rank"] for row in run[rows]} == ranks
+
+
+@pytest.mark.parametrize("text", ["", "a", "3-1", "0,", "-1", "0-99999999999"])
+def test_a_rank_that_is_none_is_refused(cli, text):
+    status, _, errors = cli("vitals", FIXTURES / "sound", f"--rank={text}")
+    assert (status, "give ranks such as 2 or 0-3,8" in errors) == (2, True)

@@ -9,6 +9,7 @@ import pytest
 
 from helpers import FIXTURES, ROOT, code_blocks, cut, paced, set_args
 from trace_lint import TraceLintError
+from trace_lint.report.formats import FORMATS
 from trace_lint.testing import Collective, Job, fired, lint, only
 from trace_lint.testing.job import DDP
 
@@ -129,7 +130,7 @@ def one_file_cut():
     cut(Job(steps=4).write(Path("old"), "kineto") / "kineto" / "rank-1.json")
 
 
-@pytest.mark.parametrize("output_format", ["text", "markdown", "html"])
+@pytest.mark.parametrize("output_format", [name for name in FORMATS if name != "json"])
 @pytest.mark.parametrize(
     ("prepare", "said"),
     [
@@ -146,6 +147,14 @@ def test_a_pass_says_what_was_not_compared(prepare, said, output_format):
     report = lint(Job().write(Path("new"), "kineto"), against="old")
     assert report.passed
     assert said in " ".join(report.render(output_format).partition("Not compared: ")[2].split())
+
+
+def test_what_only_one_of_several_runs_left_out_is_said_with_its_folder():
+    for folder, ranks in (("old", [0, 1, 2, 3]), ("new", [0])):
+        Job(2).write(Path(folder, "small"), "kineto")
+        Job(4, ranks=ranks).write(Path(folder, "large"), "kineto")
+    said = "Not compared: ranks 1-3, which this run lacks (in new/large/kineto/rank-0.json)\n"
+    assert said in lint("new", against="old").render("concise")
 
 
 def test_only_what_a_reader_would_miss_is_listed_as_not_compared():

@@ -17,7 +17,7 @@ def collectives(
     each: Annotated[
         bool, typer.Option("--each", help="List single collectives, with their ids at each stage.")
     ] = False,
-    rank: Annotated[list[int] | None, typer.Option(metavar="N", help="Only this rank.")] = None,
+    rank: options.Ranks = None,
     group: Annotated[Selectors, typer.Option(metavar="NAME", help="Only this group.")] = None,
     op: Annotated[Selectors, typer.Option(metavar="NAME", help="Only this operation.")] = None,
     lost: Annotated[bool, typer.Option("--lost", help="Only what was lost.")] = False,
@@ -36,9 +36,10 @@ def collectives(
         raise unknown("output format", output_format, ("text", "json"))
     for name in set(op or []) - (known := {*CHAKRA_OPS, *P2P, "send_recv", "unknown"}):
         raise unknown("operation", name, known)
+    ranks = options.chosen_ranks(rank)
     session = open_session(config, isolated, jobs=jobs, cache=False if no_cache else None)
     result = read_runs(paths, session)
-    chosen = collectives_command.Filter(rank or [], group or [], op or [], lost)
+    chosen = collectives_command.Filter(ranks, group or [], op or [], lost)
     if output_format == "json":
         output.emit(
             collectives_command.render_json(result.report, result.runs, chosen, each), utf8=True

@@ -7,6 +7,8 @@ from typing import Annotated
 
 import typer
 
+from trace_lint.errors import TraceLintError
+
 
 class Color(str, Enum):
     AUTO = "auto"
@@ -25,9 +27,25 @@ Jobs = Annotated[
     int | None,
     typer.Option("--jobs", "-j", min=1, metavar="N", help="Worker processes (default: all CPUs)."),
 ]
+Ranks = Annotated[
+    list[str] | None,
+    typer.Option("--rank", metavar="RANKS", help="Only these ranks, such as 2 or 0-3,8."),
+]
 NoCache = Annotated[bool, typer.Option("--no-cache", help="Read every file again.")]
 ColorOption = Annotated[Color, typer.Option("--color", help="When to colour the output.")]
 Verbose = Annotated[
     bool,
     typer.Option("--verbose", "-v", help="Show every forecast, note and skipped rule in full."),
 ]
+
+
+def chosen_ranks(texts: list[str] | None) -> list[int]:
+    """The ranks that every ``--rank`` names, together."""
+    from trace_lint.config.settings import parse_ranks
+
+    chosen: set[int] = set()
+    for text in texts or ():
+        if (ranks := parse_ranks(text)) is None:
+            raise TraceLintError(f"--rank {text}: give ranks such as 2 or 0-3,8")
+        chosen |= ranks
+    return sorted(chosen)

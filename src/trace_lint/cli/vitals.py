@@ -15,7 +15,7 @@ from trace_lint.errors import TraceLintError, unknown
 def vitals(
     paths: options.Paths,
     steps: Annotated[bool, typer.Option("--steps", help="List each step.")] = False,
-    rank: Annotated[list[int] | None, typer.Option(metavar="N", help="Only this rank.")] = None,
+    rank: options.Ranks = None,
     output_format: Annotated[str, typer.Option(metavar="FORMAT", help="text or json.")] = "text",
     config: options.Config = None,
     isolated: options.Isolated = False,
@@ -28,11 +28,12 @@ def vitals(
 
     if output_format not in ("text", "json"):
         raise unknown("output format", output_format, ("text", "json"))
+    ranks = options.chosen_ranks(rank)
     session = open_session(config, isolated, jobs=jobs, cache=False if no_cache else None)
     report = read_runs(paths, session).report
     if output_format == "json":
-        output.emit(tables.render_json(report, rank or []), utf8=True)
+        output.emit(tables.render_json(report, ranks), utf8=True)
     else:
-        output.emit(tables.render_text(report, rank or [], steps, output.terminal(color)))
+        output.emit(tables.render_text(report, ranks, steps, output.terminal(color)))
     for crash in report.crashes:
         raise TraceLintError(f"{crash.rule} crashed: {crash.error}")

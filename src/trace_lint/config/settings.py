@@ -108,13 +108,21 @@ class Settings(_Table):
         value = self.expected_ranks
         if value is None or isinstance(value, list):
             return None if value is None else frozenset(value)
-        ranks: set[int] = set()
-        for part in [f"0-{value - 1}"] if isinstance(value, int) else value.split(","):
-            match = re.fullmatch(r"\s*(\d+)\s*(?:-\s*(\d+)\s*)?", part)
-            if not match or not int(match[1]) <= int(match[2] or match[1]) <= MAX_WORLD_SIZE:
-                raise TraceLintError(f'expected-ranks: {value!r} is not like 8, [0, 1] or "0-3,8"')
-            ranks.update(range(int(match[1]), int(match[2] or match[1]) + 1))
-        return frozenset(ranks)
+        ranks = parse_ranks(f"0-{value - 1}" if isinstance(value, int) else value)
+        if ranks is None:
+            raise TraceLintError(f'expected-ranks: {value!r} is not like 8, [0, 1] or "0-3,8"')
+        return ranks
+
+
+def parse_ranks(text: str) -> frozenset[int] | None:
+    """The ranks in a text such as ``0-3,8``, or None if it is not like that."""
+    ranks: set[int] = set()
+    for part in text.split(","):
+        match = re.fullmatch(r"\s*(\d{1,9})\s*(?:-\s*(\d{1,9})\s*)?", part)
+        if not match or not int(match[1]) <= int(match[2] or match[1]) <= MAX_WORLD_SIZE:
+            return None
+        ranks.update(range(int(match[1]), int(match[2] or match[1]) + 1))
+    return frozenset(ranks)
 
 
 class Loaded(NamedTuple):

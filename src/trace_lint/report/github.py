@@ -26,11 +26,13 @@ def render(report: ReportData) -> str:
         _command("error", f"{c.rule} crashed: {c.error}", title="trace-lint")
         for c in report.crashes
     ]
-    lines += (_command("notice", s, title="trace-lint") for s in wording.describe_settings(report))
+    gaps = "\n".join(wording.describe_gaps(report))
+    notices = [*wording.describe_settings(report), *filter(None, [gaps])]
+    lines += (_command("notice", notice, title="trace-lint") for notice in notices)
     for severity in reversed(Severity):
         level = "notice" if severity == Severity.NOTE else severity.value
         findings = [finding for finding in report.findings if finding.severity == severity]
-        room = _SHOWN - (severity == Severity.NOTE and report.settings is not None)
+        room = _SHOWN - (len(notices) if severity == Severity.NOTE else 0)
         shown = findings if len(findings) <= room else findings[: room - 1]
         for finding in shown:
             place = {}

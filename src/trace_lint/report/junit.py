@@ -37,6 +37,8 @@ def render(report: ReportData) -> str:
     for skip in report.skipped:
         name = f"{skip.rule} (in part)" if skip.partly else skip.rule
         XML.SubElement(case(_OWN, name), "skipped", message=skip.reason)
+    for sentence in wording.describe_gaps(report):
+        XML.SubElement(case(_OWN, "comparison"), "skipped", message=sentence)
     for crash in report.crashes:
         XML.SubElement(case(_OWN, crash.rule), "error", message=crash.error)
 

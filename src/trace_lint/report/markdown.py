@@ -62,8 +62,6 @@ def _run(run: RunReport, shows_tools: bool) -> Iterator[str]:
         yield from ["", lead + _text(figures)]
     if run.comparison and (changes := vitals.comparison_table(run)):
         yield from ["", f"Against {_text(run.comparison.against)}:", *_table(changes)]
-        for sentence in run.comparison.left_out:
-            yield from ["", f"Not compared: {_text(sentence)}"]
     if shows_tools and (rows := wording.readiness(run)):
         cells = [[r.tool, r.forecast.outcome, ", ".join(r.steps), r.forecast.reason] for r in rows]
         yield from _table([["tool", "outcome", "steps", "why"], *cells])
@@ -81,7 +79,7 @@ def _run(run: RunReport, shows_tools: bool) -> Iterator[str]:
 def render(report: ReportData) -> str:
     lines = [f"## trace-lint: {wording.verdict(report).lower()}", ""]
     lines += [f"{wording.tally(report).capitalize()}. {wording.coverage(report)}.", ""]
-    for sentence in wording.describe_settings(report):
+    for sentence in (*wording.describe_settings(report), *wording.describe_gaps(report)):
         lines += [_text(sentence), ""]
     lines += [
         f"- **crashed** {_text(crash.rule)}: {_text(crash.error)}" for crash in report.crashes

@@ -83,7 +83,7 @@ def render(report: ReportData) -> str:
     ]
     notifications += (
         {"level": "note", "message": {"text": sentence.translate(_LITERAL)}}
-        for sentence in wording.describe_settings(report)
+        for sentence in (*wording.describe_settings(report), *wording.describe_gaps(report))
     )
     driver = {
         "name": "trace-lint",

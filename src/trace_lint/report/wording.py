@@ -12,6 +12,7 @@ from trace_lint.model.ledger_rows import as_table
 from trace_lint.model.logs import LOG_KIND
 from trace_lint.model.problem import Severity
 from trace_lint.model.summary import STAGES
+from trace_lint.report import runs
 from trace_lint.report.model import (
     CollectiveRow,
     Finding,
@@ -102,6 +103,27 @@ def describe_settings(report: ReportData) -> list[str]:
         return []
     effects = "; ".join(switched_off(report))
     return [f"Settings: {report.settings.path}" + (f", which {effects}." if effects else "")]
+
+
+def not_compared(run: RunReport) -> list[str]:
+    """What ``--against`` left out of a run's comparison, and why."""
+    if run.comparison is None:
+        return []
+    obstacle = run.comparison.obstacle
+    return [f"every figure: {obstacle}"] if obstacle else run.comparison.left_out
+
+
+def describe_gaps(report: ReportData) -> list[str]:
+    """The same for all runs, as sentences, for formats that have no section for each run."""
+    places: dict[str, list[str]] = defaultdict(list)
+    for run in report.runs:
+        for gap in not_compared(run):
+            places[gap].append(runs.location([run]))
+    return [
+        f"Not compared: {gap}"
+        + (f" (in {listing(names)})" if len(names) < len(report.runs) else "")
+        for gap, names in places.items()
+    ]
 
 
 def describe_run(run: RunReport) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from html import escape
 
-from trace_lint.report import vitals
+from trace_lint.report import vitals, wording
 from trace_lint.report.html.charts import SCROLLER
 from trace_lint.report.model import RunReport
 from trace_lint.text import plural
@@ -31,10 +31,11 @@ def _folded(title: str, rows: list[list[str]]) -> Iterator[str]:
 
 
 def tables(run: RunReport) -> Iterator[str]:
-    if run.comparison and (changes := vitals.comparison_table(run)):
+    if run.comparison:
         yield f"<h3>Against {escape(run.comparison.against)}</h3>"
-        yield from _table(changes)
-        for sentence in run.comparison.left_out:
+        if changes := vitals.comparison_table(run):
+            yield from _table(changes)
+        for sentence in wording.not_compared(run):
             yield f"<p><b>Not compared: </b>{escape(sentence)}</p>"
     if not run.vitals:
         return

@@ -76,10 +76,11 @@ def _run(run: RunReport, findings: list[Finding], with_tools: bool, page: _Page)
     if with_tools and not page.verbose:
         yield from tools.line(run, terminal)
     yield ""
-    if run.comparison and (changes := vitals.comparison_table(run)):
+    if run.comparison:
         yield from terminal.wrap("Against: ", run.comparison.against, "bold")
-        yield from terminal.table(changes)
-        for sentence in run.comparison.left_out:
+        if changes := vitals.comparison_table(run):
+            yield from terminal.table(changes)
+        for sentence in wording.not_compared(run):
             yield from terminal.wrap("Not compared: ", sentence, "bold")
         yield ""
     yield from _findings(findings, page)
@@ -190,5 +191,6 @@ def render_concise(report: ReportData, terminal: Terminal) -> str:
         label = terminal.paint(f"{finding.severity.value}[{finding.rule}]", finding.severity.value)
         spread = f" (+{plural(finding.file_count - 1, 'file')})" if finding.file_count > 1 else ""
         lines.append(f"{where}{label} {finding.message}{spread}")
+    lines += wording.describe_gaps(report)
     wide = Terminal(terminal.color, _UNWRAPPED)
     return "\n".join([*lines, *_closing(report, wide, verbose=True)]) + "\n"
