@@ -17,6 +17,16 @@ if TYPE_CHECKING:
     from trace_lint.formats.format import Format, Lazy, SideFile, text_search
     from trace_lint.formats.head import Head
     from trace_lint.formats.source import Source
+    from trace_lint.model.breakdown import (
+        IDLE_PARTS,
+        PARTS,
+        Breakdown,
+        Cause,
+        Growth,
+        added_by_name,
+        growth,
+        growth_of_ranks,
+    )
     from trace_lint.model.chakra import ChakraTrace
     from trace_lint.model.collectives import Call, Calls, CommNode, DeviceNode, Kernel, Kernels
     from trace_lint.model.comparison import STANDARD_ERRORS, TOLERANCE, Capture, Change, Comparison
@@ -68,17 +78,21 @@ if TYPE_CHECKING:
 
 __all__ = [
     "FIGURES",
+    "IDLE_PARTS",
+    "PARTS",
     "RECORDS_DROPPED",
     "STAGES",
     "STANDARD_ERRORS",
     "TOLERANCE",
     "Attached",
+    "Breakdown",
     "Call",
     "CallArguments",
     "CallState",
     "Calls",
     "CallsAt",
     "Capture",
+    "Cause",
     "ChakraTrace",
     "Change",
     "Channel",
@@ -98,6 +112,7 @@ __all__ = [
     "Forecast",
     "Format",
     "Group",
+    "Growth",
     "Head",
     "HostTrace",
     "Intervals",
@@ -144,12 +159,15 @@ __all__ = [
     "Wait",
     "Workload",
     "__version__",
+    "added_by_name",
     "check",
     "convert",
     "converter",
     "digest",
     "fix_step",
     "forecaster",
+    "growth",
+    "growth_of_ranks",
     "ledger_table",
     "load",
     "loss_explainer",
@@ -166,6 +184,9 @@ _HOMES = {
     "formats.format": "Format Lazy SideFile text_search",
     "formats.head": "Head",
     "formats.source": "Source",
+    "model.breakdown": (
+        "IDLE_PARTS PARTS Breakdown Cause Growth added_by_name growth growth_of_ranks"
+    ),
     "model.chakra": "ChakraTrace",
     "model.collectives": "Call Calls CommNode DeviceNode Kernel Kernels",
     "model.comparison": "STANDARD_ERRORS TOLERANCE Capture Change Comparison",

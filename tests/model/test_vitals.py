@@ -29,7 +29,8 @@ def test_unions_and_overlap(kernel):
     found = vitals(one_all_reduce(kernel=kernel))
     assert (found.gpu_busy_us, found.comm_us, found.exposed_comm_us) == (208, 100, 80)
     assert (found.overlap_pct, found.collectives, found.bytes) == (20, 1, 4000)
-    assert (found.host_syncs, found.absent, found.by_step.exposed_comm_us) == (0, {}, [80])
+    assert (found.host_syncs, found.by_step.exposed_comm_us) == (0, [80])
+    assert list(found.absent) == ["peak_memory"]
 
 
 def test_work_belongs_to_the_step_that_launched_it():
@@ -117,7 +118,7 @@ def test_the_command(cli):
     one_all_reduce().write(Path("traces"), "kineto")
     status, text, _ = cli("vitals", "traces", "--rank", 0)
     assert status == 0
-    assert " ".join(text.split()).endswith("208 us 100 us 80 us 20% 1 4 KB 0")
+    assert "208 us 100 us 80 us 20% 1 4 KB 0" in " ".join(text.split())
     (row,) = json.loads(cli("vitals", "traces", "--rank", 1, "--output-format", "json")[1])["runs"]
     assert [each["rank"] for each in row["vitals"]] == [1]
     assert "absent  GPU busy: no GPU activity" in cli("vitals", FIXTURES / "gloo", "--steps")[1]

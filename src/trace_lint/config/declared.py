@@ -7,6 +7,8 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
+import msgspec
+
 from trace_lint.config.settings import DeclaredRule
 from trace_lint.errors import TraceLintError, unknown
 from trace_lint.formats.traffic import vitals_of
@@ -69,6 +71,8 @@ def facts(trace: Trace) -> dict[str, Any]:
     summary = {k: v for k, v in zip(SUMMARY_KEYS, values, strict=True) if v is not None}
     vitals = vitals_of(file)
     figures = _recorded(vitals, _VITALS_KEYS) | {"by_step": _recorded(vitals.by_step, _STEP_KEYS)}
+    if vitals.breakdown:
+        figures["breakdown"] = msgspec.to_builtins(vitals.breakdown)
     return {"header": trace.header, "summary": summary, "vitals": figures}
 
 

@@ -127,7 +127,7 @@ def vitals_of(file: Summary) -> Vitals:
         why = _DAMAGED
         time_steps(file, vitals)
     untimed = (f.name for f in dataclasses.fields(vitals) if getattr(vitals, f.name) is None)
-    reasons = {name: why for name in untimed if name != "rank"}
+    reasons = {name: why for name in untimed if name not in ("rank", "memory_of")}
     vitals.absent = reasons | vitals.absent
     return vitals
 

@@ -66,6 +66,14 @@ class FalseEnds(NamedTuple):
     past_window: Ints
 
 
+class Allocations(NamedTuple):
+    """The ``[memory]`` events: when each was, the bytes in use then, and whether on a device."""
+
+    ts: Ints
+    total: Ints
+    on_device: Mask
+
+
 @dataclass(eq=False, repr=False)
 class KinetoTrace(Trace):
     """A Kineto trace as columns, with a row for each slice. Times are integer nanoseconds.
@@ -87,6 +95,7 @@ class KinetoTrace(Trace):
     bandwidth_rows: Ints
     #: For each key that a selected rule or digest names in ``fields``: its values by row.
     fields: dict[str, dict[int, Any]]
+    allocations: Allocations
     #: For the operators and labels of collectives, by row: the JSON text of their recorded
     #: shapes, types and values.
     operator_inputs: dict[int, tuple[bytes, bytes, bytes]] = field(default_factory=dict)

@@ -7,7 +7,9 @@ Stored reports hold them: a field may be added, with a default, and none may cha
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
+
+from trace_lint.model.breakdown import Breakdown
 
 #: The figures that can be compared, such as ``step_us``, and what a sentence calls each.
 FIGURES = {
@@ -19,6 +21,7 @@ FIGURES = {
     "collectives": "collectives",
     "bytes": "bytes",
     "host_syncs": "host syncs",
+    "peak_memory": "peak memory",
 }
 
 
@@ -44,6 +47,7 @@ class StepVitals:
     collectives: list[int] | None = None
     bytes: list[int] | None = None  #: the larger of each collective's input and output, added up
     host_syncs: list[int] | None = None  #: its stream, device and event synchronisation calls
+    peak_memory: list[int] | None = None  #: the most bytes that torch had allocated in it
 
 
 @dataclass
@@ -65,6 +69,17 @@ class Vitals:
     on_threads: bool = False
     absent: dict[str, str] = field(default_factory=dict)  #: by figure, why it is None
     by_step: StepVitals = field(default_factory=StepVitals)  #: the same figures for each whole step
+    peak_memory: int | None = _figure("The most bytes that torch had allocated.")
+    #: Whose memory that is: the ``gpu``'s if its allocations are recorded, else the ``cpu``'s.
+    memory_of: Literal["gpu", "cpu"] | None = None
+    breakdown: Breakdown | None = None  #: where each step's time goes
+
+    @property
+    def pace(self) -> list[float]:
+        """Each step's length, or the window's. Without a breakdown, that is the host's alone."""
+        if self.breakdown:
+            return self.breakdown.step_us
+        return self.series("step_us") or ([self.window_us] if self.window_us else [])
 
     def series(self, figure: str) -> list[float]:
         """A figure in each step, or over the window if no step is marked. Empty if it is absent."""

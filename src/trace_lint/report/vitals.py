@@ -24,7 +24,11 @@ def spell(figure: str, value: float | None) -> str:
         return duration(value * 1000) if value else "0"
     if figure.endswith("_pct"):
         return f"{value:.0f}%"
-    return byte_size(value) if figure == "bytes" else f"{value:,.1f}".removesuffix(".0")
+    return (
+        byte_size(value)
+        if figure in ("bytes", "peak_memory")
+        else f"{value:,.1f}".removesuffix(".0")
+    )
 
 
 def _typical(vitals: Vitals, figure: str) -> float | None:

@@ -11,14 +11,16 @@ import numpy as np
 from trace_lint.formats import identity
 from trace_lint.formats.columns import INT32, GrowingColumn, IdColumn, Interner, packed
 from trace_lint.formats.json.stream import Batch
-from trace_lint.formats.kineto import inputs, times
+from trace_lint.formats.kineto import inputs, memory, times
 from trace_lint.formats.kineto.fields import Field, FieldValues
 from trace_lint.formats.kineto.inputs import InputsText
 from trace_lint.model.comm_args import CommArgs, CommFacts
 from trace_lint.toolkit import devices, operations
 
-#: What else is kept of an event: its collective's facts, its bandwidth, or its inputs.
-_NOTHING, _COMM, _COPY, _INPUTS = range(4)
+#: What else is kept of an event: its collective's facts, its bandwidth, its inputs, or the memory
+#: in use. torch's Python exporter writes allocations as slices, and Kineto as instants.
+_NOTHING, _COMM, _COPY, _INPUTS, _MEMORY = range(5)
+_NEGATED = bytes.maketrans(b"\0\1", b"\1\0")
 
 
 def _interest(role: str | None, name: str, collective: str | None) -> int:
@@ -28,6 +30,8 @@ def _interest(role: str | None, name: str, collective: str | None) -> int:
         return _COMM
     if role in ("copy", "device"):
         return _COPY
+    if name == memory.EVENT_NAME:
+        return _MEMORY
     return _INPUTS if role in ("op", "annotation") and operations.call_role(name) else _NOTHING
 
 
@@ -69,6 +73,7 @@ class KinetoBuilder:
         self.ts, self.dur = GrowingColumn(), GrowingColumn()
         self.correlation, self.external_id, self.rf_id = IdColumn(), IdColumn(), IdColumn()
         self.bandwidth = GrowingColumn()
+        self.allocations = memory.AllocationColumns()
         self.fields = FieldValues(fields)
         self.operator_inputs: dict[int, InputsText] = {}
         #: What the first collective of each group says about its members.
@@ -83,6 +88,9 @@ class KinetoBuilder:
     def add(self, batch: Batch[Any], slice_type: type) -> None:
         self.accepted += len(batch.records)
         is_slice = bytes([type(event) is slice_type for event in batch.records])
+        if not all(is_slice):
+            others = compress(batch.records, is_slice.translate(_NEGATED))
+            self.allocations.add([event for event in others if hasattr(event, "args")])
         events = batch.records if all(is_slice) else list(compress(batch.records, is_slice))
         if not events:
             return
@@ -104,11 +112,11 @@ class KinetoBuilder:
         )
         self.dur.extend_array(times.nanoseconds([e.dur for e in events]))
         self.ts.extend_array(times.starts([e.ts for e in events], batch.text, is_slice))
-        self._keep_rare(labels, args)
+        self._keep_rare(labels, events, args)
         self.fields.add(args, self.rows)
         self.rows += len(events)
 
-    def _keep_rare(self, labels: Any, args: list[Any]) -> None:
+    def _keep_rare(self, labels: Any, events: list[Any], args: list[Any]) -> None:
         role_of = devices.table().role_of.get
         self._interest += bytes(
             _interest(role_of(cat), name, collective)
@@ -125,6 +133,8 @@ class KinetoBuilder:
                 types, concrete = given.input_types or b"[]", given.concrete_inputs or b"[]"
                 text = bytes(given.input_dims), bytes(types), bytes(concrete)
                 self.operator_inputs[self.rows + row] = self._texts.setdefault(text, text)
+        if _MEMORY in self._interest:
+            self.allocations.add(compress(events, (interest == _MEMORY).tolist()))
         copies = (interest == _COPY).nonzero()[0].tolist()
         self.bandwidth.extend(
             [self.rows + row for row in copies if type(b := args[row].bandwidth) is float and b > 0]
@@ -165,6 +175,7 @@ class KinetoBuilder:
         self._comm_rows.extend_array(other._comm_rows.array() + self.rows)
         for row, text in other.operator_inputs.items():
             self.operator_inputs[self.rows + row] = self._texts.setdefault(text, text)
+        self.allocations.merge(other.allocations)
         self.fields.merge(other.fields, self.rows)
         for group, members in other.described.items():
             self.described.setdefault(group, members)

@@ -86,6 +86,7 @@ def read(source: Source, summary: Summary, fields: Sequence[str] = ()) -> Kineto
         comm_args=builder.comm_args(),
         bandwidth_rows=builder.bandwidth.array(),
         fields=builder.fields.by_key,
+        allocations=builder.allocations.arrays(),
         operator_inputs=builder.operator_inputs,
     )
     summary.unlisted_groups = identity.unlisted_groups(summary, builder.described)

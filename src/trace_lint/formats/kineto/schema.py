@@ -38,10 +38,19 @@ class Args(Record):
     input_dims: Unparsed = Field(None, alias="Input Dims")
     input_types: Unparsed = Field(None, alias="Input type")
     concrete_inputs: Unparsed = Field(None, alias="Concrete Inputs")
+    total_allocated: Any = Field(None, alias="Total Allocated")
+    device_type: Any = Field(None, alias="Device Type")
 
 
 class AnyArgs(Record):
     """Any object."""
+
+
+class MemoryArgs(Record):
+    """Any object. That of a ``[memory]`` event says how much is allocated, and where."""
+
+    total_allocated: Any = Field(None, alias="Total Allocated")
+    device_type: Any = Field(None, alias="Device Type")
 
 
 class Slice(Record):
@@ -75,7 +84,7 @@ class OtherEvent(Record):
         "V", "v", "R", "c", "(", ")",
     ]  # fmt: skip
     ts: float | None = None
-    args: AnyArgs | None = None
+    args: MemoryArgs | None = None
 
 
 Event = Annotated[Slice | Flow | OtherEvent, Field(discriminator="ph")]

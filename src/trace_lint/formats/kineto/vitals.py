@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
+from functools import cached_property
 
 from trace_lint.formats import traffic
+from trace_lint.formats.kineto.breakdown import DeviceWork, Spans, break_down
+from trace_lint.formats.kineto.host_work import HostWork
+from trace_lint.formats.kineto.memory import measure_peaks
 from trace_lint.model.kineto import KinetoTrace
 from trace_lint.model.vitals import Vitals, Workload
 from trace_lint.text import plural, printable
@@ -16,9 +20,8 @@ from trace_lint.toolkit.intervals import Intervals
 _MISSING_SHARE = 0.05
 #: So many operators' names tell one job from another.
 _OPERATORS_KEPT = 64
-#: What computes in a CPU job. Other operators, such as autograd's, can enclose a wait.
-_COMPUTES = "aten::"
 _OF_COMMUNICATION = ("comm_us", "exposed_comm_us", "exposed_comm_pct", "overlap_pct")
+_NO_ALLOCATIONS = "it is recorded only with `profile_memory=True`"
 _MERGED = "the file holds several processes"
 
 
@@ -28,6 +31,8 @@ def measure(trace: KinetoTrace) -> Vitals:
     meter.busy()
     meter.communication()
     meter.syncs()
+    meter.memory()
+    meter.breakdown()
     return meter.vitals
 
 
@@ -73,6 +78,9 @@ class _Meter:
         self.vitals = traffic.counted(self.file)
         self._numbers = np.array(self.vitals.by_step.step, dtype=np.int64)
         self._work = trace.sane(trace.with_role("kernel", "copy", "device"))
+        self._host = HostWork(trace)
+        self._communication: Spans | None = None
+        self._syncs = self._work[:0]
         self._unusable = _MERGED if trace.is_merged else None
         if trace.is_merged:
             self._omit(_MERGED, "collectives", "bytes")
@@ -85,8 +93,8 @@ class _Meter:
                 setattr(self.vitals.by_step, figure, None)
 
     def _per_step(self, steps: Ints, weights: Ints | None = None) -> list[float]:
-        """Totals by the step's number. Whatever is of no whole step is left out."""
-        totals = np.bincount(lookup(self._numbers, steps) + 1, weights, len(self._numbers) + 1)
+        """Totals by the step's position. Whatever is of no whole step has -1, and is left out."""
+        totals = np.bincount(steps + 1, weights, len(self._numbers) + 1)
         listed: list[float] = totals[1:].tolist()
         return listed
 
@@ -102,6 +110,7 @@ class _Meter:
             vitals.window_us = _microseconds(file.end - file.start)
         traffic.time_steps(file, vitals)
 
+    @cached_property
     def _why_no_device_time(self) -> str | None:
         if not len(self._work):
             return "no GPU activity was recorded"
@@ -116,22 +125,48 @@ class _Meter:
             return f"{untimed:,} of {recorded:,} GPU events have an impossible time"
         return None
 
+    @cached_property
+    def _work_steps(self) -> Ints:
+        """For each kernel and copy, the position of its step among the whole steps, or -1."""
+        return lookup(self._numbers, self.trace.step_of(self._work))
+
+    @cached_property
+    def _comm_kernel(self) -> Ints:
+        """For each kernel and copy, its row among the file's communication kernels, or -1."""
+        return lookup(self.file.kernels.numbers("record"), self.trace.index[self._work])
+
+    @cached_property
+    def _device(self) -> DeviceWork:
+        trace, work = self.trace, self._work
+        computes = (self._comm_kernel < 0) & ~among(work, trace.with_role("copy"))
+        return DeviceWork(
+            work, self._work_steps, computes, Intervals.of_rows(trace, work[computes])
+        )
+
     def busy(self) -> None:
-        if why := self._unusable or self._why_no_device_time():
+        if why := self._unusable or self._why_no_device_time:
             self._omit(why, "gpu_busy_us")
             return
         starts, ends = _new_parts(self.trace.ts[self._work], self.trace.end(self._work))
-        times = self._times(self.trace.step_of(self._work), ends - starts)
+        times = self._times(self._work_steps, ends - starts)
         self.vitals.gpu_busy_us, self.vitals.by_step.gpu_busy_us = times
 
-    def _why_no_communication_time(self, threaded: Mask) -> str | None:
+    @cached_property
+    def _why_kernels_lack(self) -> str | None:
+        """Why a GPU's records cannot tell when it communicated and when it idled."""
         file = self.file
-        if file.uses_gpu and (why := self._why_no_device_time()):
-            return why
+        if file.uses_gpu and self._why_no_device_time:
+            return self._why_no_device_time
         silent = file.calls_without_kernel
         lost = int((silent.expects_kernel & silent.unexcused).sum()) if file.world_size != 1 else 0
         if lost > _MISSING_SHARE * (lost + len(file.kernels)):
             return f"{lost:,} of {len(file.calls):,} collectives have no kernel"
+        return None
+
+    def _why_no_communication_time(self, threaded: Mask) -> str | None:
+        file = self.file
+        if self._why_kernels_lack:
+            return self._why_kernels_lack
         if file.kernels or threaded.any():
             return None
         if file.world_size != 1 and not file.calls.moves_nothing.all():
@@ -147,18 +182,22 @@ class _Meter:
         if why := self._unusable or self._why_no_communication_time(threaded):
             self._omit(why, *_OF_COMMUNICATION)
             return
-        kernels = trace.sane(trace.with_role("kernel", "device"))
-        communicates = among(trace.index[kernels], self.file.kernels.numbers("record"))
-        rows, computing = kernels[communicates], kernels[~communicates]
-        starts, lengths, steps = trace.ts[rows], trace.dur[rows], trace.step_of(rows)
-        if not len(rows) and threaded.any():
-            vitals.on_threads = True
+        communicates = self._comm_kernel >= 0
+        rows, steps = self._work[communicates], self._work_steps[communicates]
+        starts, lengths = trace.ts[rows], trace.dur[rows]
+        vitals.on_threads = not len(rows) and bool(threaded.any())
+        if vitals.on_threads:
             starts, lengths = (column[threaded] for column in calls.host_waits)
-            steps = calls.numbers("step")[threaded]
-            if not self.file.uses_gpu:
-                computing = trace.rows(lambda e: e.role == "op" and e.name.startswith(_COMPUTES))
+            steps = lookup(self._numbers, calls.numbers("step")[threaded])
+            names, op = calls.coded("op")
+            op = op[threaded]
+        else:
+            names, op = self.file.kernels.coded("op")
+            op = op[self._comm_kernel[communicates]]
         starts, ends = _new_parts(starts, starts + lengths)
-        hidden = Intervals.of_rows(trace, computing).within(starts, ends)
+        self._communication = Spans(starts, ends, op, names) if len(starts) else None
+        computing = self._device.computing if self.file.uses_gpu else self._host.computing
+        hidden = computing.within(starts, ends)
         vitals.comm_us, vitals.by_step.comm_us = self._times(steps, ends - starts)
         exposed = self._times(steps, ends - starts - hidden)
         vitals.exposed_comm_us, vitals.by_step.exposed_comm_us = exposed
@@ -189,5 +228,19 @@ class _Meter:
             self._omit(why, "host_syncs")
             return
         self.vitals.host_syncs = len(rows)
-        by_step = self._per_step(self.file.step_at(trace.ts[rows]))
-        self.vitals.by_step.host_syncs = list(map(int, by_step)) or None
+        steps = lookup(self._numbers, self.file.step_at(trace.ts[rows]))
+        self.vitals.by_step.host_syncs = list(map(int, self._per_step(steps))) or None
+        self._syncs = rows[steps >= 0] if self.file.steps else rows
+
+    def memory(self) -> None:
+        if self._unusable or not len(self.trace.allocations.ts):
+            self._omit(self._unusable or _NO_ALLOCATIONS, "peak_memory")
+        else:
+            measure_peaks(self.trace, self.vitals)
+
+    def breakdown(self) -> None:
+        if not self._unusable:
+            device = self._device if self.file.uses_gpu and not self._why_kernels_lack else None
+            self.vitals.breakdown = break_down(self._host, device, self._communication, self._syncs)
+        if not self.vitals.breakdown:
+            self._omit(self._unusable or "nothing was recorded", "breakdown")

@@ -1,0 +1,299 @@
+"""Splits each step of a Kineto trace into parts, and finds the names that take each part's time.
+
+Every moment of a step goes to the first of some layers that covers it, so the parts add up.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
+from typing import Literal, NamedTuple
+
+from trace_lint.formats.kineto import host_work
+from trace_lint.formats.kineto.host_work import HostWork
+from trace_lint.formats.traffic import whole_steps
+from trace_lint.model.breakdown import DATA_LOADER, NAMES_KEPT, PARTS, Breakdown
+from trace_lint.model.kineto import KinetoTrace
+from trace_lint.text import printable, shorten
+from trace_lint.toolkit.arrays import Floats, Ints, Mask, among, blocks, np
+from trace_lint.toolkit.intervals import Intervals
+
+_PART_NUMBERS = {part: number for number, part in enumerate(PARTS)}
+#: The number for time that belongs to no whole step.
+_NO_PART = len(PARTS)
+#: A name with less than this share of its table's time explains nothing.
+_NOTABLE_SHARE = 0.01
+#: Labels differ by thread and stream too, so this many are looked at to find the largest names.
+_LABELS_MERGED = 64
+#: With more events than this on a thread, their self times are sampled at so many moments. That
+#: bounds the cost, and is exact to about 0.2% of the step. The parts are always exact.
+_SAMPLES = 1 << 15
+_NAME_WIDTH = 80
+#: Later than any time in a trace.
+_NEVER = 2**63 - 1
+#: What makes a name long, or differs between two runs of one job.
+_NOISE = re.compile(
+    r"^void |at::native::|\(anonymous namespace\)::|^autograd::engine::evaluate_function: "
+    r"| at 0x[0-9a-f]+|(?<=## Call CompiledFxGraph) \w+"
+)
+_TORCH_LOADER = re.compile(r"enumerate\(DataLoader\)#|.*utils/data/dataloader\.py")
+
+
+class Spans(NamedTuple):
+    """Spans of time, each with the position of its name in a list."""
+
+    starts: Ints
+    ends: Ints
+    name: Ints
+    names: Sequence[str]
+
+
+class DeviceWork(NamedTuple):
+    """A GPU's kernels and copies, as rows of the trace."""
+
+    rows: Ints
+    #: For each row, the position among the whole steps of the step that launched it, or -1.
+    step: Ints
+    #: Whether each row computes, and the time that those cover.
+    computes: Mask
+    computing: Intervals
+
+
+def break_down(
+    host: HostWork, device: DeviceWork | None, communication: Spans | None, syncs: Ints
+) -> Breakdown | None:
+    """None if nothing was recorded. The spans of ``communication`` must not overlap."""
+    trace = host.trace
+    subject: Literal["gpu", "cpu", "host"] = "gpu" if device else "cpu"
+    if trace.summary.uses_gpu and not device:
+        subject = "host"
+    steps = _steps(trace, device)
+    if not len(steps.starts) or not steps.total:
+        return None
+    layers, named = _layers(host, subject, device, communication)
+    line = _Timeline(steps, layers)
+    parts = line.parts()
+    by_name = _Names(trace, line)
+
+    tables = {part: by_name.of_rows(rows, part) for part, rows in named.items() if part in parts}
+    if communication and "communication" in parts:
+        tables["communication"] = by_name.of_spans([communication], "communication")
+    innermost = [_innermost(trace, rows) for rows in trace.by_track(host.operators).values()]
+    for part in ("operators", "compute") if subject == "cpu" else ("operators",):
+        if part in parts:
+            tables[part] = by_name.of_spans(innermost, part)
+    labels = host.split(host_work.LABEL)[0]
+    enclosing = np.concatenate((labels, host.split(host_work.FRAME)[0]))
+    if len(enclosing) and "unrecorded" in parts:
+        tables["unrecorded"] = by_name.of_spans([_innermost(trace, enclosing)], "unrecorded")
+    working = [part for part in PARTS if part != "communication"]
+    return Breakdown(
+        subject=subject,
+        step_us=((steps.ends - steps.starts) / 1000).tolist(),
+        parts=parts,
+        names={part: tables[part] for part in PARTS if tables.get(part)},
+        host=by_name.of_spans(innermost, *(working if subject == "cpu" else PARTS)),
+        labels=by_name.of_rows(labels, *working),
+        syncs=by_name.counted(host.waiters(syncs)) if len(syncs) else {},
+    )
+
+
+def _steps(trace: KinetoTrace, device: DeviceWork | None) -> Intervals:
+    """When each step begins and ends. Without step markers, the window is the only one."""
+    file = trace.summary
+    if not file.steps:
+        window = [] if file.start is None else [file.start, file.end]
+        return Intervals(np.array(window[:1], np.int64), np.array(window[1:], np.int64))
+    steps = whole_steps(file)
+    host_ends = [step.ts + max(step.dur, 0) for step in steps]
+    for position, (step, following) in enumerate(pairwise(steps)):
+        if following.number == step.number + 1:
+            host_ends[position] = following.ts
+    starts, ends = np.array([[step.ts for step in steps], host_ends], np.int64)
+    if device:
+        starts[0], ends = _on_device(trace, device, int(starts[0]), ends)
+    ends = np.maximum.accumulate(np.maximum(starts, ends))
+    np.maximum(starts[1:], ends[:-1], out=starts[1:])
+    return Intervals(starts, ends)
+
+
+def _on_device(trace: KinetoTrace, device: DeviceWork, start: int, ends: Ints) -> tuple[int, Ints]:
+    """The first step's start and each step's end, where the GPU lags behind the host.
+
+    A step lasts until its kernels have run. Its other work, such as a receive that is posted
+    early, prolongs it only until the next step computes.
+    """
+    # Work of no whole step has position -1, and so goes to the extra slot at the end.
+    done, computed = np.append(ends, 0), np.append(ends, 0)
+    begun = np.full(len(done), _NEVER)
+    of_step = np.where(among(device.rows, trace.launched_before_window), -1, device.step)
+    kernels, step = device.rows[device.computes], of_step[device.computes]
+    np.maximum.at(done, of_step, trace.end(device.rows))
+    np.maximum.at(computed, step, trace.end(kernels))
+    np.minimum.at(begun, step, trace.ts[kernels])
+    begun[-1] = _NEVER
+    ends = np.maximum(computed[:-1], np.minimum(done[:-1], begun[1:]))
+    # The first step is not charged for a backlog from before the window.
+    earlier = device.rows[of_step < 0]
+    earlier = earlier[trace.ts[earlier] < min(begun[0], ends[0])]
+    return max(start, int(min(trace.end(earlier).max(initial=start), begun[0], ends[0]))), ends
+
+
+def _layers(
+    host: HostWork, subject: str, device: DeviceWork | None, communication: Spans | None
+) -> tuple[list[tuple[str, Intervals]], dict[str, Ints]]:
+    """What claims a moment, in order of precedence; and by part, the rows that name its time."""
+    trace = host.trace
+
+    def covered(*pairs: tuple[str, Ints]) -> list[tuple[str, Intervals]]:
+        return [(part, Intervals.of_rows(trace, rows)) for part, rows in pairs if len(rows)]
+
+    saving, saving_elsewhere = host.split(host_work.CHECKPOINTING)
+    loading, loading_elsewhere = host.split(host_work.LOADING)
+    compiling = host.rows(host_work.COMPILING)
+    activities = covered(("checkpointing", saving), ("compiling", compiling), ("loading", loading))
+    # A thread in the background explains only the time in which nothing else is recorded.
+    rest = covered(
+        ("operators", host.operators),
+        ("checkpointing", saving_elsewhere),
+        ("loading", loading_elsewhere),
+    )
+    exposed = [("communication", Intervals(*communication[:2]))] if communication else []
+    named = {"loading": host.rows(host_work.LOADING)}
+    if device:
+        named |= {
+            "compute": device.rows[device.computes],
+            "copies": trace.sane(trace.with_role("copy")),
+        }
+        busy = [("compute", device.computing), *exposed, *covered(("copies", named["copies"]))]
+        return [*busy, *activities, *rest], named
+    computing = [("compute", host.computing)] if subject == "cpu" else []
+    return [*activities, *computing, *exposed, *rest], named
+
+
+@functools.cache
+def _part_by_layers(parts: tuple[str, ...]) -> Ints:
+    """The part for each set of layers, given as bits. The lowest bit is that of the steps."""
+    table = np.full(2 << len(parts), _PART_NUMBERS["unrecorded"], np.int64)
+    for layer, part in reversed(list(enumerate(parts, 1))):
+        table[np.arange(len(table)) & (1 << layer) > 0] = _PART_NUMBERS[part]
+    table[::2] = _NO_PART
+    return table
+
+
+class _Timeline:
+    """The steps, cut at every edge of every layer into pieces that are of one part each."""
+
+    def __init__(self, steps: Intervals, layers: list[tuple[str, Intervals]]) -> None:
+        self.steps = steps
+        spans = [steps, *(intervals for _, intervals in layers)]
+        edges = np.concatenate([times for intervals in spans for times in intervals])
+        bits = np.array([1 << layer for layer in range(len(spans))], np.uint16)
+        order = edges.argsort(kind="stable")
+        toggles = bits.repeat([2 * len(intervals.starts) for intervals in spans])[order]
+        edges = edges[order]
+        del order
+        table = _part_by_layers(tuple(part for part, _ in layers))
+        part = table.astype(np.int8)[np.bitwise_xor.accumulate(toggles)]
+        # Only the last of the edges at one time says what follows it.
+        is_last = np.append(edges[1:] != edges[:-1], True)
+        self._part = part[is_last][:-1]
+        #: Counted from the first step's start, times are small enough for floats to be exact.
+        self._edges = (edges[is_last] - steps.starts[0]).astype(np.float64)
+        self._lengths = self._edges[1:] - self._edges[:-1]
+
+    def parts(self) -> dict[str, list[float]]:
+        """The microseconds of each part in each step."""
+        count, starts = len(self.steps.starts), self.steps.starts - self.steps.starts[0]
+        cell = starts[1:].searchsorted(self._edges[:-1], side="right") * (_NO_PART + 1)
+        cell += self._part
+        table = np.bincount(cell, self._lengths, count * (_NO_PART + 1)).reshape(count, -1) / 1000
+        return {part: us for part, us in zip(PARTS, table.T.tolist(), strict=False) if any(us)}
+
+    def meter(self, parts: Iterable[str]) -> Callable[[Ints, Ints], Floats]:
+        """A function that tells, for each of some spans, how much of it is of these parts."""
+        chosen = np.zeros(_NO_PART + 1, dtype=bool)
+        chosen[[_PART_NUMBERS[part] for part in parts]] = True
+        passed = np.zeros(len(self._edges))
+        (self._lengths * chosen[self._part]).cumsum(out=passed[1:])
+        origin, edges = self.steps.starts[0], self._edges
+        return lambda starts, ends: (
+            np.interp(ends - origin, edges, passed) - np.interp(starts - origin, edges, passed)
+        ).clip(0)
+
+
+class _Names:
+    """Makes the tables of a breakdown: the largest names, and their mean over the steps."""
+
+    def __init__(self, trace: KinetoTrace, line: _Timeline) -> None:
+        self._trace, self._line = trace, line
+        self._steps = len(line.steps.starts)
+
+    def of_rows(self, rows: Ints, *parts: str) -> dict[str, float]:
+        trace, names = self._trace, self._trace.labels.names
+        spans = (Spans(trace.ts[b], trace.end(b), trace.label[b], names) for b in blocks(rows))
+        return self.of_spans(spans, *parts) if len(rows) else {}
+
+    def of_spans(self, pieces: Iterable[Spans], *parts: str) -> dict[str, float]:
+        """By the time that they share with these parts. All pieces have one list of names."""
+        within = self._line.meter(parts)
+        totals = np.zeros(1)
+        names: Sequence[str] = ()
+        for starts, ends, name, names in pieces:
+            totals = totals + np.bincount(name, within(starts, ends), len(names))
+        least = _NOTABLE_SHARE * totals.sum()
+        largest = _largest(totals, names)
+        return {name: round(ns / self._steps / 1000, 1) for name, ns in largest if ns >= least}
+
+    def counted(self, rows: Ints) -> dict[str, float]:
+        largest = _largest(np.bincount(self._trace.label[rows]), self._trace.labels.names)
+        return {name: round(count / self._steps, 3) for name, count in largest}
+
+
+def _largest(totals: Floats | Ints, names: Sequence[str]) -> list[tuple[str, float]]:
+    positions = totals.nonzero()[0]
+    if len(positions) > _LABELS_MERGED:
+        positions = positions[totals[positions].argsort(kind="stable")[-_LABELS_MERGED:]]
+    merged: dict[str, float] = defaultdict(float)
+    for position, total in zip(positions.tolist(), totals[positions].tolist(), strict=True):
+        merged[_tidy(names[position])] += total
+    return sorted(merged.items(), key=lambda item: (-item[1], item[0]))[:NAMES_KEPT]
+
+
+@functools.lru_cache(maxsize=4096)
+def _tidy(name: str) -> str:
+    if _TORCH_LOADER.match(name):
+        return DATA_LOADER
+    return shorten(printable(_NOISE.sub("", name)), _NAME_WIDTH)
+
+
+def _innermost(trace: KinetoTrace, rows: Ints) -> Spans:
+    """Cuts one thread's events into pieces, each named for the innermost event that is open."""
+    if len(rows) > _SAMPLES:
+        starts, ends, rows = _sampled(trace, rows)
+    else:
+        rows = rows[trace.dur[rows] > 0]
+        starts, ends = trace.ts[rows], trace.end(rows)
+    outer_first = np.lexsort((-trace.dur[rows], trace.ts[rows]))
+    edges = np.concatenate((ends, starts[outer_first]))
+    order = edges.argsort(kind="stable")
+    edges, opens = edges[order], order >= len(rows)
+    depth = np.where(opens, 1, -1).cumsum()
+    # The piece after an edge belongs to the event that last opened at the same depth.
+    by_depth = depth.argsort(kind="stable")[np.count_nonzero(depth == 0) :]
+    opener = by_depth[np.maximum.accumulate(np.arange(len(by_depth)) * opens[by_depth])]
+    label = trace.label[rows[outer_first[order[opener] - len(rows)]]]
+    return Spans(edges[by_depth], edges[by_depth + 1], label, trace.labels.names)
+
+
+def _sampled(trace: KinetoTrace, rows: Ints) -> tuple[Ints, Ints, Ints]:
+    """The rows that cover one of some evenly spaced moments, with times rounded to those."""
+    file = trace.summary
+    spacing = ((file.end or 0) - (file.start or 0)) // _SAMPLES | 1
+    rows = np.concatenate(
+        [b[trace.ts[b] // spacing < trace.end(b) // spacing] for b in blocks(rows)]
+    )
+    return trace.ts[rows] // spacing * spacing, trace.end(rows) // spacing * spacing, rows
