@@ -35,6 +35,8 @@ MODULES = (
     "checks.ranks.unmatched_send_recv",
     "checks.ranks.straggler",
     "checks.regressions.changes",
+    "checks.regressions.times",
+    "checks.regressions.memory",
     "checks.tools.readiness",
     "checks.validators.other_validators",
     "checks.quality.usefulness",

@@ -27,6 +27,7 @@ RECORD_HOST_ET = (
     "record one: `observer = ExecutionTraceObserver().register_callback(f'rank-{rank}.json')`, "
     "then `profile(..., execution_trace_observer=observer)`"
 )
+ACCEPT_CHANGE = "if the change is meant, make this run the one that `--against` names"
 REST_IS_LOST = (
     "the end of the file is lost: copy it again, or record again and let the job finish writing it"
 )

@@ -29,7 +29,14 @@ if TYPE_CHECKING:
     )
     from trace_lint.model.chakra import ChakraTrace
     from trace_lint.model.collectives import Call, Calls, CommNode, DeviceNode, Kernel, Kernels
-    from trace_lint.model.comparison import STANDARD_ERRORS, TOLERANCE, Capture, Change, Comparison
+    from trace_lint.model.comparison import (
+        PACE,
+        STANDARD_ERRORS,
+        TOLERANCE,
+        Capture,
+        Change,
+        Comparison,
+    )
     from trace_lint.model.failure import Failure
     from trace_lint.model.fields import Unusual
     from trace_lint.model.flight import (
@@ -79,6 +86,7 @@ if TYPE_CHECKING:
 __all__ = [
     "FIGURES",
     "IDLE_PARTS",
+    "PACE",
     "PARTS",
     "RECORDS_DROPPED",
     "STAGES",
@@ -189,7 +197,7 @@ _HOMES = {
     ),
     "model.chakra": "ChakraTrace",
     "model.collectives": "Call Calls CommNode DeviceNode Kernel Kernels",
-    "model.comparison": "STANDARD_ERRORS TOLERANCE Capture Change Comparison",
+    "model.comparison": "PACE STANDARD_ERRORS TOLERANCE Capture Change Comparison",
     "model.failure": "Failure",
     "model.fields": "Unusual",
     "model.flight": "CallArguments CallState Channel FlightTrace RecordedCalls Recording Transfer",

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from helpers import FIXTURES, ROOT, code_blocks, cut, paced, set_args
+from timed_jobs import timed_job
 from trace_lint import TraceLintError
 from trace_lint.report.formats import FORMATS
 from trace_lint.testing import Collective, Job, fired, lint, only
@@ -172,6 +173,31 @@ def test_slower_steps_are_reported_at_the_file_that_has_the_times():
     assert at.path == "new/kineto/rank-0.json"
 
 
+def test_a_gpu_that_sets_the_pace_has_a_row_and_the_host_is_not_called_better():
+    old = timed_job(Path("old"), [{}] * 5)
+    new = timed_job(Path("new"), [{"gemm": 130}] * 5, runs_ahead=True)
+    text = " ".join(lint(new, against=old).render().split())
+    assert "step pace 100 ms 150 ms +50.0% step time 100 ms 10 ms -90.0% GPU busy" in text
+    assert "step pace" not in lint(old, against=old).render()
+
+
+def test_time_that_neither_run_has_is_listed_as_not_compared():
+    folder = Job().write(Path("hosts"), "host")
+    report = lint(folder, against=folder)
+    assert report.passed
+    assert "Not compared: step time" in report.render("concise")
+
+
+def test_a_comparison_that_no_selected_rule_could_make_fails(cli):
+    old, new = (Job(size).write(Path(f"job{size}"), "kineto") for size in (2, 4))
+    found = only(lint(new, against=old, select="slower-steps,file"), "slower-steps")
+    assert (found.severity, found.key) == ("error", "skipped")
+    assert found.cause == "the world sizes differ: 2 ranks before, 4 now"
+    waived = lint(new, against=old, ignore="incomparable-runs")
+    assert waived.passed
+    assert "Not compared: every figure: the world sizes differ" in waived.render()
+
+
 def test_each_run_meets_the_earlier_one_like_it():
     for folder, sizes in (("old", (2, 4)), ("new", (4, 2))):
         for name, size in zip("ab", sizes, strict=True):
@@ -181,7 +207,7 @@ def test_each_run_meets_the_earlier_one_like_it():
 
 
 def test_the_documented_rule_over_two_runs(changed):
-    (code,) = (text for _, title, text in code_blocks(ROOT / "docs/vitals.md") if ".py" in title)
+    (code,) = (text for _, title, text in code_blocks(ROOT / "docs/gate.md") if ".py" in title)
     Path("two_runs.py").write_text(code)
     Path("own.toml").write_text('plugins = ["two_runs.py"]')
     report = lint(changed, against="old.json", config="own.toml")

@@ -60,6 +60,17 @@ def test_a_job_that_gains_an_all_reduce_fails(reference):
     assert "gains 1 all_reduce of 400 KB" in only(report, "collectives-changed").message
 
 
+def test_a_checkpoint_in_every_third_step_fails(reference):
+    found = only(lint(record("stalls", 6, "stalls"), against=reference), "slower-steps")
+    assert found.message.startswith("2 of 6 steps take")
+    assert found.cause.startswith("saving a checkpoint +")
+
+
+def test_a_leak_fails(reference):
+    found = only(lint(record("leak", 4, "leak"), against=reference), "more-memory")
+    assert found.cause == "it rises by 4 MB a step, as in a leak"
+
+
 def test_a_slow_rank_is_named(reference):
     report = lint(record("slow", 4, "slow-rank"), against=reference)
     assert {"slower-steps", "more-exposed-communication"} <= fired(report)

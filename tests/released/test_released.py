@@ -1,4 +1,4 @@
-"""What was written for c84f463, or by it, still opens. make.sh makes the files that it wrote."""
+"""What was written for a release, or by it, still opens. make.sh makes the files that it wrote."""
 
 import json
 from pathlib import Path
@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from helpers import FIXTURES
+from timed_jobs import timed_job
 from trace_lint import Report, check
-from trace_lint.testing import only
+from trace_lint.testing import Job, lint, only
 
 MADE = Path(__file__).parent / "made"
 SETTINGS = MADE / "trace-lint.toml"
@@ -69,3 +70,50 @@ def test_todays_report_reads_back_with_its_wording():
 def test_a_repaired_copy_is_still_known_to_be_cut():
     report = check(MADE / "repaired", isolated=True)
     assert [line.cut for line in report.runs[0].timelines] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("steps", "cause"),
+    [
+        ([{"load": 70}] * 6, None),
+        ([{"save": 300}, {}, {}] * 2, None),
+        ([{"reduce": 80}] * 6, "exposed communication +60 ms of the +60 ms"),
+    ],
+)
+def test_a_report_without_breakdowns_still_gates(steps, cause):
+    report = lint(timed_job(Path("new"), steps), against=MADE / "4c6f08b-timed.json")
+    assert only(report, "slower-steps").cause == cause
+
+
+@pytest.mark.parametrize(("name", "runs_ahead"), [("timed", False), ("ahead", True)])
+def test_a_report_without_breakdowns_passes_its_job_and_fails_a_slower_kernel(name, runs_ahead):
+    def checked(gemm):
+        folder = timed_job(Path(f"gemm{gemm}"), [{"gemm": gemm}] * 6, runs_ahead=runs_ahead)
+        return lint(folder, against=MADE / f"4c6f08b-{name}.json")
+
+    assert checked(70).passed
+    assert only(checked(140), "slower-steps").cause == "GPU busy +70 ms of the +70 ms"
+
+
+def test_a_report_without_breakdowns_gates_a_window():
+    stored = MADE / "4c6f08b-window.json"
+    assert lint(timed_job(Path("same"), [{}] * 6, marked=False), against=stored).passed
+    slower = lint(timed_job(Path("new"), [{"load": 210}] * 6, marked=False), against=stored)
+    assert "the window went from 600" in only(slower, "slower-steps").message
+
+
+def test_against_a_report_without_breakdowns_the_waiting_operators_are_listed():
+    new = timed_job(Path("new"), [{"waits": ["aten::item"] * 2}] * 6)
+    found = only(lint(new, against=MADE / "4c6f08b-timed.json"), "more-host-syncs")
+    assert found.cause == "this run's waits are in `aten::item` (2) and `cudaStreamSynchronize` (1)"
+
+
+def test_overlap_that_an_earlier_release_took_from_a_wait_is_not_compared():
+    job = Job(backend="gloo")
+    job.events("aten::mm")[0]["name"] = "_c10d_functional::wait_tensor"
+    stored = json.loads(lint(job.write(Path("job"), "kineto")).render("json"))
+    for row in stored["runs"][0]["vitals"]:
+        del row["breakdown"]
+    Path("stored.json").write_text(json.dumps(stored))
+    left_out = lint("job", against="stored.json").runs[0].comparison.left_out
+    assert left_out[0].startswith("exposed communication and overlap: the earlier report took")

@@ -127,11 +127,19 @@ def _read_earlier(against: str | Report, session: Session, scheduler: str | None
 
 
 def _compare(comparisons: list[Comparison], session: Session, collector: Collector) -> None:
-    for rule in (rule for rule in session.rules if Comparison in rule.scopes):
-        if not comparisons:
-            collector.skips[rule.name, "no earlier run is named with `--against`"] = None
-        for number, comparison in enumerate(comparisons):
-            collector.add(inspect_file.apply(rule, comparison, session, fold=False), number)
+    rules = [rule for rule in session.rules if Comparison in rule.scopes]
+    if not comparisons:
+        why = "no earlier run is named with `--against`"
+        collector.skips.update(((rule.name, why), None) for rule in rules)
+    # Whoever ignores such a rule by name has chosen to let a comparison go unmade.
+    ignored = filter(None, map(session.registry.rules.get, session.settings.ignore))
+    is_waived = any(Comparison in rule.scopes for rule in ignored)
+    for number, comparison in enumerate(comparisons):
+        outcomes = [inspect_file.apply(rule, comparison, session, fold=False) for rule in rules]
+        for outcome in outcomes:
+            collector.add(outcome, number)
+        if not (is_waived or any(outcome.ran or outcome.crash for outcome in outcomes)):
+            collector.fail_uncompared(outcomes[0], number)
 
 
 def _read_side_file(path: str, kind: SideFile, session: Session) -> Summary:

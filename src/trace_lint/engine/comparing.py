@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from collections import defaultdict
@@ -14,7 +15,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from trace_lint.errors import TraceLintError
 from trace_lint.formats.limits import LimitExceeded
 from trace_lint.formats.source import open_source
-from trace_lint.model.comparison import Capture, Comparison
+from trace_lint.model.comparison import PACE, Capture, Comparison
 from trace_lint.model.faults import FaultLog
 from trace_lint.model.problem import Skip
 from trace_lint.model.run import Run
@@ -28,7 +29,9 @@ _MARK = re.compile(rb'"(?:schema_version|fail_on|exit_status|timelines|forecasts
 _OPENING_BYTES = 1 << 20
 #: The report of 1,024 ranks takes a few megabytes.
 _MOST_BYTES = 256 << 20
-_LOWER_IS_BETTER = ("step_us", "exposed_comm_us", "host_syncs")
+_LOWER_IS_BETTER = (PACE, "step_us", "exposed_comm_us", "host_syncs", "peak_memory")
+#: The pace gets a row of its own if it is further than this share from the host's step.
+_SAME_PACE = 0.02
 
 
 class _StoredRun(BaseModel):
@@ -133,12 +136,11 @@ def _kinds(capture: Capture) -> set[tuple[object, ...]]:
 
 def report_of(comparison: Comparison, against: str) -> ComparisonReport:
     obstacle = comparison.obstacle
-    changes = () if obstacle else (_row(comparison, figure) for figure in FIGURES)
     return ComparisonReport(
         against=printable(against),
         unit=comparison.unit,
         obstacle=obstacle and printable(obstacle.reason),
-        changes=list(filter(None, changes)),
+        changes=[] if obstacle else _rows(comparison),
         left_out=[] if obstacle else list(map(printable, _left_out(comparison))),
     )
 
@@ -151,19 +153,40 @@ def _left_out(comparison: Comparison) -> Iterator[str]:
             yield f"{name_ranks(alone)}, which {which} lacks"
     titles: dict[tuple[str, str], list[str]] = defaultdict(list)
     for figure, title in FIGURES.items():
-        # A figure that neither run has, such as a CPU job's GPU time, is not listed.
-        expected = "collectives" if figure == "bytes" else figure
+        compared = PACE if figure == "step_us" else figure
         whys = {
             rank: why
             for rank in comparison.ranks
-            if (why := comparison.why_absent(figure, rank))
-            and (before[rank].series(expected) or after[rank].series(expected))
+            if (why := comparison.why_absent(compared, rank))
+            and (_is_missed(figure, before[rank]) or _is_missed(figure, after[rank]))
         }
         if whys:
             on = f" on {name_ranks(whys)}" if len(whys) < len(comparison.ranks) else ""
             titles[on, next(iter(whys.values()))].append(title)
     for (on, why), figures in titles.items():
         yield f"{listing(figures, limit=len(FIGURES))}{on}: {why}"
+
+
+def _is_missed(figure: str, vitals: Vitals) -> bool:
+    """Whether a reader expects this figure of this rank, unlike a CPU job's GPU time."""
+    if figure in ("step_us", "collectives"):
+        return True
+    if figure == "gpu_busy_us" and vitals.breakdown:
+        return vitals.breakdown.subject != "cpu"
+    if figure in ("bytes", "exposed_comm_us") and any(vitals.series("collectives")):
+        return True
+    return bool(vitals.series(figure))
+
+
+def _rows(comparison: Comparison) -> list[ChangeRow]:
+    rows = {figure: row for figure in (PACE, *FIGURES) if (row := _row(comparison, figure))}
+    if (pace := rows.get(PACE)) and (host := rows.get("step_us")):
+        # A host that only runs further ahead of its GPU has not made the job faster.
+        host.improved &= pace.improved
+        pairs = (pace.before, host.before), (pace.after, host.after)
+        if all(math.isclose(a or 0, b or 0, rel_tol=_SAME_PACE) for a, b in pairs):
+            del rows[PACE]
+    return list(rows.values())
 
 
 def _row(comparison: Comparison, figure: str) -> ChangeRow | None:

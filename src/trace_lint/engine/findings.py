@@ -129,6 +129,17 @@ class Collector:
                 group = ProblemGroup(skip.rule, Severity.ERROR, run=None, problems=[problem])
                 self.groups[skip.rule, _SKIPPED, skip.reason] = group
 
+    def fail_uncompared(self, skipped: Outcome, run: int) -> None:
+        """Make an error of a run that every selected rule over two runs has skipped."""
+        problem = Problem(
+            "no selected rule could compare this run with the earlier one",
+            key=_SKIPPED,
+            cause=skipped.skips[-1],
+            hint="name a capture with `--against` that has what the selected rules compare",
+        )
+        group = ProblemGroup(skipped.rule, Severity.ERROR, run, problems=[problem])
+        self.groups[skipped.rule, _SKIPPED, run] = group
+
     def findings(self) -> list[Finding]:
         groups = list(self.groups.values())
         by_rule: dict[tuple[int | None, str], list[ProblemGroup]] = defaultdict(list)

@@ -27,6 +27,9 @@ _DEVIATION_PER_MAD, _MEDIAN_ERROR = 1.4826, 1.2533
 _COMMON_OPERATORS, _TELLING_OPERATORS = 0.4, 8
 #: Windows without steps hold the same iterations if their operator counts are this close.
 _SAME_WINDOW = 0.1
+#: The figure ``pace_us``, which only a comparison has: the time that a step costs the job, on the
+#: host or on the GPU, whichever is later. Without step markers, it is the window's length.
+PACE = "pace_us"
 
 
 @dataclass(eq=False)
@@ -73,21 +76,38 @@ class Change(NamedTuple):
         """The median of the new run's steps."""
         return statistics.median(self.steps_after)
 
+    @property
+    def deviation(self) -> float:
+        """The standard deviation of the earlier run's steps. One slow step does not widen it."""
+        return _deviation(self.steps_before)
+
     def margin(self, tolerance: float = TOLERANCE, errors: float = STANDARD_ERRORS) -> float:
         """How far apart the medians of two runs of one job may be.
 
         A single step shows no spread, so the tolerance is doubled in its place.
         """
         lone = min(map(len, self)) == 1
-        error = math.hypot(*map(_standard_error, self))
+        error = math.hypot(*(_MEDIAN_ERROR * _deviation(v) / math.sqrt(len(v)) for v in self))
         return tolerance * self.before * (2 if lone else 1) + errors * error
 
 
-def _standard_error(values: list[float]) -> float:
-    """The standard error of the values' median. One slow step does not widen it."""
+def _deviation(values: list[float]) -> float:
     middle = statistics.median(values)
-    deviation = _DEVIATION_PER_MAD * statistics.median(abs(value - middle) for value in values)
-    return _MEDIAN_ERROR * deviation / math.sqrt(len(values))
+    return _DEVIATION_PER_MAD * statistics.median(abs(value - middle) for value in values)
+
+
+def _paces(before: Vitals, after: Vitals) -> Change:
+    """A rank's pace, by the best measure that both runs have."""
+    if before.breakdown and after.breakdown and before.breakdown.subject == after.breakdown.subject:
+        return Change(before.pace, after.pace)
+    rows = before, after
+    on_host = [row.series("step_us" if row.by_step.step else "window_us") for row in rows]
+    on_gpu = [row.series("gpu_busy_us") for row in rows]
+    if not (all(on_host) and all(on_gpu)):
+        return Change(*on_host)
+    # A step costs at least the time for which it keeps the GPU busy.
+    old, new = (list(map(max, host, gpu)) for host, gpu in zip(on_host, on_gpu, strict=True))
+    return Change(old, new)
 
 
 class Obstacle(NamedTuple):
@@ -169,31 +189,50 @@ class Comparison:
         measured = (candidate.measured for candidate in (process, *self.run.distinct) if candidate)
         return next(filter(None, measured), self.run.files[0])
 
+    def _of_rank(self, figure: str, rank: int | None) -> Change:
+        before, after = self.before.ranks[rank], self.after.ranks[rank]
+        if figure == PACE:
+            return _paces(before, after)
+        return Change(before.series(figure), after.series(figure))
+
     def why_absent(self, figure: str, rank: int | None) -> str | None:
         """Why a figure of this rank cannot be compared, if it cannot."""
-        for capture, which in ((self.after, "this run"), (self.before, "the earlier run")):
+        old, new = self._of_rank(figure, rank)
+        sides = (self.after, new, "this run"), (self.before, old, "the earlier run")
+        for capture, values, which in sides:
             vitals = capture.ranks[rank]
             if capture.has_steps and not vitals.by_step.step:
                 return f"in {which}, some ranks mark no steps"
-            if not vitals.series(figure):
-                return f"in {which}, {vitals.absent.get(figure, 'it is not recorded')}"
+            if not values:
+                measured = f"{self.unit}_us" if figure == PACE else figure
+                return f"in {which}, {vitals.absent.get(measured, 'it is not recorded')}"
+        return self._why_unlike(figure, self.before.ranks[rank], self.after.ranks[rank])
+
+    def _why_unlike(self, figure: str, before: Vitals, after: Vitals) -> str | None:
+        """Why a figure that both runs have does not measure the same thing in them."""
+        if figure == "peak_memory" and before.memory_of != after.memory_of:
+            return "one run records the GPU's memory, and the other only the CPU's"
+        # Reports without a breakdown count a wait inside an operator of a CPU job as computation.
+        is_older = after.breakdown and after.breakdown.subject == "cpu" and not before.breakdown
+        waits = (name.endswith("::wait_tensor") for name in self.before.workload.operators)
+        if figure in ("exposed_comm_us", "overlap_pct") and is_older and any(waits):
+            return "the earlier report took `wait_tensor` for computation; write it again"
         return None
 
     def ranks_with(self, figure: str) -> list[int | None]:
         """The ranks that have a figure in both runs. Raises ``Skip`` if there is none."""
-        if figure not in FIGURES:
-            raise KeyError(f"`{figure}` is not one of the figures {', '.join(FIGURES)}")
+        if figure not in (known := (*FIGURES, PACE)):
+            raise KeyError(f"`{figure}` is not one of the figures {', '.join(known)}")
         ranks = [rank for rank in self.ranks if not self.why_absent(figure, rank)]
         if not ranks:
             raise Skip(self.why_absent(figure, self.ranks[0]))
         return ranks
 
     def change(self, figure: str, ranks: list[int | None] | None = None) -> Change:
-        """A figure in each step, as the mean over these ranks or over all that have it."""
-        ranks = ranks or self.ranks_with(figure)
-
-        def means(capture: Capture) -> list[float]:
-            by_rank = (capture.ranks[rank].series(figure) for rank in ranks)
-            return list(map(statistics.fmean, zip(*by_rank, strict=False)))
-
-        return Change(means(self.before), means(self.after))
+        """A figure, or ``PACE``, in each step: the mean over these ranks, or all that have it."""
+        by_rank = [self._of_rank(figure, rank) for rank in ranks or self.ranks_with(figure)]
+        old, new = (
+            list(map(statistics.fmean, zip(*side, strict=False)))
+            for side in zip(*by_rank, strict=True)
+        )
+        return Change(old, new)

@@ -113,7 +113,10 @@ def comparison_table(run: RunReport) -> list[list[str]]:
     for row in run.comparison.changes:
         values = (spell(row.figure, value) for value in (row.before, row.after))
         change = _change(row.figure, row.before, row.after)
-        table.append([FIGURES[row.figure], *values, change, "better" if row.improved else ""])
+        title = FIGURES.get(row.figure) or (
+            "step pace" if run.comparison.unit == "step" else "time"
+        )
+        table.append([title, *values, change, "better" if row.improved else ""])
     return table
 
 

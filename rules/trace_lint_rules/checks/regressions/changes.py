@@ -1,45 +1,24 @@
-"""Rules that compare a run with the earlier one that ``--against`` names."""
+"""Whether a run is the job that ``--against`` names, and issues the same collectives."""
 
 from __future__ import annotations
 
-import statistics
 from collections.abc import Iterator
 
 from trace_lint import (
-    FIGURES,
-    STANDARD_ERRORS,
-    TOLERANCE,
-    Change,
+    PACE,
     Comparison,
     Problem,
     Severity,
     Skip,
     rule,
 )
-from trace_lint.text import duration, listing, name_ranks, percent, plural
-from trace_lint_rules.common.traffic_changes import Difference, differences, rose
+from trace_lint.text import listing, name_ranks
+from trace_lint_rules import hints
+from trace_lint_rules.common.left_out import left_out
+from trace_lint_rules.common.traffic_changes import Difference, differences
 
-_ACCEPT = "if the change is meant, make this run the one that `--against` names"
 #: A finding's table shows at most this many differences, to fit on a screen.
 _ROWS = 8
-
-
-def _left_out(runs: Comparison, figure: str) -> Iterator[Skip]:
-    """Why some ranks are not compared. Raises ``Skip`` if no rank can be."""
-    compared = set(runs.ranks_with(figure))
-    whys = (runs.why_absent(figure, rank) for rank in runs.ranks if rank not in compared)
-    yield from map(Skip, dict.fromkeys(whys))
-    if alone := runs.before.ranks.keys() ^ runs.after.ranks.keys():
-        yield Skip(f"only one of the runs has {name_ranks(alone)}")
-
-
-def _time(microseconds: float) -> str:
-    return duration(microseconds * 1000)
-
-
-def _growth(change: Change) -> str:
-    share = f" (+{percent(change.after - change.before, change.before)})" if change.before else ""
-    return f"from {_time(change.before)} to {_time(change.after)}{share}"
 
 
 @rule(
@@ -53,6 +32,7 @@ def incomparable_runs(runs: Comparison) -> Iterator[Problem]:
 
     ## Why it matters
     The other rules over two runs are skipped, so without this one the gate would pass unchecked.
+    A pass needs the times or the collectives of at least one rank to have been compared.
 
     ## When it is harmless
     The job was changed on purpose, and this run is to be the new reference.
@@ -63,9 +43,11 @@ def incomparable_runs(runs: Comparison) -> Iterator[Problem]:
     obstacle = runs.obstacle
     if obstacle:
         yield Problem(obstacle.reason, runs.file(), key=obstacle.kind, ranks=[])
-    elif all(runs.why_absent(figure, rank) for figure in FIGURES for rank in runs.ranks):
-        why = runs.why_absent("collectives", runs.ranks[0])
-        yield Problem(f"the runs have no figure in common: {why}", runs.file(), key="no-figures")
+    elif not any(_is_compared(runs, rank) for rank in runs.ranks):
+        whys = (runs.why_absent(figure, runs.ranks[0]) for figure in (PACE, "collectives"))
+        cause = "; ".join(dict.fromkeys(why or "neither run has a collective" for why in whys))
+        message = "neither time nor collectives can be compared"
+        yield Problem(message, runs.file(), key="no-figures", cause=cause)
     elif not any(runs.before.ranks[rank].series("collectives") for rank in runs.ranks):
         counted = [rank for rank in runs.ranks if runs.after.ranks[rank].series("collectives")]
         if counted:
@@ -74,10 +56,19 @@ def incomparable_runs(runs: Comparison) -> Iterator[Problem]:
             yield Problem(message, runs.file(), key="no-collectives", ranks=[])
 
 
+def _is_compared(runs: Comparison, rank: int | None) -> bool:
+    """Whether a rank's time can be compared, or it has collectives that can."""
+    if not runs.why_absent(PACE, rank):
+        return True
+    if runs.why_absent("collectives", rank):
+        return False
+    return any(map(any, runs.change("collectives", [rank])))
+
+
 @rule(
     group="regressions",
     severity=Severity.ERROR,
-    hint=f"find the code that issues it; {_ACCEPT}",
+    hint=f"find the code that issues it; {hints.ACCEPT_CHANGE}",
     keys=("", "occasional"),
 )
 def collectives_changed(
@@ -97,7 +88,7 @@ def collectives_changed(
     `trace-lint collectives --each` gives each one's step and size. Bucket sizes, sharding, mixed
     precision and logging of metrics are the usual causes.
     """
-    yield from _left_out(runs, "collectives")
+    yield from left_out(runs, "collectives")
     found, gaps = differences(runs, size_tolerance)
     yield from map(Skip, gaps)
     if steady := {change: ranks for change, ranks in found.items() if not change.is_occasional}:
@@ -126,117 +117,3 @@ def _changed(
         about=[change.kind for change in found],
         ranks=ranks,
     )
-
-
-@rule(
-    group="regressions",
-    severity=Severity.ERROR,
-    hint=f"compare `trace-lint vitals --steps` of the two runs; {_ACCEPT}",
-    caused_by=["collectives-changed", "straggler"],
-)
-def slower_steps(
-    runs: Comparison, *, tolerance: float = TOLERANCE, standard_errors: float = STANDARD_ERRORS
-) -> Iterator[Problem | Skip]:
-    """The median step takes longer than in the earlier run.
-
-    ## Why it matters
-    It is the job's speed. The median may grow by `tolerance`, and by `standard-errors` of the
-    spread between steps. With a single step in either run, the tolerance is doubled.
-
-    ## When it is harmless
-    The machine was another, or busier; or the profiler recorded more, as with `with_stack=True`.
-
-    ## Fix
-    The before-and-after table shows whether the GPU, communication or the host took the time.
-    """
-    yield from _left_out(runs, "step_us")
-    change = runs.change("step_us")
-    margin = change.margin(tolerance, standard_errors)
-    if change.after - change.before > margin:
-        yield Problem(
-            f"the median step went {_growth(change)}, where up to {_time(margin)} more is allowed",
-            runs.file(),
-            cause=_where_the_time_went(runs, change.after - change.before),
-            ranks=[],
-        )
-
-
-def _where_the_time_went(runs: Comparison, added: float) -> str | None:
-    """Names what accounts for at least half of the added time."""
-    grown = {}
-    for figure in ("exposed_comm_us", "gpu_busy_us"):
-        try:
-            change = runs.change(figure)
-        except Skip:
-            continue
-        grown[figure] = change.after - change.before
-        if 2 * grown[figure] >= added:
-            return f"{FIGURES[figure]} went {_growth(change)}"
-    if not grown:
-        return None
-    return f"little of that is in {' or '.join(FIGURES[f] for f in grown)}, so look at the host"
-
-
-@rule(
-    group="regressions",
-    severity=Severity.ERROR,
-    hint=f"look for a new `.item()`, `.cpu()`, `print(tensor)` or `synchronize()`; {_ACCEPT}",
-)
-def more_host_syncs(runs: Comparison, *, allowed: int = 0) -> Iterator[Problem | Skip]:
-    """The host waits for the GPU more often in a step than in the earlier run.
-
-    ## Why it matters
-    Each synchronisation empties the GPU's queue, and the GPU idles until the host has refilled it.
-    Up to `allowed` more in a step pass, and so do more in an odd step.
-
-    ## When it is harmless
-    The step is bound by the host anyway.
-
-    ## Fix
-    `torch.cuda.set_sync_debug_mode("warn")` warns at most calls that synchronise.
-    """
-    yield from _left_out(runs, "host_syncs")
-    for rank in runs.ranks_with("host_syncs"):
-        change = runs.change("host_syncs", [rank])
-        if rose([count + allowed for count in change.steps_before], change.steps_after):
-            now = plural(round(statistics.median_high(change.steps_after)), "time")
-            yield Problem(
-                f"the host synchronises {now} in a {runs.unit}, up from {change.before:,.0f}",
-                runs.file(rank),
-            )
-
-
-@rule(
-    group="regressions",
-    severity=Severity.ERROR,
-    hint=f"look for a collective that lost its `async_op`, or a rank that is late; {_ACCEPT}",
-    caused_by=["collectives-changed", "straggler"],
-)
-def more_exposed_communication(
-    runs: Comparison,
-    *,
-    tolerance: float = 2 * TOLERANCE,
-    standard_errors: float = STANDARD_ERRORS,
-    step_share: float = 0.02,
-    step_share_on_threads: float = 0.1,
-) -> Iterator[Problem | Skip]:
-    """More of a step goes on communication that no computation hides than in the earlier run.
-
-    ## Why it matters
-    That time adds to the step. It may grow by `tolerance` and by `standard-errors` of its spread,
-    and by any amount below `step-share` of a step. Spans on worker threads, such as gloo's, wait
-    for the scheduler too, and so have `step-share-on-threads`.
-
-    ## When it is harmless
-    The network was busier, or the ranks were placed further apart.
-
-    ## Fix
-    If the overlap fell, see what now waits for a collective. If not, look for a straggler.
-    """
-    yield from _left_out(runs, "exposed_comm_us")
-    change, row = runs.change("exposed_comm_us"), runs.after.ranks[runs.ranks[0]]
-    share = step_share_on_threads if row.on_threads else step_share
-    least = share * (row.step_us or row.window_us or 0)
-    if change.after - change.before > max(least, change.margin(tolerance, standard_errors)):
-        message = f"exposed communication in a {runs.unit} went {_growth(change)}"
-        yield Problem(message, runs.file(), ranks=[])
