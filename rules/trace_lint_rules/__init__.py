@@ -39,6 +39,7 @@ MODULES = (
     "checks.regressions.memory",
     "checks.tools.readiness",
     "checks.validators.other_validators",
+    "checks.quality.efficiency",
     "checks.quality.usefulness",
     "tools.hta.rank_search",
     "tools.hta.forecast",

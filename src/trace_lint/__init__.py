@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from trace_lint.model.breakdown import (
         IDLE_PARTS,
         PARTS,
+        WORK_PARTS,
         Breakdown,
         Cause,
         Growth,
@@ -92,6 +93,7 @@ __all__ = [
     "STAGES",
     "STANDARD_ERRORS",
     "TOLERANCE",
+    "WORK_PARTS",
     "Attached",
     "Breakdown",
     "Call",
@@ -193,7 +195,7 @@ _HOMES = {
     "formats.head": "Head",
     "formats.source": "Source",
     "model.breakdown": (
-        "IDLE_PARTS PARTS Breakdown Cause Growth added_by_name growth growth_of_ranks"
+        "IDLE_PARTS PARTS WORK_PARTS Breakdown Cause Growth added_by_name growth growth_of_ranks"
     ),
     "model.chakra": "ChakraTrace",
     "model.collectives": "Call Calls CommNode DeviceNode Kernel Kernels",

@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from helpers import FIXTURES, FLAT, cut, hostile_run
+from rule_cases.stragglers import waiting
 from trace_lint.testing import FlightJob, Job, lint
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
@@ -141,3 +142,13 @@ def test_commands_are_reached_by_keyboard_and_selected_whole(show):
     assert page.text_content("pre:focus").splitlines() == commands
     page.click("pre:focus")
     assert page.evaluate("getSelection().toString()").strip().splitlines() == commands
+
+
+@pytest.mark.parametrize("width", [1200, 360])
+def test_each_rank_has_a_bar_whose_parts_fill_it(show, width):
+    page = show(waiting([(60, 1)] * 2).write(Path("traces"), "kineto"), width)
+    for bar, share in zip(page.locator(".parts").all(), (0.6, 0.01), strict=True):
+        whole = bar.bounding_box()["width"]
+        widths = [part.bounding_box()["width"] for part in bar.locator("i").all()]
+        waiting_width = bar.locator(".part-communication").bounding_box()["width"]
+        assert (sum(widths), waiting_width) == pytest.approx((whole, share * whole), abs=2)

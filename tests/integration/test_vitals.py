@@ -9,6 +9,7 @@ import pytest
 
 from helpers import FLAT
 from integration import hta_runner
+from trace_lint import IDLE_PARTS
 from trace_lint.testing import Job, fired, lint, only
 
 
@@ -33,6 +34,28 @@ def test_busy_time_and_overlap_are_htas(seed, monkeypatch):
         overlap = overlaps.loc[vitals.rank, "comp_comm_overlap_pctg"]
         assert 0 < overlap < 100
         assert 100 * (1 - exposed / comm) == pytest.approx(overlap, abs=0.01)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_parts_are_htas_temporal_breakdown(seed, monkeypatch):
+    monkeypatch.setenv("HTA_DISABLE_NS_ROUNDING", "1")
+    dice, job = random.Random(seed), Job(steps=4, operators=6)
+    for kernel in job.events(cat="kernel"):
+        kernel.update(ts=kernel["ts"] + dice.randrange(8) / 8, dur=dice.randrange(8, 470) / 8)
+    folder = job.write(Path("traces"), kineto=FLAT)
+    times = hta_runner.load(folder).get_temporal_breakdown(visualize=False).set_index("rank")
+    for vitals in lint(folder).runs[0].vitals:
+        # HTA leaves out the last step, and the idle time before and after the other steps' work.
+        ours, theirs = vitals.breakdown.of_steps(range(3)), times.loc[vitals.rank]
+        start, *_, end = (mark["ts"] for mark in job.events("ProfilerStep", rank=vitals.rank))
+        work = [e for e in job.events(rank=vitals.rank) if e["pid"] == 0 and e["ts"] < end]
+        edges = min(e["ts"] for e in work) - start + end - max(e["ts"] + e["dur"] for e in work)
+        assert {
+            "compute_time(us)": 3 * ours.mean("compute"),
+            "non_compute_time(us)": 3 * ours.mean("communication", "copies"),
+            "idle_time(us)": 3 * ours.mean(*IDLE_PARTS) - edges,
+            "kernel_time(us)": 3 * ours.mean() - edges,
+        } == pytest.approx({name: us for name, us in theirs.items() if "(us)" in name}, abs=0.01)
 
 
 def record(folder, steps, *change):

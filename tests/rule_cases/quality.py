@@ -53,21 +53,6 @@ def compute_runs_in_graphs(job):
     update(launches_of(job, "sgemm"), name="cudaGraphLaunch")
 
 
-@passes("mostly-idle-gpu", "kineto", gaps=[20])
-@finds("mostly-idle-gpu", "kineto", gaps=[21])
-@passes("mostly-idle-gpu", "kineto", gaps=[17, 17, 16])
-@finds("mostly-idle-gpu", "kineto", gaps=[17, 17, 17])
-def in_100_us_there_are(gaps):
-    job = Job(1, steps=2, collectives=[])
-    job.drop(job.events(cat="gpu_memcpy"))
-    kernels = job.events(cat="kernel")
-    start = kernels[0]["ts"]
-    for at, kernel in enumerate(kernels):
-        kernel.update(ts=start + at + sum(gaps[:at]), dur=1)
-    kernels[-1]["dur"] = start + 100 - kernels[-1]["ts"]
-    return job
-
-
 @skips("uneven-kernel-counts", "kineto", steps=1, fewer=2)
 @passes("uneven-kernel-counts", "kineto", steps=2, fewer=1)
 @finds("uneven-kernel-counts", "kineto", steps=2, fewer=2)
@@ -110,11 +95,6 @@ def a_header_of_three_megabytes():
     job = Job(1)
     job.kineto[0]["note"] = "x" * 3_000_000
     return job
-
-
-@finds("mostly-idle-gpu", "kineto")
-def the_longest_gap_is_neither_first_nor_last():
-    return in_100_us_there_are([3, 30, 5])
 
 
 @passes("uneven-kernel-counts", "kineto", fewer=[0, 2, 0], kernels=20)

@@ -1,4 +1,5 @@
 from helpers import paced, set_args, update
+from pipelines import pipeline
 from rule_cases import finds, passes, skips
 from trace_lint.testing import Collective, Job
 
@@ -90,7 +91,7 @@ def rank_1_is_late_because_it_waits_for_rank_3():
     return paced(Job(4, 3, calls, groups=MESH), [100] * 3)
 
 
-@skips("straggler", "kineto")
+@passes("straggler", "kineto")
 def a_pipeline_whose_last_stage_waits_for_the_first():
     calls = [
         Collective("send", peer=1, ranks=[0]),
@@ -185,9 +186,9 @@ def rank_0_delays_two_groups(first, second):
 
 
 @finds("straggler", "kineto", milliseconds=4.9, backend="nccl")
-@skips("straggler", "kineto", milliseconds=5.1, backend="nccl")
+@passes("straggler", "kineto", milliseconds=5.1, backend="nccl")
 @finds("straggler", "kineto", milliseconds=4.9, backend="gloo")
-@skips("straggler", "kineto", milliseconds=5.1, backend="gloo")
+@passes("straggler", "kineto", milliseconds=5.1, backend="gloo")
 def a_message_makes_it_a_pipeline_if_it_lasts(milliseconds, backend):
     calls = [Collective("send", peer=1, ranks=[0]), Collective("recv", peer=0, ranks=[1])]
     job = paced(Job(2, 2, [Collective("all_reduce"), *calls], backend=backend), [100] * 2)
@@ -222,15 +223,12 @@ def spend(job, rank, cat, name, milliseconds, start=1):
 
 
 @finds("straggler", "kineto", own=40, peer=10)
-@finds("straggler", "kineto", own=40, peer=10.1)
-@finds("straggler", "kineto", own=31, peer=1.9)
-@finds("straggler", "kineto", own=33, peer=2.1)
-def the_culprit_loads_data_for_half_of_the_wait(own, peer):
-    """Under 2% of the window, the peer's time under that name is not kept."""
+@finds("straggler", "kineto", own=20, peer=10)
+def the_culprit_reads_for_longer(own, peer):
     job = waiting([(61, 1)] * 2)
     for rank, milliseconds in enumerate([peer, own]):
         name = f"<built-in method read of Loader object at 0x7f{rank}a>"
-        spend(job, rank, "python_function", name, milliseconds)
+        spend(job, rank, "python_function", name, milliseconds, start=62 - 60 * rank)
     return job
 
 
@@ -238,15 +236,13 @@ def the_culprit_loads_data_for_half_of_the_wait(own, peer):
 def the_innermost_of_nested_frames_is_named():
     job = waiting([(61, 1)] * 2)
     spend(job, 1, "python_function", "train.py(9): step", 90)
-    spend(job, 1, "python_function", "data.py(3): " + "decode_" * 12, 45, start=2)
+    spend(job, 1, "python_function", "data.py(3): " + "decode_" * 12, 75, start=2)
     spend(job, 1, "python_function", "data.py(8): open", 20, start=3)
     return job
 
 
 @finds("straggler", "kineto", kernels=[("a", 10), ("b", 25), ("c", 15)], peer=0)
 @finds("straggler", "kineto", kernels=[("a", 12), ("b", 12), ("c", 12)], peer=0)
-@finds("straggler", "kineto", kernels=[("a", 45)], peer=14)
-@finds("straggler", "kineto", kernels=[("a", 45)], peer=16)
 @finds("straggler", "kineto", kernels=[("a", 45)], peer=15)
 @finds("straggler", "kineto", kernels=[("a", 20), ("b", 10), ("c", 10)], peer=0)
 @finds("straggler", "kineto", kernels=[("a", 19), ("b", 11), ("c", 10)], peer=0)
@@ -260,9 +256,7 @@ def the_culprit_runs_kernels(kernels, peer):
 
 
 @finds("straggler", "kineto", own=8, peer=2)
-@finds("straggler", "kineto", own=7, peer=2)
 @finds("straggler", "kineto", own=15, peer=13)
-@finds("straggler", "kineto", own=13, peer=13)
 def the_culprit_runs_operators_of_5_ms(own, peer):
     job = waiting([(61, 1)] * 2)
     for rank, count in enumerate([peer, own]):
@@ -296,3 +290,11 @@ def a_group_without_a_wait_comes_before_the_one_with_it():
     calls += [Collective("all_reduce", group="3", ranks=[2], wait_us=60_000)]
     calls += [Collective("barrier", group="1", ranks=[1], wait_us=500)]
     return paced(Job(3, 2, calls, groups=groups), [100] * 2)
+
+
+@finds("straggler", "kineto", costs=(10, 30, 10), backend="nccl")
+@finds("straggler", "kineto", costs=(30, 10), backend="gloo")
+@passes("straggler", "kineto", costs=(10, 10, 10, 10), backend="nccl")
+@passes("straggler", "kineto", costs=(10, 11, 10, 12), backend="nccl")
+def the_stages_of_a_pipeline_cost(costs, backend):
+    return pipeline(costs, backend=backend)

@@ -3,6 +3,9 @@
 All members leave a collective at about the same time, so the one that spends least time in it
 came last. That needs no common clock. But a rank may be late only because it waited elsewhere, so
 a rank answers for no more than the time by which it waits less, over the step, than its peers.
+
+The stages of a pipeline wait for each other by design, and each has the same bubble. There, a rank
+is late by as much as it both works more and waits less than the typical stage.
 """
 
 from __future__ import annotations
@@ -11,13 +14,15 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
-from trace_lint import Summary
+from trace_lint import WORK_PARTS, Breakdown, Summary, Vitals
 from trace_lint.toolkit.arrays import Floats, Ints, among, lookup, np, sorted_by_kind
 from trace_lint.toolkit.operations import P2P, PAIRWISE, ROOTED
 from trace_lint_rules.cross_rank.occurrences import Occurrences, occurrences
 
 #: A run is a pipeline if some rank spends this share of its window in sends and receives.
 _PIPELINE_SHARE = 0.05
+#: A stage is slow only if the evidence for it takes this share of a step; less is noise.
+_EVIDENT_SHARE = 0.05
 
 
 class _Arrivals(NamedTuple):
@@ -60,6 +65,8 @@ class Lateness(NamedTuple):
     #: How much longer it waits than the member that waits least.
     waited: Floats
     step_us: Floats
+    #: Whether ``members`` are the stages of a pipeline, and no group.
+    is_stage: bool = False
 
 
 def shared_steps(files: list[Summary]) -> list[int]:
@@ -67,13 +74,16 @@ def shared_steps(files: list[Summary]) -> list[int]:
     return sorted(set.intersection(*steps))
 
 
-def _in_steps(file: Summary, figure: str, steps: list[int]) -> Floats:
-    """A figure in each of these steps or, without any, over the window."""
-    assert file.vitals
+def _in_steps(vitals: Vitals, series: list[float], steps: list[int]) -> Floats:
+    """A rank's series in each of these steps or, without any, over the window."""
     if not steps:
-        return np.array([getattr(file.vitals, "window_us" if figure == "step_us" else figure)])
-    rows = lookup(np.array(file.vitals.by_step.step), np.array(steps))
-    return np.array(file.vitals.series(figure))[rows]
+        return np.array(series)
+    return np.array(series)[lookup(np.array(vitals.by_step.step), np.array(steps))]
+
+
+def _vitals(file: Summary) -> Vitals:
+    assert file.vitals
+    return file.vitals
 
 
 def _pairwise_share(file: Summary) -> float:
@@ -85,6 +95,10 @@ def _pairwise_share(file: Summary) -> float:
     on_threads = calls.numbers("wait_dur")[is_pairwise]
     window = max(1, (file.end or 0) - (file.start or 0))
     return float(on_device.sum() + on_threads.sum()) / window
+
+
+def _is_pipeline(files: list[Summary]) -> bool:
+    return any(_pairwise_share(file) > _PIPELINE_SHARE for file in files)
 
 
 def _stage(file: Summary) -> Hashable:
@@ -116,7 +130,7 @@ def _meetings(
     files: list[Summary], steps: list[int]
 ) -> Iterator[tuple[str | None, list[_Arrivals]]]:
     """The members of each group, split by pipeline stage, since stages wait by design."""
-    is_pipeline = any(_pairwise_share(file) > _PIPELINE_SHARE for file in files)
+    is_pipeline = _is_pipeline(files)
     found: dict[tuple[str | None, Hashable, Hashable], list[_Arrivals]] = defaultdict(list)
     for file, ran in occurrences(files):
         groups, stage = file.known_groups, _stage(file) if is_pipeline else None
@@ -153,7 +167,9 @@ def _lengths(members: list[_Arrivals]) -> tuple[Floats, Ints]:
 
 def _waits(files: list[Summary], steps: list[int]) -> _Waits:
     middle = len(files) // 2
-    exposed = np.stack([_in_steps(file, "exposed_comm_us", steps) for file in files])
+    exposed = np.stack(
+        [_in_steps(v, v.series("exposed_comm_us"), steps) for v in map(_vitals, files)]
+    )
     peer = files[int(np.argsort(exposed.sum(axis=1), kind="stable")[middle])]
     less = (np.sort(exposed, axis=0)[middle] - exposed).clip(0)
     return _Waits(
@@ -161,7 +177,7 @@ def _waits(files: list[Summary], steps: list[int]) -> _Waits:
         less_in_all=less.sum(axis=1).tolist(),
         more=exposed - exposed.min(axis=0),
         peer=peer,
-        step_us=_in_steps(peer, "step_us", steps),
+        step_us=_in_steps(_vitals(peer), _vitals(peer).pace, steps),
     )
 
 
@@ -208,6 +224,50 @@ def lateness(files: list[Summary], steps: list[int]) -> list[Lateness]:
             if (total := float(late.lost.sum())) > lost[late.file]:
                 worst[late.file], lost[late.file] = late, total
     return [worst[file] for file in files if file in worst]
+
+
+def stage_lateness(files: list[Summary], steps: list[int]) -> list[Lateness]:
+    """For each rank of a pipeline, what the other stages lose to it. Empty for any other job."""
+    splits = {
+        file: split
+        for file in (files if _is_pipeline(files) else ())
+        if (split := _vitals(file).breakdown) and file.calls.mask("op", PAIRWISE.__contains__).any()
+    }
+    if len(splits) < 2:
+        return []
+    stages, middle = list(splits), len(splits) // 2
+    pace = np.stack([_in_steps(_vitals(file), splits[file].step_us, steps) for file in stages])
+    wait = np.zeros_like(pace)
+    for position, file in enumerate(stages):
+        if waited := splits[file].parts.get("communication"):
+            wait[position] = _in_steps(_vitals(file), waited, steps)
+    work = pace - wait
+    works_more = work - np.sort(work, axis=0)[-1 - middle]
+    lost = np.minimum(works_more, np.sort(wait, axis=0)[middle] - wait).clip(0)
+    peer = stages[int(np.argsort(wait.sum(axis=1), kind="stable")[middle])]
+    lost[[not _is_evidently_slower(splits[file], splits[peer]) for file in stages]] = 0
+    more, step_us = wait - wait.min(axis=0), pace[stages.index(peer)]
+    return [
+        Lateness(file, None, stages, peer, lost[i], lost[i], more[i], step_us, is_stage=True)
+        for i, file in enumerate(stages)
+    ]
+
+
+def _is_evidently_slower(stage: Breakdown, peer: Breakdown) -> bool:
+    """Whether it has more recorded work, or keeps its peer waiting for messages.
+
+    Time in which nothing is recorded proves nothing by itself, as it may be a wait too.
+    """
+
+    def recorded(split: Breakdown) -> float:
+        labelled = sum(split.names.get("unrecorded", {}).values())
+        return split.mean(*WORK_PARTS) - split.mean("unrecorded") + labelled
+
+    def in_messages(split: Breakdown) -> float:
+        return sum(split.names.get("communication", {}).get(op, 0) for op in PAIRWISE)
+
+    evidence = max(recorded(stage) - recorded(peer), in_messages(peer) - in_messages(stage))
+    return evidence >= _EVIDENT_SHARE * peer.mean()
 
 
 def is_late(rank: Lateness, share: float, least: float) -> bool:

@@ -151,7 +151,8 @@ class Session:
         if not members:
             raise unknown("rule or group", selector, {*rules, *(r.group for r in rules.values())})
         usual = {rule.name for rule in members if rule.default or opt_in}
-        return usual or {rule.name for rule in members}
+        is_opt_in_group = len(usual) < len(members) / 2
+        return {rule.name for rule in members} if is_opt_in_group else usual
 
     def selected_by(self, settings: Settings) -> set[str]:
         """The rules that ``select``, ``extend-select`` and ``ignore`` leave."""

@@ -6,8 +6,8 @@ breakdowns: a field may be added, with a default, and none may change its meanin
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from trace_lint.text import duration
@@ -27,14 +27,19 @@ PARTS = {
 #: The parts in which a GPU idles, by what the host does: ``loading``, ``compiling``,
 #: ``checkpointing``, ``operators`` and ``unrecorded``.
 IDLE_PARTS = ("loading", "compiling", "checkpointing", "operators", "unrecorded")
+#: A rank's own work: every part but ``communication``, in which it may only wait for others.
+WORK_PARTS = tuple(part for part in PARTS if part != "communication")
 #: A breakdown keeps so many names in each table, which bounds a report's size.
 NAMES_KEPT = 8
 #: What torch's loader is called. Like a collective's name, it is no quotation from the trace.
 DATA_LOADER = "DataLoader"
-#: A name stands for its part if it has this share of the part's growth.
-_MOST = 0.5
+#: A name stands for its part if it has half of the part's growth, or a quarter of it and twice as
+#: much as any other name.
+_MOST, _MUCH, _LEAD = 0.5, 0.25, 2
 #: A sentence names up to so many causes, each with at least this share of the largest.
 _CAUSES_NAMED, _WORTH_NAMING = 3, 0.25
+#: By this share, a cause may exceed the whole growth through noise in the other parts.
+_NOISE = 0.1
 #: How a sentence introduces a part in which no name stands out, where its title would not do.
 _UNNAMED = {"unrecorded": "time outside any operator"}
 
@@ -68,12 +73,24 @@ class Breakdown:
         columns = [self.parts.get(part, []) for part in parts] or [self.step_us]
         return sum(map(sum, columns)) / len(self.step_us)
 
+    def of_steps(self, positions: Sequence[int]) -> Breakdown:
+        """The breakdown of the steps at these positions. A name keeps its share of its part."""
+        parts = {part: [us[i] for i in positions] for part, us in self.parts.items()}
+        chosen = replace(self, step_us=[self.step_us[i] for i in positions], parts=parts)
+        scales = {part: chosen.mean(part) / (self.mean(part) or 1) for part in self.names}
+        chosen.names = {
+            part: {name: us * scales[part] for name, us in table.items()}
+            for part, table in self.names.items()
+        }
+        return chosen
+
 
 class Cause(NamedTuple):
     """A part that takes longer in the mean step."""
 
     part: str  #: a key of ``PARTS``
-    name: str | None  #: the kernel, collective, operator or label that has most of it, if one does
+    #: The kernel, collective, operator or label that stands out in it, if one does.
+    name: str | None
     us: float  #: the microseconds that the name adds or, without one, that the part does
 
     @property
@@ -96,9 +113,15 @@ class Growth(NamedTuple):
         named = [
             c for c in self.causes[:_CAUSES_NAMED] if c.us >= _WORTH_NAMING * self.causes[0].us
         ]
-        text = ", ".join(f"{cause.title} +{duration(cause.us * 1000)}" for cause in named)
-        has_total = named and self.total_us > 0
-        return f"{text} of the +{duration(self.total_us * 1000)}" if has_total else text
+        if not named or self.total_us <= 0:
+            return ", ".join(f"{cause.title} +{duration(cause.us * 1000)}" for cause in named)
+        # Other parts may have shrunk. If that is only noise, the cause is all of the growth.
+        is_net = named[0].us > (1 + _NOISE) * self.total_us
+        times = (cause.us if is_net else min(cause.us, self.total_us) for cause in named)
+        text = ", ".join(
+            f"{c.title} +{duration(us * 1000)}" for c, us in zip(named, times, strict=True)
+        )
+        return f"{text} of {'a net' if is_net else 'the'} +{duration(self.total_us * 1000)}"
 
 
 def growth(before: Breakdown | None, after: Breakdown, *parts: str) -> Growth:
@@ -107,26 +130,27 @@ def growth(before: Breakdown | None, after: Breakdown, *parts: str) -> Growth:
     With None for ``before``, that is where the time of ``after`` goes.
     """
     before = before or Breakdown(after.subject, [0], {})
-    causes = []
-    for part in parts or PARTS:
-        if (added := after.mean(part) - before.mean(part)) > 0:
-            causes.append(_cause(before, after, part, added))
-    causes.sort(key=lambda cause: -cause.us)
+    added = {part: after.mean(part) - before.mean(part) for part in parts or PARTS}
+    grown = sorted((part for part in added if added[part] > 0), key=lambda part: -added[part])
+    causes = [_cause(before, after, part, added[part]) for part in grown]
     return Growth(after.mean(*parts) - before.mean(*parts), causes)
 
 
 def _cause(before: Breakdown, after: Breakdown, part: str, added: float) -> Cause:
     longer = added_by_name(before.names.get(part, {}), after.names.get(part, {}))
     name = max(longer, key=longer.__getitem__, default=None)
-    if name is not None and longer[name] >= _MOST * added:
-        return Cause(part, name, min(longer[name], added))
+    most, runner_up = sorted([*longer.values(), 0, 0], reverse=True)[:2]
+    if most >= _MOST * added and most > runner_up:
+        return Cause(part, name, min(most, added))
     is_on_host = part == "operators" or (part == "compute" and after.subject == "cpu")
     if is_on_host and before.parts:
         # Many operators share the growth, but one label may enclose them: take the innermost.
         longer = added_by_name(before.labels, after.labels)
         fitting = (name for name, us in longer.items() if _MOST * added <= us <= added / _MOST)
-        if name := min(fitting, key=after.labels.__getitem__, default=None):
-            return Cause(part, name, min(longer[name], added))
+        if label := min(fitting, key=after.labels.__getitem__, default=None):
+            return Cause(part, label, min(longer[label], added))
+    if most >= max(_MUCH * added, _LEAD * runner_up):
+        return Cause(part, name, most)
     return Cause(part, None, added)
 
 
@@ -145,20 +169,20 @@ def growth_of_ranks(
 ) -> tuple[int | None, Growth] | None:
     """From each rank's breakdown in two runs: the rank that sets the pace, and its growth.
 
-    That is the rank whose own work grew most. The others wait for it, in their collectives.
-    It is None if no rank has two breakdowns of one subject.
+    Of the ranks whose steps grew, that is the one whose own work grew most: the others wait for
+    it. It is None if no rank has two breakdowns of one subject.
     """
     known = {
         rank: (old, new)
         for rank, (old, new) in pairs.items()
         if old and new and old.subject == new.subject
     }
-
-    def added_work(rank: int | None) -> float:
-        old, new = (side.mean() - side.mean("communication") for side in known[rank])
-        return new - old
-
     if not known:
         return None
-    slowest = max(known, key=added_work)
+    added = {rank: new.mean() - old.mean() for rank, (old, new) in known.items()}
+    most = max(added.values())
+    slowed = (rank for rank in known if added[rank] >= min(most, _MOST * most))
+    slowest = max(
+        slowed, key=lambda r: known[r][1].mean(*WORK_PARTS) - known[r][0].mean(*WORK_PARTS)
+    )
     return slowest, growth(*known[slowest])

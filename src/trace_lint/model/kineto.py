@@ -15,7 +15,6 @@ from trace_lint.model.labels import Label, Labels
 from trace_lint.model.trace import Trace
 from trace_lint.toolkit import devices, operations
 from trace_lint.toolkit.arrays import (
-    Floats,
     Ints,
     Mask,
     among,
@@ -405,13 +404,6 @@ class KinetoTrace(Trace):
         for part in blocks(rows):
             np.add.at(counts, self.label[part], 1)
         return counts
-
-    def label_times(self) -> Floats:
-        """For each label, the durations of its rows, added up."""
-        times = np.zeros(len(self.labels))
-        for labels, lengths in zip(blocks(self.label), blocks(self.dur), strict=True):
-            np.add.at(times, labels, lengths.astype(np.float64))
-        return times
 
     def by_track(self, rows: Ints) -> dict[int, Ints]:
         """The rows of each thread or stream that has any of them, in their own order."""

@@ -72,6 +72,8 @@ class Vitals:
     peak_memory: int | None = _figure("The most bytes that torch had allocated.")
     #: Whose memory that is: the ``gpu``'s if its allocations are recorded, else the ``cpu``'s.
     memory_of: Literal["gpu", "cpu"] | None = None
+    #: By operation, in GB/s as nccl-tests defines it, where sizes and times are recorded.
+    bus_bandwidth: dict[str, float] = field(default_factory=dict)
     breakdown: Breakdown | None = None  #: where each step's time goes
 
     @property

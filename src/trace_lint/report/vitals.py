@@ -5,23 +5,33 @@ from __future__ import annotations
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
+from trace_lint.model.breakdown import growth_of_ranks
 from trace_lint.model.vitals import FIGURES, Vitals
+from trace_lint.report import breakdown
 from trace_lint.report.model import RunReport
-from trace_lint.text import byte_size, duration, listing, name_ranks
+from trace_lint.text import byte_size, listing, name_ranks
 
 _HEADINGS = FIGURES | {"step_us": "time", "comm_us": "comm", "exposed_comm_us": "exposed"}
-#: The figures of the brief lines, and those for which the extreme ranks are named. The last that
+#: The figures of the brief lines, and those for which the extreme ranks are named. The first that
 #: differs between ranks is shown, since ranks that wait for each other have equal step times.
 _IN_BRIEF = ("step_us", "gpu_busy_us", "comm_us", "exposed_comm_us", "host_syncs")
-_WITH_EXTREMES = ("step_us", "exposed_comm_us")
+_WITH_EXTREMES = ("exposed_comm_us", "step_us")
+#: Ranks that differ by less than this share of a step are alike.
+_EXTREME_SHARE = 0.01
+#: The worst step is shown if it takes this many times the median, and these microseconds more.
+_FAR_FACTOR, _FAR_US = 1.5, 1000
+#: The host's time for a step is shown beside its pace if they differ by this share.
+_SAME_PACE = 0.1
 
 
 def spell(figure: str, value: float | None) -> str:
     if value is None:
         return "-"
     if figure.endswith("_us"):
-        return duration(value * 1000) if value else "0"
+        return breakdown.time(value)
     if figure.endswith("_pct"):
         return f"{value:.0f}%"
     return (
@@ -31,9 +41,23 @@ def spell(figure: str, value: float | None) -> str:
     )
 
 
+def _median_position(lengths: Sequence[float]) -> int:
+    """Of two middle steps the shorter: their mean would describe no step."""
+    return lengths.index(statistics.median_low(lengths))
+
+
+def _in_step(vitals: Vitals, figure: str, position: int) -> float | None:
+    """A figure in the step at this position, or over the window if no step is marked."""
+    column = getattr(vitals.by_step, figure) if vitals.by_step.step else [getattr(vitals, figure)]
+    return column[position] if column else None
+
+
 def _typical(vitals: Vitals, figure: str) -> float | None:
+    """A figure in the rank's median step. Without times, the figure's own median has to do."""
+    if vitals.pace:
+        return _in_step(vitals, figure, _median_position(vitals.pace))
     series = vitals.series(figure)
-    return statistics.median(series) if series else None
+    return statistics.median_low(series) if series else None
 
 
 def _comparable(run: RunReport) -> list[Vitals]:
@@ -42,23 +66,97 @@ def _comparable(run: RunReport) -> list[Vitals]:
 
 
 def brief(run: RunReport) -> Iterator[tuple[str, str]]:
-    """The median rank, and the extreme ones, each after its lead."""
+    """The median step, the worst, where the time goes, and how ranks differ, with their leads."""
     rows = _comparable(run)
-    medians, ranges = [], []
+    yield from _steps(rows)
+    if ranks := breakdown.alike(rows):
+        yield f"{breakdown.SUBJECTS[ranks[0][1].subject]}: ", breakdown.sentence(ranks)
+    if extremes := _extremes(rows):
+        yield "Extremes: ", extremes
+    if late := breakdown.waited_for(ranks):
+        yield "Waited for: ", late
+
+
+class _RankStep(NamedTuple):
+    """One step of one rank, or its window if it marks none."""
+
+    row: Vitals
+    position: int
+
+    @property
+    def pace(self) -> float:
+        return self.row.pace[self.position]
+
+    def figure(self, name: str) -> float | None:
+        return _in_step(self.row, name, self.position)
+
+
+def _steps(rows: Sequence[Vitals]) -> Iterator[tuple[str, str]]:
+    """Each line has the figures of one step on one rank. Medians of figures would fit none."""
+    by_number: dict[int, list[_RankStep]] = defaultdict(list)
+    for row in rows:
+        for position, number in enumerate((row.by_step.step or [0]) if row.pace else ()):
+            by_number[number].append(_RankStep(row, position))
+    if not by_number:
+        return
+    steps = list(by_number.values())
+    paces = [statistics.median_high(step.pace for step in ranks) for ranks in steps]
+    usual = steps[_median_position(paces)]
+    usual.sort(key=lambda step: (step.figure("exposed_comm_us") or 0, step.pace))
+    median = usual[len(usual) // 2]
+    if figures := _figures(median):
+        yield "Median step: " if rows[0].by_step.step else "Whole window: ", figures
+    worst = max((step for ranks in steps for step in ranks), key=lambda step: step.pace)
+    typical = statistics.median_low(worst.row.pace)
+    if worst.pace >= max(_FAR_FACTOR * typical, typical + _FAR_US):
+        number = worst.row.by_step.step[worst.position]
+        where = f" on {name_ranks([worst.row.rank])}" * (len(rows) > 1)
+        why = _why_slower(usual, by_number[number])
+        yield "Worst step: ", f"step {number}{where}, {_figures(worst)}{why}"
+
+
+def _figures(step: _RankStep) -> str:
+    texts = []
     for figure in _IN_BRIEF:
-        known = [(value, v.rank) for v in rows if (value := _typical(v, figure)) is not None]
+        if (value := step.figure(figure)) is None:
+            continue
+        text = spell(figure, value)
+        if figure == "step_us" and abs(step.pace - value) > _SAME_PACE * step.pace:
+            text = f"{spell(figure, step.pace)} ({text} on the host)"
+        texts.append(f"{_HEADINGS[figure]} {text}")
+    return ", ".join(texts)
+
+
+def _why_slower(*steps: Sequence[_RankStep]) -> str:
+    """The part that the second step adds most to the first. Names are known only for all steps."""
+    usual, slowest = (
+        {
+            row.rank: replace(row.breakdown.of_steps([position]), names={}, labels={})
+            for row, position in ranks
+            if row.breakdown
+        }
+        for ranks in steps
+    )
+    found = growth_of_ranks({rank: (usual.get(rank), slowest[rank]) for rank in slowest})
+    if not found or not found[1].causes:
+        return ""
+    cause = found[1].causes[0]
+    where = f" on {name_ranks([found[0]])}" * (len(slowest) > 1 and cause.part != "communication")
+    return f"; {cause.title} +{breakdown.time(cause.us)}{where}"
+
+
+def _extremes(rows: Sequence[Vitals]) -> str:
+    step = max((statistics.median_low(row.pace) for row in rows if row.pace), default=0)
+    for figure in _WITH_EXTREMES:
+        known = [(statistics.median_low(s), row.rank) for row in rows if (s := row.series(figure))]
         if not known:
             continue
-        title = _HEADINGS[figure]
-        medians.append(f"{title} {spell(figure, statistics.median(v for v, _ in known))}")
         least, most = (pick(known, key=lambda pair: pair[0]) for pick in (min, max))
-        if figure in _WITH_EXTREMES and spell(figure, least[0]) != spell(figure, most[0]):
+        is_notable = most[0] - least[0] >= _EXTREME_SHARE * step
+        if is_notable and spell(figure, least[0]) != spell(figure, most[0]):
             ends = (f"{spell(figure, v)} on {name_ranks([rank])}" for v, rank in (least, most))
-            ranges.append(f"{FIGURES[figure]} from {' to '.join(ends)}")
-    if medians:
-        yield "Median step: " if rows[0].by_step.step else "Whole window: ", ", ".join(medians)
-    if ranges:
-        yield "Extremes: ", ranges[-1]
+            return f"{FIGURES[figure]} from {' to '.join(ends)}"
+    return ""
 
 
 def _shown(rows: Sequence[Vitals]) -> list[str]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 import msgspec
 
 from trace_lint.formats import traffic
+from trace_lint.formats.bandwidth import bus_bandwidths
 from trace_lint.model.ledger import Ledger
 from trace_lint.model.sizes import sizes_of
 from trace_lint.model.summary import Summary
@@ -49,4 +50,5 @@ def with_sizes(kineto: Summary, ledger: Ledger) -> Summary:
         sized.vitals = replace(
             vitals, bytes=counted.bytes, by_step=by_step, absent=counted.absent | absent
         )
+        sized.vitals.bus_bandwidth = bus_bandwidths(sized)
     return sized

@@ -1,1 +1,1 @@
-"""Opt-in notes on how useful a sound capture is."""
+"""Rules about a sound capture: how useful it is, and where its time goes."""

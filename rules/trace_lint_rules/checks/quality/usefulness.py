@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from trace_lint import Intervals, KinetoTrace, Problem, Severity, Skip, rule
+from trace_lint import KinetoTrace, Problem, Severity, Skip, rule
 from trace_lint.text import duration, percent, plural, shorten
 from trace_lint.toolkit import devices
 from trace_lint.toolkit.arrays import Ints, lookup, np
@@ -124,42 +124,6 @@ def large_trace(trace: KinetoTrace, *, megabytes: float = 500) -> Iterator[Probl
     if size > megabytes:
         frames = percent(len(trace.with_role("python")), trace.summary.records)
         yield Problem(f"the trace is {size:,.0f} MB; {frames} of its events are Python frames")
-
-
-@note(
-    hint=(
-        "move the window past start-up with `schedule(wait=..., warmup=...)`, and record without"
-        " `with_stack`"
-    ),
-    keys=("gap", "idle"),
-)
-def mostly_idle_gpu(
-    trace: KinetoTrace, *, idle_share: float = 0.5, gap_share: float = 0.2
-) -> Iterator[Problem]:
-    """The GPU is idle for most of the time from its first event to its last, or for one long gap.
-
-    ## Why it matters
-    The window may hold compilation or loading in place of the steady state, or the profiler's
-    overhead may dominate.
-
-    ## When it is harmless
-    The job really is bound by its host, which is then your result.
-
-    ## Fix
-    Wait and warm up for more steps.
-    """
-    _kernels(trace)
-    rows = trace.sane(trace.with_role("kernel", "copy"))
-    starts, ends = Intervals.union_of(trace.ts[rows], trace.end(rows))
-    gaps, span = starts[1:] - ends[:-1], int(ends[-1] - starts[0])
-    if gaps.sum() > idle_share * span:
-        yield Problem(
-            f"the GPU is idle for {percent(int(gaps.sum()), span)} of {duration(span)}", key="idle"
-        )
-    elif gaps.max(initial=0) > gap_share * span:
-        yield Problem(
-            f"the GPU does nothing for {duration(int(gaps.max()))} of {duration(span)}", key="gap"
-        )
 
 
 @note(hint="warm up for more steps, so that compilation and autotuning are over")

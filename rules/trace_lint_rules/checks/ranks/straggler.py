@@ -4,19 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from trace_lint import Problem, Run, Severity, Skip, rule
+from trace_lint import WORK_PARTS, Problem, Run, Severity, Skip, growth, rule
 from trace_lint.text import duration, name_ranks, percent
 from trace_lint.toolkit.arrays import np
-from trace_lint_rules.cross_rank.lateness import Lateness, is_late, lateness, shared_steps
-from trace_lint_rules.cross_rank.time_by_name import activity, time_by_name
+from trace_lint_rules.cross_rank.lateness import (
+    Lateness,
+    is_late,
+    lateness,
+    shared_steps,
+    stage_lateness,
+)
+
+_EVEN_STAGES = "move layers or other work from this stage to the others, and check its node"
 
 
 @rule(
     group="ranks",
     severity=Severity.WARNING,
     hint="see what only this rank does, such as logging or loading data, and check its node",
-    uses=[time_by_name],
-    caused_by=["stalled-collective", "aborted-run", "collective-mismatch"],
+    caused_by=["stalled-collective", "aborted-run", "collective-mismatch", "recompilation"],
 )
 def straggler(
     run: Run, *, share: float = 0.2, least_ms: float = 10, least_ms_on_threads: float = 50
@@ -27,7 +33,8 @@ def straggler(
     A job runs at the pace of its last rank, and the others' wait looks like slow communication.
     They must lose `share` of a step, and `least-ms`, in most steps. Worker threads such as gloo's
     also wait for the scheduler, so they have `least-ms-on-threads`. Ranks that are all slow, late
-    in turn, or late because they waited elsewhere are no finding, and nor is a pipeline's bubble.
+    in turn, or late because they waited elsewhere are no finding. In a pipeline, a stage is
+    late if it works that much longer than the typical stage; a bubble, which all share, is not.
 
     ## When it is harmless
     Only this rank was profiled in detail, or its profiler is what slows it.
@@ -42,14 +49,16 @@ def straggler(
     steps = shared_steps(timed)
     if not steps and any(file.steps for file in timed):
         raise Skip("the ranks have no step in common")
-    measured = lateness(timed, steps)
+    measured = lateness(timed, steps) + stage_lateness(timed, steps)
     if not measured:
-        raise Skip("no collective is in the traces of two ranks of one pipeline stage")
-    if len(measured) < len(traces):
+        raise Skip("no collective is in the traces of two ranks")
+    if len({rank.file for rank in measured}) < len(traces):
         yield Skip("some ranks have no timed collective in common with another")
     least = least_ms_on_threads if any(row.on_threads for row in run.vitals) else least_ms
     late = [rank for rank in measured if is_late(rank, share, least * 1000)]
     if late:
+        # A rank that is late among its own stage's ranks is slow itself, and its stage is not.
+        late = [rank for rank in late if not rank.is_stage] or late
         yield _problem(late, "each step" if steps else "the window")
 
 
@@ -59,14 +68,33 @@ def _problem(late: list[Lateness], when: str) -> Problem:
     waiting = [file for file in worst.members if file.rank not in culprits]
     lost = float(np.median(worst.lost))
     group = f" in group {worst.group}" if worst.group else ""
+    verb, rest = ("hold", "up the pipeline") if worst.is_stage else ("arrive", "last")
     return Problem(
-        f"{name_ranks(culprits)} {'arrive' if len(culprits) > 1 else 'arrives'} last, and"
+        f"{name_ranks(culprits)} {verb}{'s' * (len(culprits) == 1)} {rest}, and"
         f" {name_ranks(file.rank for file in waiting)}{group}"
         f" {'lose' if len(waiting) > 1 else 'loses'} {duration(lost * 1000)} of {when}"
         f" ({percent(lost, float(np.median(worst.step_us)))}) waiting",
         worst.file,
-        cause=f"meanwhile, {name_ranks([worst.file.rank])} {activity(worst)}",
+        cause=_cause(worst),
+        hint=_EVEN_STAGES if worst.is_stage else None,
         related=waiting,
         culprits=culprits,
         ranks=culprits,
+    )
+
+
+def _cause(late: Lateness) -> str | None:
+    """What the late rank does for longer than one that waits."""
+    theirs, ours = (file.vitals and file.vitals.breakdown for file in (late.peer, late.file))
+    if not theirs or not ours or theirs.subject != ours.subject:
+        return None
+    longer = growth(theirs, ours, *WORK_PARTS)
+    if not longer.causes:
+        return None
+    is_unnamed = longer.causes[0][:2] == ("unrecorded", None)
+    return (
+        f"{name_ranks([late.file.rank])} works for longer than {name_ranks([late.peer.rank])}:"
+        f" {longer.describe()}"
+        + ". That is Python, I/O or sleep, which `with_stack=True` would name"
+        * is_unnamed
     )

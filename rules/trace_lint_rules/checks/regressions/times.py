@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Iterator
-from dataclasses import replace
 
 from trace_lint import (
     FIGURES,
@@ -83,16 +82,7 @@ def _steady(breakdown: Breakdown | None) -> Breakdown | None:
     others = [time for step, time in enumerate(times) if step not in worst]
     usual = statistics.median_low(times)
     longest = usual + max(_NOTABLE_HICCUP * usual, _OUTLIER * (max(others, default=0) - usual))
-    kept = [step for step, time in enumerate(times) if time <= longest]
-    parts = {part: [column[step] for step in kept] for part, column in breakdown.parts.items()}
-    steady = replace(breakdown, step_us=[times[step] for step in kept], parts=parts)
-    # Names have no steps, so the time that a part loses is taken from its names in proportion.
-    shares = {part: min(1, steady.mean(part) / (breakdown.mean(part) or 1)) for part in parts}
-    steady.names = {
-        part: {name: time * shares.get(part, 1) for name, time in names.items()}
-        for part, names in breakdown.names.items()
-    }
-    return steady
+    return breakdown.of_steps([step for step, time in enumerate(times) if time <= longest])
 
 
 def _breakdowns(runs: Comparison, figure: str) -> dict[int | None, tuple[Breakdown, Breakdown]]:

@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 from trace_lint.formats.kineto import host_work
 from trace_lint.formats.kineto.host_work import HostWork
 from trace_lint.formats.traffic import whole_steps
-from trace_lint.model.breakdown import DATA_LOADER, NAMES_KEPT, PARTS, Breakdown
+from trace_lint.model.breakdown import DATA_LOADER, NAMES_KEPT, PARTS, WORK_PARTS, Breakdown
 from trace_lint.model.kineto import KinetoTrace
 from trace_lint.text import printable, shorten
 from trace_lint.toolkit.arrays import Floats, Ints, Mask, among, blocks, np
@@ -42,7 +42,7 @@ _NOISE = re.compile(
 _TORCH_LOADER = re.compile(r"enumerate\(DataLoader\)#|.*utils/data/dataloader\.py")
 
 
-class Spans(NamedTuple):
+class NamedSpans(NamedTuple):
     """Spans of time, each with the position of its name in a list."""
 
     starts: Ints
@@ -63,7 +63,7 @@ class DeviceWork(NamedTuple):
 
 
 def break_down(
-    host: HostWork, device: DeviceWork | None, communication: Spans | None, syncs: Ints
+    host: HostWork, device: DeviceWork | None, communication: NamedSpans | None, syncs: Ints
 ) -> Breakdown | None:
     """None if nothing was recorded. The spans of ``communication`` must not overlap."""
     trace = host.trace
@@ -89,14 +89,13 @@ def break_down(
     enclosing = np.concatenate((labels, host.split(host_work.FRAME)[0]))
     if len(enclosing) and "unrecorded" in parts:
         tables["unrecorded"] = by_name.of_spans([_innermost(trace, enclosing)], "unrecorded")
-    working = [part for part in PARTS if part != "communication"]
     return Breakdown(
         subject=subject,
         step_us=((steps.ends - steps.starts) / 1000).tolist(),
         parts=parts,
         names={part: tables[part] for part in PARTS if tables.get(part)},
-        host=by_name.of_spans(innermost, *(working if subject == "cpu" else PARTS)),
-        labels=by_name.of_rows(labels, *working),
+        host=by_name.of_spans(innermost, *(WORK_PARTS if subject == "cpu" else PARTS)),
+        labels=by_name.of_rows(labels, *WORK_PARTS),
         syncs=by_name.counted(host.waiters(syncs)) if len(syncs) else {},
     )
 
@@ -143,7 +142,7 @@ def _on_device(trace: KinetoTrace, device: DeviceWork, start: int, ends: Ints) -
 
 
 def _layers(
-    host: HostWork, subject: str, device: DeviceWork | None, communication: Spans | None
+    host: HostWork, subject: str, device: DeviceWork | None, communication: NamedSpans | None
 ) -> tuple[list[tuple[str, Intervals]], dict[str, Ints]]:
     """What claims a moment, in order of precedence; and by part, the rows that name its time."""
     trace = host.trace
@@ -234,10 +233,10 @@ class _Names:
 
     def of_rows(self, rows: Ints, *parts: str) -> dict[str, float]:
         trace, names = self._trace, self._trace.labels.names
-        spans = (Spans(trace.ts[b], trace.end(b), trace.label[b], names) for b in blocks(rows))
+        spans = (NamedSpans(trace.ts[b], trace.end(b), trace.label[b], names) for b in blocks(rows))
         return self.of_spans(spans, *parts) if len(rows) else {}
 
-    def of_spans(self, pieces: Iterable[Spans], *parts: str) -> dict[str, float]:
+    def of_spans(self, pieces: Iterable[NamedSpans], *parts: str) -> dict[str, float]:
         """By the time that they share with these parts. All pieces have one list of names."""
         within = self._line.meter(parts)
         totals = np.zeros(1)
@@ -270,7 +269,7 @@ def _tidy(name: str) -> str:
     return shorten(printable(_NOISE.sub("", name)), _NAME_WIDTH)
 
 
-def _innermost(trace: KinetoTrace, rows: Ints) -> Spans:
+def _innermost(trace: KinetoTrace, rows: Ints) -> NamedSpans:
     """Cuts one thread's events into pieces, each named for the innermost event that is open."""
     if len(rows) > _SAMPLES:
         starts, ends, rows = _sampled(trace, rows)
@@ -286,7 +285,7 @@ def _innermost(trace: KinetoTrace, rows: Ints) -> Spans:
     by_depth = depth.argsort(kind="stable")[np.count_nonzero(depth == 0) :]
     opener = by_depth[np.maximum.accumulate(np.arange(len(by_depth)) * opens[by_depth])]
     label = trace.label[rows[outer_first[order[opener] - len(rows)]]]
-    return Spans(edges[by_depth], edges[by_depth + 1], label, trace.labels.names)
+    return NamedSpans(edges[by_depth], edges[by_depth + 1], label, trace.labels.names)
 
 
 def _sampled(trace: KinetoTrace, rows: Ints) -> tuple[Ints, Ints, Ints]:

@@ -9,7 +9,17 @@ from functools import cached_property
 from trace_lint.model.kineto import KinetoTrace
 from trace_lint.model.labels import Label
 from trace_lint.toolkit import operations
-from trace_lint.toolkit.arrays import Ints, Mask, among, blockwise, lookup, np, rows_where
+from trace_lint.toolkit.arrays import (
+    ABSENT,
+    Ints,
+    Mask,
+    among,
+    blockwise,
+    lookup,
+    np,
+    rows_where,
+    take,
+)
 from trace_lint.toolkit.intervals import Intervals
 
 #: What an event is. Those from ``OPERATOR`` on are operators and calls to a device's runtime.
@@ -150,6 +160,13 @@ class HostWork:
         waiting = Intervals.union_of(starts[enclosed], ends[enclosed])
         meanwhile = rows[waiting.within(trace.ts[rows], trace.ts[rows] + 1) > 0]
         return (busy - waiting) | Intervals.of_rows(trace, meanwhile)
+
+    def still_since(self, starts: Ints, ends: Ints) -> Ints:
+        """For each span, when the main thread last finished something in it, or else its start."""
+        rows = rows_where((self.kind >= LABEL) & blockwise(self._is_main.take, self.trace.label))
+        finished = np.sort(self.trace.end(rows))
+        since: Ints = np.maximum(starts, take(finished, finished.searchsorted(ends) - 1, ABSENT))
+        return since
 
     def waiters(self, syncs: Ints) -> Ints:
         """For each runtime call, the outermost ``aten::`` operator around it, or else the call."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from trace_lint.formats.bandwidth import bus_bandwidths
 from trace_lint.formats.identity import implied_rank, sample_record_ids
 from trace_lint.formats.kineto import vitals
 from trace_lint.formats.kineto.collectives import Collectives
@@ -57,6 +58,7 @@ def summarize(trace: KinetoTrace) -> None:
     _losses(trace, found)
     _activity(trace)
     summary.vitals, summary.workload = vitals.measure(trace), vitals.workload(trace)
+    summary.vitals.bus_bandwidth = bus_bandwidths(summary)
 
 
 def _is_work(label: Label) -> bool:

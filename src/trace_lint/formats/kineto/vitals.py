@@ -6,7 +6,7 @@ from collections import Counter
 from functools import cached_property
 
 from trace_lint.formats import traffic
-from trace_lint.formats.kineto.breakdown import DeviceWork, Spans, break_down
+from trace_lint.formats.kineto.breakdown import DeviceWork, NamedSpans, break_down
 from trace_lint.formats.kineto.host_work import HostWork
 from trace_lint.formats.kineto.memory import measure_peaks
 from trace_lint.model.kineto import KinetoTrace
@@ -79,7 +79,7 @@ class _Meter:
         self._numbers = np.array(self.vitals.by_step.step, dtype=np.int64)
         self._work = trace.sane(trace.with_role("kernel", "copy", "device"))
         self._host = HostWork(trace)
-        self._communication: Spans | None = None
+        self._communication: NamedSpans | None = None
         self._syncs = self._work[:0]
         self._unusable = _MERGED if trace.is_merged else None
         if trace.is_merged:
@@ -194,8 +194,10 @@ class _Meter:
         else:
             names, op = self.file.kernels.coded("op")
             op = op[self._comm_kernel[communicates]]
+        self._communication = (
+            NamedSpans(starts, starts + lengths, op, names) if len(starts) else None
+        )
         starts, ends = _new_parts(starts, starts + lengths)
-        self._communication = Spans(starts, ends, op, names) if len(starts) else None
         computing = self._device.computing if self.file.uses_gpu else self._host.computing
         hidden = computing.within(starts, ends)
         vitals.comm_us, vitals.by_step.comm_us = self._times(steps, ends - starts)
@@ -238,9 +240,23 @@ class _Meter:
         else:
             measure_peaks(self.trace, self.vitals)
 
+    def _waits(self) -> NamedSpans | None:
+        """When the rank was held up by each collective, with no moment counted twice."""
+        if self._communication is None:
+            return None
+        starts, ends, op, names = self._communication
+        if self.vitals.on_threads and any(name in operations.P2P for name in names):
+            # The label of an `isend` is open until it is waited for, while its thread goes on.
+            is_message = np.array([name in operations.P2P for name in names])[op]
+            starts = np.where(is_message, self._host.still_since(starts, ends), starts)
+        return NamedSpans(*_new_parts(starts, ends), op, names)
+
     def breakdown(self) -> None:
         if not self._unusable:
-            device = self._device if self.file.uses_gpu and not self._why_kernels_lack else None
-            self.vitals.breakdown = break_down(self._host, device, self._communication, self._syncs)
+            launched = len(self.trace.kernel_launches)
+            stop_early = self.file.lost_other_work > _MISSING_SHARE * launched
+            is_whole = self.file.uses_gpu and not self._why_kernels_lack and not stop_early
+            device = self._device if is_whole else None
+            self.vitals.breakdown = break_down(self._host, device, self._waits(), self._syncs)
         if not self.vitals.breakdown:
             self._omit(self._unusable or "nothing was recorded", "breakdown")

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from html import escape
 
-from trace_lint.report import vitals, wording
+from trace_lint.report import breakdown, vitals, wording
+from trace_lint.report.html.bars import bars
 from trace_lint.report.html.charts import SCROLLER
 from trace_lint.report.model import RunReport
 from trace_lint.text import plural
@@ -48,3 +49,11 @@ def tables(run: RunReport) -> Iterator[str]:
         yield from _folded("Each step", vitals.step_table(run.vitals))
     for sentence in vitals.absences(run.vitals):
         yield f'<p class="quiet">Absent: {escape(sentence)}</p>'
+    if alike := breakdown.alike(run.vitals):
+        yield f"<h3>{breakdown.heading(alike)}</h3>"
+        yield from bars(alike, _OPEN_RANKS)
+        yield from _folded("The figures", breakdown.parts_table(alike))
+        if largest := list(breakdown.name_tables(alike)):
+            yield "<details><summary>The largest kernels and operators, and bandwidths</summary>"
+            yield from (line for table in largest for line in _table(table))
+            yield "</details>"

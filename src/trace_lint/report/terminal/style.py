@@ -10,7 +10,7 @@ from typing import NamedTuple
 _CODE = re.compile(r"`[^`]*`")
 #: A cell of a column of numbers: one with or without its unit, or a mark in its place.
 _NUMBER = re.compile(
-    r"[-?]?|same|[-+]?\d+|[-+]?[\d,.]+(?:%| (?:[num]?s|[KMG]?B|points))|\d+[,.]\d+"
+    r"[-?]?|same|under 1%|[-+]?\d+|[-+]?[\d,.]+(?:%| (?:[num]?s|[KMG]?B(?:/s)?|points))|\d+[,.]\d+"
 )
 _CODES = {
     "bold": "1", "dim": "2", "error": "1;31", "warning": "1;33", "note": "1;36",

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import orjson
 
 from trace_lint.model.vitals import Vitals
-from trace_lint.report import wording
+from trace_lint.report import breakdown, wording
 from trace_lint.report.model import ReportData, RunReport
 from trace_lint.report.terminal.style import Terminal
 from trace_lint.report.vitals import absences, brief, rank_table, step_table
@@ -34,7 +34,20 @@ def render_text(report: ReportData, ranks: Sequence[int], steps: bool, terminal:
         for lead, text in brief(run):
             lines += terminal.wrap(lead, text, "bold")
         lines += ["", *terminal.table(step_table(rows) if steps else rank_table(rows)), ""]
+        if alike := breakdown.alike(rows):
+            lines += _breakdown(alike, steps, terminal)
         for sentence in absences(rows):
             lines += terminal.wrap("absent  ", sentence)
         lines += [""] if lines[-1] else []
     return "\n".join(lines).rstrip() + "\n"
+
+
+def _breakdown(ranks: Sequence[breakdown.Ranked], steps: bool, terminal: Terminal) -> list[str]:
+    unit = breakdown.unit(ranks)
+    lines = [terminal.paint(breakdown.heading(ranks, steps), "bold")]
+    lines += [*terminal.table(breakdown.parts_table(ranks, steps)), ""]
+    for position, table in enumerate(breakdown.name_tables(ranks)):
+        if not position:
+            lines += [terminal.paint(f"The largest, in the {unit}", "bold")]
+        lines += [*terminal.table(table), ""]
+    return lines

@@ -1,0 +1,174 @@
+"""A run's breakdowns as sentences and tables."""
+
+from __future__ import annotations
+
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+
+from trace_lint.model.breakdown import IDLE_PARTS, NAMES_KEPT, PARTS, WORK_PARTS, Breakdown, growth
+from trace_lint.model.vitals import Vitals
+from trace_lint.text import byte_size, duration, name_ranks, percent
+
+_HEADINGS = {
+    "compute": "compute", "communication": "exposed", "copies": "copies", "loading": "loading",
+    "compiling": "compiling", "checkpointing": "checkpoint", "operators": "operators",
+    "unrecorded": "unrecorded",
+}  # fmt: skip
+#: By subject: whose time is split.
+SUBJECTS = {"gpu": "GPU time", "cpu": "CPU time", "host": "Host time"}
+#: A sentence leaves out a part below this share, which would round to nothing.
+_VISIBLE_SHARE = 0.005
+#: With its lead, a sentence of this length fits a line of 100 columns.
+_SENTENCE_WIDTH = 89
+#: Ranks differ by this share of a step, and by these microseconds, without any being late.
+_JITTER_SHARE, _JITTER_US = 0.02, 100
+
+Ranked = tuple[Vitals, Breakdown]
+
+
+def time(microseconds: float) -> str:
+    return duration(microseconds * 1000) if microseconds else "0"
+
+
+def alike(rows: Sequence[Vitals]) -> list[Ranked]:
+    """The ranks whose breakdowns can be added up: those of the commonest subject and unit."""
+    kinds: dict[tuple[str, bool], list[Ranked]] = defaultdict(list)
+    for row in rows:
+        if row.breakdown:
+            kinds[row.breakdown.subject, bool(row.by_step.step)].append((row, row.breakdown))
+    return max(kinds.values(), key=len, default=[])
+
+
+def unit(ranks: Sequence[Ranked]) -> str:
+    return "mean step" if ranks[0][0].by_step.step else "window"
+
+
+def heading(ranks: Sequence[Ranked], steps: bool = False) -> str:
+    subject = ranks[0][1].subject
+    when = "each step" if steps and ranks[0][0].by_step.step else f"the {unit(ranks)}"
+    idle = ", with idle time by what the host does" if subject == "gpu" else ""
+    return f"{SUBJECTS[subject]} in {when}{idle}"
+
+
+def title(part: str, subject: str) -> str:
+    """What a legend calls a part."""
+    if subject == "gpu" and part in IDLE_PARTS:
+        return f"idle: {PARTS[part]}"
+    return "other operators" if (part, subject) == ("operators", "cpu") else PARTS[part]
+
+
+def sentence(ranks: Sequence[Ranked]) -> str:
+    """The shares, over all ranks and steps, of as many of the largest parts as fit on a line."""
+    subject = ranks[0][1].subject
+    whole = sum(split.mean() for _, split in ranks)
+    shares = {part: sum(split.mean(part) for _, split in ranks) / whole for part in PARTS}
+    shown = sorted((p for p in PARTS if shares[p] >= _VISIBLE_SHARE), key=lambda p: -shares[p])
+    while len(text := _sentence(shown, shares, subject)) > _SENTENCE_WIDTH:
+        shown.pop()
+    return text
+
+
+def _sentence(shown: list[str], shares: dict[str, float], subject: str) -> str:
+    idle = [part for part in shown if subject == "gpu" and part in IDLE_PARTS]
+    texts = [f"{title(part, subject)} {shares[part]:.0%}" for part in shown if part not in idle]
+    if idle:
+        reasons = ", ".join(f"{PARTS[part]} {shares[part]:.0%}" for part in idle)
+        texts.append(f"idle {sum(shares[part] for part in IDLE_PARTS):.0%} ({reasons})")
+    return ", ".join(texts)
+
+
+def waited_for(ranks: Sequence[Ranked]) -> str:
+    """The ranks that both wait less and work more than the typical one, in most steps."""
+    timed = [(row, split) for row, split in ranks if "communication" in split.parts]
+    if len(timed) < 2:
+        return ""
+    by_wait = sorted(timed, key=lambda ranked: ranked[1].mean("communication"))
+    peer = by_wait[len(by_wait) // 2]
+    theirs = _waits_and_work(*peer)
+    jitter = max(_JITTER_SHARE * peer[1].mean(), _JITTER_US)
+    late = []
+    for row, split in by_wait[: len(by_wait) // 2]:
+        delays = [
+            min(theirs[step][0] - wait, work - theirs[step][1])
+            for step, (wait, work) in _waits_and_work(row, split).items()
+            if step in theirs
+        ]
+        if delays and statistics.median_low(delays) >= jitter:
+            late.append((statistics.median_low(delays), row.rank, split))
+    if not late:
+        return ""
+    delay, _, latest = max(late, key=lambda found: found[0])
+    causes = growth(peer[1], latest, *WORK_PARTS).causes[:1]
+    cause = "".join(f" ({cause.title} +{time(cause.us)})" for cause in causes)
+    when = "a step" if peer[0].by_step.step else "in all"
+    return f"{name_ranks(rank for _, rank, _ in late)}, {time(delay)} {when}{cause}"
+
+
+def _waits_and_work(row: Vitals, split: Breakdown) -> dict[int, tuple[float, float]]:
+    columns = row.by_step.step or [0], split.parts["communication"], split.step_us
+    return {step: (wait, whole - wait) for step, wait, whole in zip(*columns, strict=True)}
+
+
+def parts_shown(ranks: Sequence[Ranked]) -> list[str]:
+    return [part for part in PARTS if any(part in split.parts for _, split in ranks)]
+
+
+def parts_table(ranks: Sequence[Ranked], steps: bool = False) -> list[list[str]]:
+    """Each rank's mean step, or else each of its steps."""
+    parts = parts_shown(ranks)
+    steps = steps and bool(ranks[0][0].by_step.step)
+    table = [["rank", *["step"] * steps, "total", *(_HEADINGS[part] for part in parts)]]
+    for row, split in ranks:
+        rank = "?" if row.rank is None else str(row.rank)
+        if not steps:
+            table.append([rank, time(split.mean()), *(time(split.mean(part)) for part in parts)])
+            continue
+        columns = [split.step_us, *(split.parts.get(p, [0] * len(split.step_us)) for p in parts)]
+        for number, *times in zip(row.by_step.step, *columns, strict=True):
+            table.append([rank, str(number), *map(time, times)])
+    return table
+
+
+def name_tables(ranks: Sequence[Ranked]) -> Iterator[list[list[str]]]:
+    """The largest kernels and host operators, the operators that wait, and bus bandwidths."""
+
+    def largest(table_of: Callable[[Breakdown], dict[str, float]]) -> list[tuple[str, float]]:
+        totals: Counter[str] = Counter()
+        for _, split in ranks:
+            totals.update(table_of(split))
+        return [(name, total / len(ranks)) for name, total in totals.most_common(NAMES_KEPT)]
+
+    step = statistics.fmean(split.mean() for _, split in ranks)
+    on_gpu = ranks[0][1].subject == "gpu"
+    for heading, names in (
+        ("kernel", largest(lambda split: split.names.get("compute", {})) if on_gpu else []),
+        ("host operator, by self time", largest(lambda split: split.host)),
+        ("label or frame, outside operators", largest(lambda s: s.names.get("unrecorded", {}))),
+    ):
+        # Kernels are listed however idle the GPU is.
+        least = 0 if heading == "kernel" else _VISIBLE_SHARE * step
+        if rows := [[time(us), percent(us, step), name] for name, us in names if us >= least]:
+            yield [["time", "share", heading], *rows]
+    if syncs := largest(lambda split: split.syncs):
+        rows = [[f"{count:,.1f}".removesuffix(".0"), name] for name, count in syncs]
+        yield [["syncs", "operator that waits for the GPU"], *rows]
+    if bandwidths := _bandwidth_table([row for row, _ in ranks]):
+        yield bandwidths
+
+
+def _bandwidth_table(rows: Sequence[Vitals]) -> list[list[str]]:
+    """A collective's time includes waiting for peers, so the best rank is nearest to the wire."""
+    by_op = defaultdict(list)
+    for row in rows:
+        for op, bandwidth in row.bus_bandwidth.items():
+            by_op[op].append(bandwidth)
+    table = [
+        [op, *(_rate(pick(rates)) for pick in (statistics.median_low, max))]
+        for op, rates in sorted(by_op.items())
+    ]
+    return table and [["bus bandwidth", "median rank", "best rank"], *table]
+
+
+def _rate(gigabytes_a_second: float) -> str:
+    return f"{byte_size(gigabytes_a_second * 1e9)}/s"
