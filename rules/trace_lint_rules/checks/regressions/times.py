@@ -48,6 +48,7 @@ _HINTS = {
 #: The findings that say why a part grew.
 _EXPLAINED_BY = {
     "communication": ("collectives-changed", "straggler", "more-exposed-communication"),
+    "compiling": ("recompilation", "straggler"),
 }
 
 
