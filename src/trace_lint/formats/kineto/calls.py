@@ -29,6 +29,12 @@ from trace_lint.toolkit.arrays import (
 )
 from trace_lint.toolkit.devices import table
 
+#: The operations whose labels record the call's whole input. That of a scatter has the output on
+#: some ranks, that of an all-to-all of lists may have one of them, and a barrier's is a dummy.
+_LABELLED_WITH_INPUT = (
+    "all_reduce", "broadcast", "reduce", "all_gather", "reduce_scatter", *operations.P2P,
+)  # fmt: skip
+
 
 @dataclass(eq=False)
 class Spans:
@@ -109,7 +115,7 @@ def find_spans(trace: KinetoTrace) -> Spans:
     calls = _with_recorded_sizes(calls, trace, rows[parts], part_of)
     calls = merging.settle_by_group(calls, trace.summary.groups)
     calls = _with_operator_facts(calls, trace, heads)
-    calls = _with_label_dtypes(calls, trace, rows[parts], part_of)
+    calls = _with_label_inputs(calls, trace, rows[parts], part_of)
     spans = Spans(
         trace, calls, tracks[bounds[nests]], trace.ts[heads], trace.end(heads), rows[parts], part_of
     )
@@ -176,18 +182,33 @@ def _with_operator_facts(calls: Calls, trace: KinetoTrace, heads: Ints) -> Calls
     return calls.replace(**filled)
 
 
-def _with_label_dtypes(calls: Calls, trace: KinetoTrace, part_rows: Ints, part_of: Ints) -> Calls:
-    """A list of tensors is recorded without its type, which the label of the call has."""
+def _with_label_inputs(calls: Calls, trace: KinetoTrace, part_rows: Ints, part_of: Ints) -> Calls:
+    """Fill in sizes and types from the inputs of each call's label, such as ``nccl:all_reduce``.
+
+    An operator's list of tensors is recorded without its type and, in older torch, without its
+    shapes. The label has the same tensors one by one.
+    """
+    if not trace.operator_inputs:
+        return calls
+    unsized = (calls.numbers("in_elements", ABSENT) == ABSENT) & calls.mask(
+        "op", _LABELLED_WITH_INPUT.__contains__
+    )
     untyped = calls.mask("dtype", lambda dtype: dtype is None) & calls.mask("in_elements")
-    if not trace.operator_inputs or not untyped.any():
+    if not (unsized | untyped).any():
         return calls
     is_label = trace.labels.passing(trace.label[part_rows], lambda e: e.role == "annotation")
-    chosen = is_label & untyped[part_of]
-    dtypes, arguments = calls.values("dtype"), functools.cache(parse_inputs)
+    chosen = is_label & (unsized | untyped)[part_of]
+    dtypes, elements = calls.values("dtype"), calls.values("in_elements")
+    arguments = functools.cache(parse_inputs)
     for row, call in zip(part_rows[chosen].tolist(), part_of[chosen].tolist(), strict=True):
-        if text := trace.operator_inputs.get(row):
-            dtypes[call] = next(iter(arguments(text)), Argument()).dtype
-    return calls.replace(dtype=dtypes)
+        tensors = arguments(text) if (text := trace.operator_inputs.get(row)) else []
+        if not tensors:
+            continue
+        dtypes[call] = dtypes[call] or tensors[0].dtype
+        is_one_type = all(t.dtype == dtypes[call] and t.elements is not None for t in tensors)
+        if unsized[call] and is_one_type:
+            elements[call] = count(sum(tensor.elements or 0 for tensor in tensors))
+    return calls.replace(dtype=dtypes, in_elements=elements)
 
 
 def _is_part(label: Label) -> bool:
