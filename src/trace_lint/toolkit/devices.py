@@ -62,6 +62,10 @@ class DeviceFamily(msgspec.Struct, frozen=True, kw_only=True):
     device_syncs: tuple[str, ...] = ()
     stream_syncs: tuple[str, ...] = ()  #: the same, for one stream
     event_syncs: tuple[str, ...] = ()  #: the same, for one event
+    #: Calls that wait for the whole device before they do work of their own, such as a free.
+    implicit_syncs: tuple[str, ...] = ()
+    #: Calls that make a stream wait for an event, and do not hold up the host.
+    stream_waits: tuple[str, ...] = ()
     #: Calls that record an event, for others to wait on.
     event_records: tuple[str, ...] = ()
     #: Calls that only ask, select or wait. The profiler makes such calls itself.
@@ -183,6 +187,8 @@ class DeviceTable:
         self.is_stream_sync = _Patterns(families, "stream_syncs")
         self.is_query = _Patterns(families, "queries")
         self.is_event_sync = _Patterns(families, "event_syncs")
+        self.is_implicit_sync = _Patterns(families, "implicit_syncs")
+        self.is_stream_wait = _Patterns(families, "stream_waits")
         #: Tests a runtime call's name: whether it records an event.
         self.records_event = _Patterns(families, "event_records")
 
