@@ -107,6 +107,8 @@ def convert(
     out: PathLike,
     *,
     for_tool: str | None = None,
+    groups: str | Sequence[str] = (),
+    fill_ranks: bool = False,
     config: PathLike | None = None,
     isolated: bool = False,
     jobs: int | None = None,
@@ -123,7 +125,8 @@ def convert(
     listed = _listed(paths)
     loaded = config_file.load(config, isolated)
     session = Session.of(loaded, jobs=_jobs(jobs, loaded.settings, listed), cache=cache)
-    return run_convert(listed, os.fspath(out), for_tool, session)
+    stated = [groups] if isinstance(groups, str) else groups
+    return run_convert(listed, os.fspath(out), for_tool, session, groups=stated, fill=fill_ranks)
 
 
 def load(

@@ -73,5 +73,6 @@ def test_graphs_a_million_deep():
 
 def test_a_deep_graph_goes_through_every_rule_and_forecast(tmp_path):
     write_graph(tmp_path / "g.0.et", [*(comp(n, [n + 1]) for n in range(5000)), comp(5000)])
+    write_graph(tmp_path / "g.1.et", [comp(0)])
     report = lint(tmp_path)
     assert (report.findings, report.runs[0].forecasts[0].outcome) == ([], "ok")

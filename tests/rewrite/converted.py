@@ -1,5 +1,6 @@
 """Reads what `convert` wrote, node by node."""
 
+from functools import cached_property
 from pathlib import Path
 
 import trace_lint
@@ -15,14 +16,20 @@ SOURCE, OUT = Path("in"), Path("out")
 class Graph:
     def __init__(self, path):
         with open_source(path, FaultLog()) as source:
-            _, *framed = (each for batch, _ in frames(source) for each in batch)
+            metadata, *framed = (each for batch, _ in frames(source) for each in batch)
+        self.metadata = attributes(messages().metadata.FromString(unframe(metadata)))
         self.nodes = [messages().node.FromString(unframe(each)) for each in framed]
-        self.before = []
         for number, node in enumerate(self.nodes):
             # Ids count from 0 and dependencies point back, so none is absent and none circles.
             assert node.id == number
             assert all(other < number for other in node.data_deps)
-            self.before.append(set(node.data_deps).union(*(self.before[n] for n in node.data_deps)))
+
+    @cached_property
+    def before(self):
+        before = []
+        for node in self.nodes:
+            before.append(set(node.data_deps).union(*(before[n] for n in node.data_deps)))
+        return before
 
     def named(self, text):
         return [node for node in self.nodes if text in node.name]

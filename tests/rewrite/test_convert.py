@@ -1,5 +1,6 @@
 """The `convert` command: what it prints, what it refuses, and what it leaves behind."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -37,7 +38,26 @@ def test_what_it_prints(cli, snapshot):
     snapshot("convert", output.partition("The check of the graphs:")[0])
     assert "Passed: no findings" in output
     assert helpers.snapshot(SOURCE) == before
-    assert sorted(helpers.snapshot(OUT)) == ["chakra.0.et", "chakra.1.et", "comm_groups.json"]
+    snapshot("simulate", output[output.index("To simulate:") :])
+    named = {Path(path) for path in re.findall(r"-configuration=(\S+)", output)}
+    assert set(OUT.iterdir()) ^ named == {OUT / f"chakra{end}" for end in ("", ".0.et", ".1.et")}
+
+
+def test_the_command_keeps_the_word_empty_from_astra_sim(cli):
+    Job().write(SOURCE, "kineto")
+    _, output, _ = cli("convert", SOURCE, "--out", "an empty one", "--for", "astra-sim")
+    assert f"cd '{Path('an empty one').absolute()}'\n" in output
+    assert "--comm-group-configuration=comm_groups.json" in output
+
+
+def test_one_rank_gives_astra_sim_no_network(cli):
+    Job(1).write(SOURCE, "kineto")
+    status, output, _ = cli(*CONVERT, "--for", "astra-sim")
+    assert (status, "a graph for only one rank" in output, "To simulate" in output) == (
+        1,
+        True,
+        False,
+    )
 
 
 def test_workers_and_earlier_outputs_change_nothing(cli):
@@ -143,14 +163,14 @@ def test_what_cannot_be_converted(cli, prepare, flags, said):
     ("mishap", "status"), [(OSError(28, "No space left"), 2), (KeyboardInterrupt(), 130)]
 )
 def test_a_mishap_at_the_second_rank_leaves_nothing(cli, monkeypatch, mishap, status):
-    write, written = encode.GraphWriter.write, []
+    write, written = encode.write_nodes, []
 
-    def failing(writer):
+    def failing(*arguments):
         if written:
             raise mishap
-        written.append(write(writer))
+        written.append(write(*arguments))
 
-    monkeypatch.setattr(encode.GraphWriter, "write", failing)
+    monkeypatch.setattr(encode, "write_nodes", failing)
     Job().write(SOURCE, "kineto")
     assert (cli(*CONVERT, "--jobs", 1)[0], left_behind()) == (status, [])
 

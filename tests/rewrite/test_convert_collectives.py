@@ -8,6 +8,7 @@ import pytest
 from helpers import launches_of, set_args, update
 from rewrite.converted import OUT, SOURCE, convert
 from trace_lint.testing import Collective, Job, fired, lint
+from trace_lint.toolkit import node_types
 
 OPS = ("all_reduce", "broadcast", "reduce", "all_gather", "reduce_scatter", "all_to_all", "gather")
 DDP = [("broadcast", 1024, "0"), ("all_reduce", 16384, "0")]
@@ -167,7 +168,7 @@ def test_astra_sim_gets_only_operations_that_it_has():
     calls = [Collective(op, 8) for op in ("reduce", "gather", "scatter", "barrier")]
     result, (graph, _) = for_astra_sim(Job(2, 1, calls, backend="gloo"))
     assert graph.comms("comm_size") == [
-        ("all_reduce", 32),
+        ("reduce_scatter", 64),
         ("all_gather", 32),
         ("reduce_scatter", 64),
         ("all_reduce", 0),
@@ -231,7 +232,7 @@ def test_astra_sim_replays_what_has_no_size():
     result, (graph, _) = convert(job, "kineto", for_tool="astra-sim")
     assert (bool(result), result.undescribed, result.report.passed) == (False, 4, True)
     assert graph.comms() == []
-    assert [node.duration_micros for node in graph.named("ncclDevKernel")] == [40, 40]
+    assert [node.type for node in graph.named("ncclDevKernel")] == [node_types.COMP] * 2
     assert "as its size is not known" in " ".join(result.notes)
 
 
@@ -269,3 +270,15 @@ def test_a_peer_is_not_guessed_where_an_unrecorded_rank_may_have_the_counterpart
 def test_astra_sim_ends_in_no_transfer():
     _, (graph, _) = for_astra_sim(Job(2, 1, exchange(backward=True, wait_us=900), detailed=True))
     assert all(graph.follows(graph.nodes[-1], node) for node in graph.nodes[:-1])
+
+
+@pytest.mark.parametrize(("coalesced", "handshakes"), [(True, 2), (False, 1)])
+def test_astra_sim_gets_no_handshake_that_could_deadlock(coalesced, handshakes):
+    """Outside a batch, both ranks send first, so one of the sends cannot have waited."""
+    calls = [
+        Collective(op, 2**20, peer=1 - rank, ranks=[rank], coalesced=coalesced)
+        for rank in (0, 1)
+        for op in ("send", "recv")
+    ]
+    _, graphs = for_astra_sim(Job(2, 1, calls, detailed=True))
+    assert [len(graph.named("[ready]")) for graph in graphs] == [handshakes] * 2

@@ -211,3 +211,62 @@ def test_astra_sim_gets_delays_only_while_the_whole_device_is_idle():
     (delay,) = graph.named("[delay]")
     assert (delay.duration_micros, attributes(delay)) == (1990, {"is_cpu_op": False})
     assert graph.follows(graph.named("stalled")[0], delay)
+
+
+def in_slots(scene):
+    scene.write(SOURCE)
+    result, (graph,) = convert(None, for_tool="astra-sim")
+    return result.graphs[0].in_slots_us, graph
+
+
+def test_astra_sim_gets_the_time_of_overlapping_streams_once():
+    scene = Scene()
+    scene.kernel("side", 5, 10, 3000, stream=8)
+    scene.kernel("first", 20, 25, 1000)
+    scene.kernel("second", 40, 1000, 2000)
+    time, graph = in_slots(scene)
+    assert time == pytest.approx(3000, abs=30)
+    lengths = [graph.named(name)[0].duration_micros for name in ("first", "second", "side")]
+    assert lengths == [975, 1000, 1015]
+
+
+def test_astra_sim_lets_no_backlog_hold_up_another_stream():
+    scene = Scene()
+    for number in range(20):
+        scene.kernel("backlog", 10 + 5 * number, 20 + 500 * number, 520 + 500 * number)
+    scene.kernel("urgent", 200, 210, 220, stream=8)
+    scene.call("cudaStreamSynchronize", 215, 225)
+    scene.op("aten::after", 230, 9000)
+    assert in_slots(scene)[0] == pytest.approx(10_020, abs=30)
+
+
+@pytest.mark.parametrize(("resumes", "pinning"), [(5050, 4000), (7000, 0)])
+def test_astra_sim_gets_background_work_only_if_it_was_waited_for(resumes, pinning):
+    scene = Scene()
+    scene.kernel("first", 10, 15, 20)
+    scene.op("aten::busy", 20, 1000)
+    scene.op("aten::pin_memory", 100, 5000, thread=2)
+    scene.kernel("next", resumes, resumes + 5, resumes + 10)
+    time, graph = in_slots(scene)
+    assert time == pytest.approx(resumes, abs=30)
+    assert graph.named("pin_memory")[0].duration_micros == pinning
+
+
+@pytest.mark.parametrize(("lasts", "is_blocked"), [(20, False), (400, True)])
+def test_only_a_slow_call_waited_for_its_copy(lasts, is_blocked):
+    scene = Scene()
+    correlation = scene.call("cudaMemcpyAsync", 0, lasts)
+    scene.add("gpu_memcpy", "moved", 10, lasts - 2, (0, 7), correlation=correlation, stream=7)
+    scene.op("aten::after", 500, 600)
+    graph, moved, after = scene.graph("moved", "aten::after")
+    assert graph.follows(after, moved) == is_blocked
+
+
+def test_a_free_that_returns_while_the_device_is_busy_waited_for_nothing():
+    scene = Scene()
+    scene.kernel("done", 10, 15, 50)
+    scene.kernel("running", 20, 50, 900)
+    scene.call("cudaFree", 100, 105)
+    scene.op("aten::after", 110, 200)
+    graph, done, after = scene.graph("done", "aten::after")
+    assert graph.are_free(after, done)

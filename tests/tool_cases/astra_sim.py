@@ -95,6 +95,7 @@ CASES = {
         then=lambda folder: (folder / "chakra/chakra.1.et").unlink()
     ),
     "MISSING_RANK": graphs([comp(1)], None, [comp(1)]),
+    "ONE_RANK": graphs([comp(1)]),
     "DELETED_ROOT": recording(stages=("chakra",)),
     "DANGLING_DEPENDENCY": graphs([comp(1)], [comp(1), comp(2, [9])]),
     "DANGLING_DEPENDENCY, the largest id": both(comp(1), comp(2, [2**64 - 1])),

@@ -232,7 +232,11 @@ OUTCOMES = {
         "ok",
         "",
     ),
-    "a receive that throws at the start": ([[recv(1, comm_tag=None)]], "crash", "no `comm_tag`"),
+    "a receive that throws at the start": (
+        [[recv(1, comm_tag=None)], [comp(1)]],
+        "crash",
+        "no `comm_tag`",
+    ),
     "third in line for the slot": (
         [[reduce(1), reduce(2), comm(3, "barrier")]] * 2,
         "stall",
@@ -316,7 +320,7 @@ def test_what_passes_for_a_group_file(name, text, groups):
 
 
 def test_the_first_name_that_is_no_number_is_quoted(simulate):
-    found = simulate([reduce(1, pg_name="b2")], groups={"1": [0], "a1": [0], "b2": [0]})
+    found = simulate([reduce(1, pg_name="b2")], [comp(1)], groups={"1": [0], "a1": [0], "b2": [0]})
     assert "the group name a1," in found.reason
 
 

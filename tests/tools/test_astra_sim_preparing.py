@@ -49,9 +49,7 @@ def each(plan, field):
 def test_what_cannot_be_simulated_becomes_compute(comm, why):
     plan = adapted([comm], [])
     assert each(plan, "replayed") == [[True], []]
-    assert plan.notes == {
-        f"{comm.op}: written as compute of its recorded duration, as {why}": {0: 1}
-    }
+    assert plan.notes == {f"{comm.op}: written as compute, as {why}": {0: 1}}
 
 
 def test_each_send_answers_one_receive_that_is_like_it():

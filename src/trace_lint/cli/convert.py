@@ -17,6 +17,21 @@ def convert(
     tool: Annotated[
         str | None, typer.Option("--for", metavar="TOOL", help="Adapt the graphs to this tool.")
     ] = None,
+    groups: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--group",
+            metavar="RANKS",
+            help="The members of a group that the capture lacks: all, 0-7, or all_gather=0-7 to"
+            " limit it to an operation or a group's name. Can be repeated.",
+        ),
+    ] = None,
+    fill_ranks: Annotated[
+        bool,
+        typer.Option(
+            "--fill-ranks", help="Write the ranks that were not recorded as copies of others."
+        ),
+    ] = False,
     config: options.Config = None,
     isolated: options.Isolated = False,
     jobs: options.Jobs = None,
@@ -31,7 +46,7 @@ def convert(
 
     session = open_session(config, isolated, jobs=jobs, cache=False if no_cache else None)
     try:
-        converted = run_convert(paths, out, tool, session)
+        converted = run_convert(paths, out, tool, session, groups=groups or (), fill=fill_ranks)
     except CheckFailed as damaged:
         output.emit(text.render(damaged.report, output.terminal(color), verbose))
         tell("the capture is damaged, so nothing was written")

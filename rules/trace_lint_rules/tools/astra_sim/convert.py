@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from operator import attrgetter
@@ -10,11 +11,14 @@ from trace_lint import Comm, Conversion, converter
 from trace_lint.rewrite.records import spaced
 from trace_lint.toolkit.operations import P2P
 from trace_lint_rules.tools.astra_sim import facts
+from trace_lint_rules.tools.astra_sim.handshakes import add_handshakes
 from trace_lint_rules.tools.astra_sim.numbering import GROUP_FILE
+from trace_lint_rules.tools.astra_sim.starter_files import add_starter_files
 
-#: For each operation that ASTRA-sim lacks, one that moves the same data to or from every member.
+#: For each operation that ASTRA-sim does not model, one that puts as many bytes on a ring's links.
 _LOWERED = {
-    "reduce": "all_reduce",
+    "broadcast": "all_gather",
+    "reduce": "reduce_scatter",
     "gather": "all_gather",
     "scatter": "reduce_scatter",
     "barrier": "all_reduce",
@@ -29,8 +33,9 @@ Issued = dict[int, list[Comm]]
 
 @converter(tool="astra-sim")
 def convert_for_astra_sim(plan: Conversion) -> None:
-    # ASTRA-sim runs one CPU node at a time, so a stream's idle time, written as a CPU node, would
-    # hold up the host.
+    # ASTRA-sim runs one CPU node and one GPU node at a time.
+    plan.layout.one_slot_each = True
+    # So a stream's idle time, written as a CPU node, would hold up the host.
     plan.layout.delays_on_device = True
     # It also runs one collective at a time, so ranks that start them in different orders deadlock.
     plan.layout.one_at_a_time = True
@@ -50,6 +55,8 @@ def convert_for_astra_sim(plan: Conversion) -> None:
         issued.update({rank: [] for rank in members if rank in plan.comms and rank not in issued})
         _even_out(plan, issued)
     _number_groups(plan, groups)
+    add_handshakes(plan)
+    add_starter_files(plan, groups)
 
 
 def _simulated(plan: Conversion) -> Iterator[tuple[int, Comm]]:
@@ -69,12 +76,19 @@ def _obstacle(comm: Comm) -> str | None:
 
 def _replay(plan: Conversion, rank: int, comm: Comm, why: str) -> None:
     comm.replayed = True
-    plan.note(rank, f"{comm.op}: written as compute of its recorded duration, as {why}")
+    plan.note(rank, f"{comm.op}: written as compute, as {why}")
 
 
 def _lower(plan: Conversion, rank: int, comm: Comm) -> None:
     if lowered := _LOWERED.get(comm.op):
-        plan.note(rank, f"{comm.op}: written as {lowered}, as ASTRA-sim has no {comm.op}")
+        why = f"as ASTRA-sim has no {comm.op}"
+        if comm.op in ("broadcast", "reduce"):
+            # Along a ring, the whole message crosses each link once.
+            members, size = len(comm.members or ()), comm.size or 0
+            shard = math.ceil(size / (members - 1))
+            comm.size = shard if comm.op == "broadcast" else shard * members
+            why = f"with as many bytes on each link, as ASTRA-sim does not model a {comm.op}"
+        plan.note(rank, f"{comm.op}: written as {lowered}, {why}")
         comm.op = lowered
     if comm.op == "all_gather" and (comm.size or 0) < facts.SMALLEST_GATHER:
         comm.size = facts.SMALLEST_GATHER
@@ -125,5 +139,4 @@ def _number_groups(plan: Conversion, groups: dict[Members, Issued]) -> None:
                 if comm.group != number:
                     plan.note(rank, f"group {comm.group or 'without a name'}: numbered {number}")
                 comm.group = number
-    what = "the groups; pass it to ASTRA-sim's `--comm-group-configuration`"
-    plan.new_files[GROUP_FILE] = spaced(listed) + b"\n", what
+    plan.new_files[GROUP_FILE] = spaced(listed) + b"\n", "the members of each group"

@@ -45,9 +45,15 @@ UNREADABLE = replace(
 MISSING_RANK = crash(
     key="missing",
     reason="there is no graph for $ranks",
-    hint="convert every rank",
+    hint="convert every rank, or copy the missing ones with `--fill-ranks` when converting",
     error=_NO_FILE,
     caused_by=("missing-rank",),
+)
+ONE_RANK = crash(
+    key="one-rank",
+    reason="there is a graph for only one rank, and a network needs two",
+    hint="convert a job of several ranks, with a graph for each",
+    error="npus_count (1) should be larger than 1",
 )
 DELETED_ROOT = _crash_until_repaired(
     key="converter",

@@ -96,6 +96,8 @@ def _absent_graphs(run: Run, graphs: dict[int, Summary]) -> Iterator[Forecast]:
     if absent := set(range(world_size)) - graphs.keys():
         first = next(iter(graphs.values()))
         yield failures.MISSING_RANK.forecast(STEP, first, ranks=name_ranks(absent))
+    elif world_size == 1 and not run.damaged:
+        yield failures.ONE_RANK.forecast(STEP, graphs[0])
 
 
 def _other_nodes(file: Summary, load: ReducedGraph) -> Iterator[Forecast]:

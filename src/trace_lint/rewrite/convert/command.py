@@ -19,9 +19,16 @@ from trace_lint.files import write_atomically
 from trace_lint.model.run import Process
 from trace_lint.rewrite.convert import source
 from trace_lint.rewrite.convert.comms import plan_conversion
-from trace_lint.rewrite.convert.plan import Conversion, graph_name
+from trace_lint.rewrite.convert.copies import fill_ranks
+from trace_lint.rewrite.convert.plan import Conversion, graph_name, ready_signal
 from trace_lint.rewrite.convert.rank import Graph, Task, convert_rank
-from trace_lint.rewrite.convert.result import Converted, count_undescribed, ledger_rows
+from trace_lint.rewrite.convert.result import (
+    Converted,
+    count_undescribed,
+    ledger_rows,
+    options_that_help,
+)
+from trace_lint.rewrite.convert.stated_groups import StatedGroups
 from trace_lint.rewrite.staging import all_or_nothing, check_output, refuse_crashes
 from trace_lint.toolkit.operations import CHAKRA_OPS, P2P
 from trace_lint.urls import is_url
@@ -30,7 +37,15 @@ from trace_lint.urls import is_url
 _POOL_BYTES = 2 << 20
 
 
-def run_convert(paths: Sequence[str], out: str, tool: str | None, session: Session) -> Converted:
+def run_convert(
+    paths: Sequence[str],
+    out: str,
+    tool: str | None,
+    session: Session,
+    *,
+    groups: Sequence[str] = (),
+    fill: bool = False,
+) -> Converted:
     for path in paths:
         check_output(path, out)
     converters = session.registry.converters
@@ -39,7 +54,11 @@ def run_convert(paths: Sequence[str], out: str, tool: str | None, session: Sessi
     captured = run_check(paths, _aimed(session, None))
     refuse_crashes(captured.report)
     run, processes = source.choose(captured)
-    plan = plan_conversion(run, processes, session.reader)
+    stated = StatedGroups(groups, run)
+    plan = plan_conversion(run, processes, session.reader, stated)
+    plan.out = out
+    if fill:
+        fill_ranks(plan, [group.members for group in stated.groups])
     as_recorded = {c: (c.op, c.group) for comms in plan.comms.values() for c in comms}
     # Kernels called before the window are compute nodes for any tool, so they do not count as lost.
     uncalled = count_undescribed(plan)
@@ -60,6 +79,9 @@ def run_convert(paths: Sequence[str], out: str, tool: str | None, session: Sessi
         capture=captured.report,
         report=written.report,
         undescribed=max(0, count_undescribed(plan) - uncalled),
+        commands=plan.commands,
+        advice=plan.advice,
+        hints=options_that_help(plan),
     )
 
 
@@ -73,9 +95,17 @@ def _aimed(session: Session, tool: str | None) -> Session:
 
 def _tasks(plan: Conversion, processes: dict[int, Process], folder: Path) -> list[Task]:
     return [
-        Task(file.source, file.size, rank, plan.comms[rank], plan.layout, folder / graph_name(rank))
-        for rank, process in processes.items()
-        if (file := process.kineto)
+        Task(
+            file.source,
+            file.size,
+            rank,
+            comms,
+            plan.layout,
+            folder / graph_name(rank),
+            plan.copies.get(rank),
+        )
+        for rank, comms in plan.comms.items()
+        if (file := processes[plan.copies.get(rank, rank)].kineto)
     ]
 
 
@@ -104,9 +134,10 @@ def _verify(plan: Conversion, written: Result) -> None:
     refuse_crashes(written.report)
     files = {file.name: file for file in written.files}
     for rank, comms in plan.comms.items():
+        signals = [ready_signal(comm) for comm in comms if comm.ready_tag is not None]
         due = Counter(
             (c.op if c.op in (*CHAKRA_OPS, *P2P) else "unknown", c.size, c.source, c.destination)
-            for c in comms
+            for c in (*comms, *signals)
             if not c.replayed
         )
         file = files.get(graph_name(rank))

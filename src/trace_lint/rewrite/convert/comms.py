@@ -14,10 +14,14 @@ from trace_lint.model.run import Process, Run
 from trace_lint.model.sizes import dtype_bytes
 from trace_lint.rewrite.convert.peers import PlannedTransfer, settle_peers
 from trace_lint.rewrite.convert.plan import Comm, Conversion, Origin
+from trace_lint.rewrite.convert.stated_groups import StatedGroups
+from trace_lint.text import name_ranks
 from trace_lint.toolkit import devices, operations
 
 
-def plan_conversion(run: Run, processes: dict[int, Process], reader: Reader) -> Conversion:
+def plan_conversion(
+    run: Run, processes: dict[int, Process], reader: Reader, stated: StatedGroups
+) -> Conversion:
     plan = Conversion(run, {})
     transfers = []
     for rank, process in processes.items():
@@ -29,14 +33,25 @@ def plan_conversion(run: Run, processes: dict[int, Process], reader: Reader) -> 
             comm = _describe(entry, origin, on_kernels)
             if comm.group is not None or _is_of_torch(entry):
                 comm.members = members.get(comm.group)
-            if comm.group is None and (size := _first(_calls(entry), "group_size")):
+            size = _first(_calls(entry), "group_size")
+            if comm.group is None and size:
                 comm.members = _members_by_size(size, comm.members, rank, run)
+            if (
+                comm.members is None
+                and not comm.replayed
+                and (group := stated.find(comm, rank, size))
+            ):
+                comm.members = group.members
+                plan.note(
+                    rank, f"{comm.op}: taken to be among {name_ranks(group.members)}, as stated"
+                )
             comms.append(comm)
             if comm.op in operations.P2P:
                 transfers.append(PlannedTransfer.of(comm, rank, _calls(entry), process))
             if remark := _remark(entry, comm):
                 plan.note(rank, remark)
         comms.sort(key=_issue_order(process))
+    stated.refuse_unused()
     settle_peers(transfers, run)
     for rank, comms in plan.comms.items():
         for comm in comms:
@@ -82,7 +97,7 @@ def _origins(entries: list[Entry]) -> list[Origin]:
             continue
         latest, kernels = call.record, tuple(shared.get(call.batch, kernels))
         span = None if kernels else _host_span(call)
-        origins.append(Origin(call.record, kernels, span, call.worker))
+        origins.append(Origin(call.record, kernels, span, call.worker, None, call.group, call.seq))
     return origins
 
 
@@ -121,6 +136,10 @@ def _describe(entry: Entry, origin: Origin, on_kernels: dict[int, Any]) -> Comm:
         # Before schema 1.1.0, a host ET gives the tensors but no element counts.
         comm.size = next(filter(None, (part.input_bytes for part in entry.host.parts[::-1])), None)
     comm.rf_id = next((rf_id for call in calls for rf_id in call.rf_ids), None)
+    if entry.kernels:
+        comm.duration = sum(kernel.dur for kernel in entry.kernels)
+    elif origin.span:
+        comm.duration = origin.span[1] - origin.span[0]
     comm.replayed = not calls and entry.kernels[0].before_window
     return comm
 

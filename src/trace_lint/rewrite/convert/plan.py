@@ -21,6 +21,9 @@ class Origin(msgspec.Struct, gc=False):
     worker: int | None = None
     #: For a call that only the host ET has: the event of the last call before it.
     after: int | None = None
+    #: Its group's name and its sequence number as recorded, by which a wait refers to it.
+    group: str | None = None
+    seq: int | None = None
 
 
 class Comm(msgspec.Struct, eq=False, gc=False):
@@ -40,6 +43,11 @@ class Comm(msgspec.Struct, eq=False, gc=False):
     rf_id: int | None = None
     #: Whether it is written as a compute node, which only takes the recorded time.
     replayed: bool = False
+    #: How long it ran on this rank, in nanoseconds, with any wait for the other members.
+    duration: int | None = None
+    #: For a send or receive: the tag of a further message of one byte, by which the receiver tells
+    #: the sender that it is ready. Without it, a tool may send before the receive is posted.
+    ready_tag: int | None = None
 
     @property
     def unknowns(self) -> list[str]:
@@ -57,11 +65,14 @@ class Comm(msgspec.Struct, eq=False, gc=False):
 class Layout(msgspec.Struct):
     """How every rank's graph is laid out."""
 
-    #: Whether delay nodes are written as the device's, and only for time in which the whole device
-    #: was idle. Then they hold nothing else up in a tool that runs one node at a time.
+    #: Whether a stream's delay nodes are written as the device's, and only for time in which no
+    #: kernel computed. Then they hold nothing else up in a tool that runs one node at a time.
     delays_on_device: bool = False
-    #: Whether each collective or send also waits for the one that was issued before it.
+    #: Whether each collective also waits for the collective and the sends issued before it.
     one_at_a_time: bool = False
+    #: Whether the tool has one slot for the host and one for the device. Time in which several
+    #: threads or several streams worked is then given to only one of them.
+    one_slot_each: bool = False
 
 
 class Conversion(msgspec.Struct, eq=False):
@@ -73,11 +84,32 @@ class Conversion(msgspec.Struct, eq=False):
     new_files: dict[str, tuple[bytes, str]] = {}
     #: What the user is told: for each text, how many collectives it applies to on each rank.
     notes: dict[str, dict[int, int]] = {}
+    #: For each rank that was not recorded and is filled in, the rank that it is a copy of.
+    copies: dict[int, int] = {}
+    #: The folder that is written, as the user named it.
+    out: str = ""
+    #: The commands that run the tool on what is written, each as its words.
+    commands: list[list[str]] = []
+    #: Paragraphs on how to read the tool's results, shown after the commands.
+    advice: list[str] = []
 
     def note(self, rank: int, text: str) -> None:
         """Say something about one collective. Equal texts are counted."""
         counts = self.notes.setdefault(text, {})
         counts[rank] = counts.get(rank, 0) + 1
+
+
+def ready_signal(transfer: Comm) -> Comm:
+    """This rank's side of the message that goes the other way before a send or receive."""
+    return Comm(
+        op="recv" if transfer.op == "send" else "send",
+        name="[ready]",
+        origin=transfer.origin,
+        size=1,
+        source=transfer.destination,
+        destination=transfer.source,
+        tag=transfer.ready_tag,
+    )
 
 
 def graph_name(rank: int) -> str:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from trace_lint.engine.commands import quote
 from trace_lint.model.problem import Severity
 from trace_lint.report.result import Report
 from trace_lint.report.terminal import text
@@ -24,6 +25,12 @@ _RECORD_MORE = (
     " `record_shapes=True` and an `ExecutionTraceObserver`. Even then, the kernels that a CUDA"
     " graph replays may stay unknown, and so may gloo's groups if some are never used."
 )
+
+_STATE_GROUPS = (
+    "if you know which ranks take part in the collectives of unknown group, state them with"
+    " `--group`, as in `--group all` or `--group all_gather=0-7`."
+)
+_FILL_RANKS = "`--fill-ranks` writes the ranks that were not recorded as copies of recorded ones."
 
 
 class LedgerRow(NamedTuple):
@@ -65,6 +72,16 @@ def count_undescribed(plan: Conversion) -> int:
     return sum(c.replayed and lacks_facts(c) for comms in plan.comms.values() for c in comms)
 
 
+def options_that_help(plan: Conversion) -> list[str]:
+    """The options that would supply what the capture lacks."""
+    comms = (comm for comms in plan.comms.values() for comm in comms if comm.op not in P2P)
+    applies = {
+        _STATE_GROUPS: any(c.members is None and set(c.unknowns) <= {"group"} for c in comms),
+        _FILL_RANKS: len(plan.comms) < (plan.run.world_size or 0),
+    }
+    return [hint for hint, helps in applies.items() if helps]
+
+
 @dataclass(frozen=True)
 class Converted:
     out: str
@@ -79,6 +96,11 @@ class Converted:
     report: Report
     #: How many collectives the tool gets as compute, because the capture does not describe them.
     undescribed: int = 0
+    #: The commands that run the tool on the graphs, each as its words, and how to read its results.
+    commands: list[list[str]] = field(default_factory=list)
+    advice: list[str] = field(default_factory=list)
+    #: The options to try if it fails, in words.
+    hints: list[str] = field(default_factory=list)
 
     @property
     def exit_status(self) -> int:
@@ -101,7 +123,19 @@ class Converted:
             terminal.paint("The check of the graphs:", "bold"),
         ]
         lines += ["", text.render(self.report, terminal, verbose)]
-        return "\n".join([*lines, *self._shortfall(terminal)])
+        return "\n".join([*lines, *self._next_step(terminal), *self._shortfall(terminal)])
+
+    def _next_step(self, terminal: Terminal) -> Iterator[str]:
+        if not self.commands or self.report.exit_status:
+            return
+        yield terminal.paint("To simulate:", "bold")
+        for words in self.commands:
+            # Each flag gets a line of its own.
+            parts = (("\\\n    " if w.startswith("--") else "") + quote(w) for w in words)
+            yield "  " + " ".join(parts)
+        yield ""
+        for paragraph in self.advice:
+            yield from [*terminal.wrap("", printable(paragraph)), ""]
 
     def _shortfall(self, terminal: Terminal) -> Iterator[str]:
         """Report the collectives that became compute, which the check of the graphs cannot see."""
@@ -112,19 +146,34 @@ class Converted:
                 " does not describe them, so a simulation leaves out their traffic."
             )
             yield from terminal.wrap("Failed: ", said, "bold")
-        elif self or all(row.bytes is not None for row in self.ledger):
+        if self:
             return
-        yield from [*terminal.wrap("Fix: ", _RECORD_MORE, "bold"), ""]
+        lacks_facts = self.undescribed or any(row.bytes is None for row in self.ledger)
+        for fix in (*self.hints, *([_RECORD_MORE] if lacks_facts else [])):
+            yield from [*terminal.wrap("Fix: ", fix, "bold"), ""]
 
     def _files(self, terminal: Terminal, limit: int | None) -> Iterator[str]:
         wrote = f"Wrote {plural(len(self.graphs), 'graph')} to {printable(self.out)}"
         yield terminal.paint(wrote, "bold")
-        rows = [
-            [g.name, f"{g.nodes:,}", f"{g.critical_path_us:,} us", f"{g.recorded_us:,} us"]
-            for g in self.graphs[:limit]
-        ]
-        yield from terminal.table([["file", "nodes", "critical path", "recorded"], *rows])
-        yield from text.more(len(self.graphs), limit)
+        recorded = [graph for graph in self.graphs if graph.copy_of is None]
+        rows = [["file", "nodes", "critical path", "recorded"]]
+        if any(graph.in_slots_us is not None for graph in recorded):
+            rows[0][2] = "one slot each"
+        for graph in recorded[:limit]:
+            length = graph.critical_path_us if graph.in_slots_us is None else graph.in_slots_us
+            rows.append(
+                [graph.name, f"{graph.nodes:,}", f"{length:,} us", f"{graph.recorded_us:,} us"]
+            )
+        yield from terminal.table(rows)
+        yield from text.more(len(recorded), limit)
+        copies: dict[int, list[int]] = defaultdict(list)
+        for graph in self.graphs:
+            if graph.copy_of is not None:
+                copies[graph.copy_of].append(graph.rank)
+        for original, ranks in sorted(copies.items())[:limit]:
+            said = f"{name_ranks(ranks)}: not recorded, and copied from rank {original}"
+            yield from terminal.wrap("  ", said, hang=4)
+        yield from text.more(len(copies), limit)
         for name, what in self.other_files.items():
             yield from terminal.wrap("  ", printable(f"{name}: {what}"), hang=4)
         yield ""

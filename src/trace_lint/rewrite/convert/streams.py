@@ -12,13 +12,20 @@ from trace_lint.toolkit.arrays import Ints, Mask, lookup, np, rows_by_kind, take
 
 #: Later than any time in a trace.
 NEVER = 2**62
+#: A runtime call that lasts this many nanoseconds did more than queue work, which takes about ten
+#: microseconds.
+SLOW_CALL = 50_000
+#: The host can seem to wake this long before a kernel ends, as the two clocks differ a little.
+CLOCK_SLACK = 10_000
+#: What was held up by other work goes on within this long of its end.
+RELEASE = 25_000
 
 
 class Streams:
     """Arrays have a row for each kernel or copy, stream after stream, and then by time."""
 
     def __init__(self, timeline: RankTimeline, comms: Sequence[Comm]) -> None:
-        trace = timeline.trace
+        trace = self._trace = timeline.trace
         #: A number for each device and stream.
         self.numbers: dict[tuple[str, str], int] = {}
         by_kernels: dict[tuple[int, ...], list[Comm]] = {}
@@ -31,6 +38,13 @@ class Streams:
         self.start, self.end = trace.ts[self.row], ends[order]
         self.launch = trace.launch_of(self.row)
         self.issued = take(trace.ts, self.launch, NEVER)
+        lasted = take(trace.dur, self.launch, 0)
+        #: Whether its launch was slow and returned before it started, so that it waited for that.
+        self.after_launch: Mask = (lasted >= SLOW_CALL) & (
+            self.issued + lasted <= self.start + CLOCK_SLACK
+        )
+        self.issued += lasted * self.after_launch
+        self.issued[np.isin(self.row, trace.launched_before_window)] = -NEVER
         positions = lookup(self.row, heads)
         # A collective whose launch was not recorded was issued by the end of its call.
         calls = timeline.rows_of([served[-1].origin.call for served in by_kernels.values()])
@@ -50,6 +64,11 @@ class Streams:
         self.is_comm: Mask = np.isin(np.arange(len(rows)), positions)
         served = zip(self.activity[positions].tolist(), by_kernels.values(), strict=True)
         timeline.comms.update(served)
+        #: The thread that launched each, or -1.
+        self.thread = np.where(self.launch < 0, -1, trace.track_of(self.launch))
+        computing = (self.end - self.start) * ~self.is_comm
+        #: The stream that computed for longest.
+        self.main = int(np.bincount(self.stream, computing, minlength=1).argmax())
 
     def _number(self, label: Label) -> int:
         if label.role not in DEVICE_ROLES:
@@ -85,6 +104,19 @@ class Streams:
         if started_from is not None:
             skipped = np.maximum(skipped, np.searchsorted(self.start[lane], started_from))
         return np.append(lane, -1)[skipped]
+
+    def launched_around(self, rows: Ints) -> tuple[Ints, Ints]:
+        """The computations that each host row's thread launched last before it and next; or -1."""
+        before, after = np.full((2, len(rows)), -1, dtype=np.int64)
+        threads = self._trace.track_of(rows)
+        for thread in np.unique(threads).tolist():
+            work = np.flatnonzero((self.thread == thread) & ~self.is_comm)
+            launched = self._trace.ts[self.launch[work]]
+            order, here = np.argsort(launched, kind="stable"), threads == thread
+            count = np.searchsorted(launched[order], self._trace.ts[rows[here]])
+            work = np.append(work[order], -1)
+            before[here], after[here] = work[count - 1], work[count]
+        return before, after
 
 
 def _joined(timeline: RankTimeline, kernels: list[tuple[int, ...]]) -> tuple[Ints, Ints, Ints]:

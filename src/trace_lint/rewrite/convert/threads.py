@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from trace_lint.model.kineto import DEVICE_ROLES, KinetoTrace
 from trace_lint.model.labels import Label
 from trace_lint.rewrite.convert.plan import Comm
+from trace_lint.rewrite.convert.streams import SLOW_CALL
 from trace_lint.rewrite.convert.timeline import DETACHED, HOST, RankTimeline
 from trace_lint.toolkit import devices, operations
 from trace_lint.toolkit.arrays import Ints, Mask, lookup, np, rows_by_kind, take
@@ -22,7 +23,12 @@ _SHORTEST_HAND_OVER = 200_000
 
 def is_sync(label: Label) -> bool:
     table = devices.table()
-    tests = (table.is_device_sync, table.is_stream_sync, table.is_event_sync)
+    tests = (
+        table.is_device_sync,
+        table.is_implicit_sync,
+        table.is_stream_sync,
+        table.is_event_sync,
+    )
     return label.role == "runtime" and any(test(label.name) for test in tests)
 
 
@@ -60,19 +66,33 @@ def _host_rows(trace: KinetoTrace, comms: Sequence[Comm]) -> Ints:
     return trace.sane(rows)
 
 
-def _cuts(rows: list[int], starts: list[int], ends: list[int]) -> Iterator[tuple[int, int, bool]]:
+def _in_background(timeline: RankTimeline, comms: Sequence[Comm], tracks: Ints) -> Mask:
+    """Whether each thread has no step, launch or collective, while another thread has."""
+    trace = timeline.trace
+    steps = trace.rows(lambda e: _is_operator(e) and operations.step_number(e.name) is not None)
+    calls = timeline.rows_of([comm.origin.call for comm in comms])
+    rows = np.concatenate((steps, calls, trace.launches.launch))
+    in_front = np.isin(tracks, trace.track_of(rows[rows >= 0]))
+    background: Mask = ~in_front & in_front.any()
+    return background
+
+
+def _cuts(
+    rows: list[int], starts: list[int], ends: list[int], slow_calls: set[int]
+) -> Iterator[tuple[int, int, bool]]:
     """Cut a thread's nested slices into stretches that do not overlap.
 
     Each cut gives the start of a stretch, the row of its innermost slice or -1, and whether that
-    slice resumes there after a child has ended. The last cut is the thread's end.
+    slice resumes there after a child has ended. The last cut is the thread's end. A slow call's
+    stretch ends with the call, as its kernel may follow it.
     """
     stack: list[tuple[int, int]] = []
     last = max(ends)
     for row, start, end in zip([*rows, -1], [*starts, last], [*ends, last], strict=True):
         while stack and stack[-1][1] <= start:
-            closed = stack.pop()[1]
+            inner, closed = stack.pop()
             outer, until = stack[-1] if stack else (-1, start)
-            if min(until, start) - closed >= _SHORTEST_GAP:
+            if min(until, start) - closed >= (1 if inner in slow_calls else _SHORTEST_GAP):
                 yield closed, outer, True
         yield start, row, False
         stack.append((row, min(end, stack[-1][1]) if stack else end))
@@ -97,11 +117,18 @@ class Threads:
         may_idle = (resumes > 0) | take(trace.per_label(_is_about_waiting), label, True)
         #: Whether the thread may have been blocked, as no operator is known to have computed.
         self._may_wait: Mask = may_idle & ~take(trace.per_label(_computes), label, False)
+        #: Whether it may have waited for another thread.
+        self.pauses: Mask = self._may_wait & (end - start >= _SHORTEST_HAND_OVER)
+        #: Whether its thread only works beside the job's steps, as one that pins memory does.
+        self._is_background = _in_background(timeline, comms, self.track)
+        #: The stretches of such threads that no other thread is known to have waited for.
+        self.unawaited: Mask = self._is_background.copy()
 
     def _cut(self, rows: Ints) -> Ints:
         trace = self.timeline.trace
         ends = trace.ts[rows] + trace.dur[rows].clip(0)
-        found = _cuts(rows.tolist(), trace.ts[rows].tolist(), ends.tolist())
+        slow = np.intersect1d(rows[trace.dur[rows] >= SLOW_CALL], trace.with_role("runtime"))
+        found = _cuts(rows.tolist(), trace.ts[rows].tolist(), ends.tolist(), set(slow.tolist()))
         cuts = np.array(list(found), dtype=np.int64)
         return np.column_stack((cuts[:-1], cuts[1:, 0]))
 
@@ -130,23 +157,32 @@ class Threads:
 
         A thread's first stretch follows the work that ended last before it. A long pause waits
         for the work that ended last during it. So the autograd thread follows the forward pass,
-        and the optimizer follows the autograd thread.
+        and the optimizer follows the autograd thread. Work in the background was waited for only
+        if the pause ended right after it.
         """
-        pauses = self._may_wait & (self._end - self._start >= _SHORTEST_HAND_OVER)
-        timeline, end = self.timeline, self.timeline.end
+        timeline, end, pauses = self.timeline, self.timeline.end, self.pauses
         on_workers = (timeline.kind == DETACHED) & (end > timeline.start)
         busy = np.append(np.flatnonzero(~pauses), np.flatnonzero(on_workers))
         busy = busy[np.argsort(end[busy], kind="stable")]
         first, paused = np.flatnonzero(self._opens), np.flatnonzero(pauses)
 
+        in_background = np.isin(busy, np.flatnonzero(self._is_background))
+
         def last_before(times: Ints) -> Ints:
-            latest: Ints = take(busy, np.searchsorted(end[busy], times) - 1)
-            return latest
+            of_any, in_front = (
+                take(work, np.searchsorted(end[work], times) - 1)
+                for work in (busy, busy[~in_background])
+            )
+            return np.where(times - end[of_any] <= _SHORTEST_HAND_OVER, of_any, in_front)
 
         timeline.follow(first, last_before(self._start[first]))
         other = last_before(self._end[paused])
         meanwhile = (other >= 0) & (end[other] > self._start[paused])
         timeline.wait(paused[meanwhile], other[meanwhile])
+        # What was waited for is all that its thread had done since its last pause.
+        spell = np.cumsum(self._opens | pauses)
+        awaited = other[meanwhile & ~self._is_background[paused] & (other < len(spell))]
+        self.unawaited &= ~np.isin(spell, spell[awaited])
 
     def add_detached(self, comms: Sequence[Comm]) -> None:
         """Add the collectives that have no kernel: each between its call and its consumers."""

@@ -58,14 +58,13 @@ class RankTimeline:
         known = [-1 if event is None else event for event in events]
         return lookup(self.trace.index, np.array(known, dtype=np.int64))
 
-    def idle_before(self) -> Ints:
-        """For the device's work, how long the whole device had been idle when it started."""
-        work = np.flatnonzero(self.kind == DEVICE)
-        work = work[np.argsort(self.start[work], kind="stable")]
-        busy_until = np.append(self.start.min(initial=2**62), np.maximum.accumulate(self.end[work]))
-        idle = np.zeros(len(self), dtype=np.int64)
-        idle[work] = (self.start[work] - busy_until[:-1]).clip(0)
-        return idle
+    def ready(self) -> Ints:
+        """When the last of what each activity is known to wait for had ended."""
+        ready = np.full(len(self), self.start.min(initial=2**62))
+        for later, earlier in self._edges:
+            in_order = self.issued[earlier] <= self.issued[later]
+            np.maximum.at(ready, later[in_order], self.end[earlier[in_order]])
+        return ready
 
     def ordered(self) -> Iterator[tuple[int, list[int]]]:
         """Each activity and those that it waits for, all of which come before it."""

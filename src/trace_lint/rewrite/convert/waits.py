@@ -1,24 +1,24 @@
-"""What streams and threads waited for: as the trace records it, or as its times show."""
+"""What each stream waited for: as the trace records it, or as its times show."""
 
 from __future__ import annotations
 
+from bisect import bisect_right
+from collections import defaultdict
 from typing import NamedTuple
 
-from trace_lint.rewrite.convert.streams import NEVER, Streams
-from trace_lint.rewrite.convert.threads import Threads, is_sync
+from trace_lint.rewrite.convert.consumers import OVERLAP, Consumers
+from trace_lint.rewrite.convert.streams import NEVER, RELEASE, Streams
+from trace_lint.rewrite.convert.threads import Threads
 from trace_lint.rewrite.convert.timeline import RankTimeline
-from trace_lint.toolkit import devices
 from trace_lint.toolkit.arrays import Ints, lookup, np, take
 
 #: The arguments of a synchronisation record that name the event's stream and its recording call.
 FIELDS = _STREAM, _RECORDED_BY = "wait_on_stream", "wait_on_cuda_event_record_corr_id"
-#: The host can seem to wake this long before a kernel ends, as the two clocks differ a little.
-_CLOCK_SLACK = 10_000
-#: A kernel that was held up by another stream starts within this long of its release.
-_RELEASE = 25_000
+#: A kernel that was late also waited for other work if that explains all but this share of it.
+_UNEXPLAINED_SHARE = 0.2
 
 
-class _Records(NamedTuple):
+class SyncRecords(NamedTuple):
     """Kineto's synchronisation records. Streams are numbers, and -1 is not known."""
 
     call: Ints
@@ -28,120 +28,153 @@ class _Records(NamedTuple):
     event_time: Ints
 
 
-class WaitFinder:
+class StreamWaits:
+    """Work is given by its position in ``Streams``."""
+
     def __init__(self, timeline: RankTimeline, threads: Threads, streams: Streams) -> None:
         self.timeline, self.threads, self.streams = timeline, threads, streams
         self.trace = timeline.trace
         self.records = self._read_records()
-        #: The device's work that is recorded as waiting for an event, or as waited for.
-        self._waits, self._is_awaited = np.zeros((2, len(streams.row)), dtype=bool)
+        self._issued = [streams.issued[lane].tolist() for lane in streams.lanes]
+        #: For each stream, the times of its waits and, after each, the last work of each other
+        #: stream that it has waited for since its own last work.
+        self._times: dict[int, list[int]] = defaultdict(list)
+        self._awaited: dict[int, list[dict[int, int]]] = defaultdict(list)
 
     def add(self) -> None:
-        streams = self.streams
-        self.timeline.follow(streams.activity, self.threads.before(streams.launch))
-        self._recorded_stream_waits()
-        self._around_collectives()
+        streams, threads, records = self.streams, self.threads, self.records
+        launch = threads.opened_by(streams.launch)
+        self.timeline.follow(
+            streams.activity, np.where(streams.after_launch, launch, threads.before(streams.launch))
+        )
+        usable = (records.call >= 0) & (records.stream >= 0) & (records.event_stream >= 0)
+        recorded = SyncRecords(*(column[usable] for column in records))
+        consumers = Consumers(self.timeline, streams, explained=recorded.call)
+        by_user = np.isin(recorded.call, consumers.outside_calls)
+        events = zip(recorded.event_stream[by_user], recorded.event_time[by_user], strict=True)
+        awaited = {self._last_work(*event) for event in events}
+        consumers.match(awaited)
+        has_waited = self._replay(recorded, consumers.found)
+        self._producers(np.setdiff1d(np.flatnonzero(streams.is_comm), has_waited))
+        seen = [*awaited, *(position for _, _, position in consumers.found)]
+        unseen = np.flatnonzero(streams.is_comm & ~consumers.shows_wait)
+        self._earliest_consumers(np.setdiff1d(unseen, seen))
         self._held_up()
-        self._host_syncs()
-        self._blocking_copies()
+
+    def behind(self, stream: int, time: int) -> list[int]:
+        """The work that must end before anything that is put on a stream at this time."""
+        last = self._last_work(stream, time)
+        return [*self._waited_for(stream, time).values(), *([last] if last >= 0 else [])]
+
+    def _count(self, stream: int, time: int) -> int:
+        """How much work had been issued to a stream. One that only waits has no lane."""
+        return bisect_right(self._issued[stream], time) if 0 <= stream < len(self._issued) else 0
+
+    def _last_work(self, stream: int, time: int) -> int:
+        count = self._count(stream, time)
+        return int(self.streams.lanes[stream][count - 1]) if count else -1
+
+    def _waited_for(self, stream: int, time: int) -> dict[int, int]:
+        waits = bisect_right(self._times[stream], time)
+        if waits and self._count(stream, self._times[stream][waits - 1]) == self._count(
+            stream, time
+        ):
+            return self._awaited[stream][waits - 1]
+        return {}
 
     def _follow(self, later: Ints, earlier: Ints) -> None:
         self.timeline.follow(self.streams.activities(later), self.streams.activities(earlier))
 
-    def _read_records(self) -> _Records:
-        trace, numbers = self.trace, self.streams.numbers
+    def _read_records(self) -> SyncRecords:
+        trace, numbers = self.trace, dict(self.streams.numbers)
+
+        def number(device: object, stream: object) -> int:
+            is_known = type(stream) in (int, str) and stream not in (-1, 2**32 - 1)
+            return numbers.setdefault((str(device), str(stream)), len(numbers)) if is_known else -1
+
         rows = trace.with_role("sync")
         found = []
         for row in rows.tolist():
             label, correlation = trace.label_of(row), trace.fields[_RECORDED_BY].get(row)
             is_id = type(correlation) is int and correlation != -1 and abs(correlation) < NEVER
-            waiting = numbers.get((str(label.pid), str(label.stream)), -1)
-            awaited = numbers.get((str(label.pid), str(trace.fields[_STREAM].get(row))), -1)
+            waiting = number(label.pid, label.stream)
+            awaited = number(label.pid, trace.fields[_STREAM].get(row))
             found.append((waiting, awaited, correlation if is_id else NEVER))
         stream, event_stream, correlations = np.array(found, dtype=np.int64).reshape(-1, 3).T
         calls = trace.with_role("runtime")
         recorded_by = take(calls, lookup(trace.correlation[calls], correlations))
         event_stream = np.where(recorded_by < 0, -1, event_stream)
-        return _Records(trace.launch_of(rows), stream, event_stream, take(trace.ts, recorded_by))
+        return SyncRecords(trace.launch_of(rows), stream, event_stream, take(trace.ts, recorded_by))
 
-    def _recorded_stream_waits(self) -> None:
-        streams, records = self.streams, self.records
-        usable = (records.call >= 0) & (records.stream >= 0) & (records.event_stream >= 0)
-        later, earlier = np.full((2, len(usable)), -1, dtype=np.int64)
-        for number, lane in enumerate(streams.lanes):
-            here, there = (usable & (s == number) for s in (records.stream, records.event_stream))
-            later[here] = streams.first(lane, issued_from=self.trace.ts[records.call[here]])
-            earlier[there] = streams.last(lane, issued_by=records.event_time[there])
-        both = (later >= 0) & (earlier >= 0)
-        self._follow(later, earlier)
-        self._waits[later[both]], self._is_awaited[earlier[both]] = True, True
+    def _replay(self, recorded: SyncRecords, inferred: list[tuple[int, int, int]]) -> Ints:
+        """Go through the waits in order of time. Returns the work that a sync record held back.
 
-    def _around_collectives(self) -> None:
-        """Order a collective against the compute streams, where no wait is recorded for it.
-
-        It follows each stream's last kernel that was launched before it and ended before its
-        start, which may have made its input. It precedes the first kernel that was launched after
-        it and started after its end, which may read its result.
+        A stream passes on what it has waited for, even if it runs nothing itself.
         """
         streams = self.streams
-        unfed = np.flatnonzero(streams.is_comm & ~self._waits)
-        unread = np.flatnonzero(streams.is_comm & ~self._is_awaited)
+        columns = (self.trace.ts[recorded.call], *recorded[1:])
+        waits = [(*wait, -1) for wait in zip(*(column.tolist() for column in columns), strict=True)]
+        waits += [(time, stream, -1, -1, position) for time, stream, position in inferred]
+        pairs, held_back = [], []
+        for time, stream, event_stream, event_time, position in sorted(waits):
+            earlier = [position] if position >= 0 else self.behind(event_stream, event_time)
+            awaited = dict(self._waited_for(stream, time))
+            for work in earlier:
+                lane = int(streams.stream[work])
+                awaited[lane] = max(work, awaited.get(lane, -1))
+            self._times[stream].append(time)
+            self._awaited[stream].append(awaited)
+            count = self._count(stream, time)
+            if earlier and stream < len(self._issued) and count < len(self._issued[stream]):
+                later = streams.lanes[stream][count]
+                pairs += [(later, work) for work in earlier]
+                held_back += [later] if position < 0 else []
+        self._follow(*np.array(pairs, dtype=np.int64).reshape(-1, 2).T)
+        return np.array(held_back, dtype=np.int64)
+
+    def _producers(self, collectives: Ints) -> None:
+        """Order collectives after their inputs, where no sync record does.
+
+        Each follows every stream's last kernel that was launched before it and ended before its
+        start, and the collectives that such a stream has waited for since.
+        """
+        streams = self.streams
+        issued, start = streams.issued[collectives], streams.start[collectives]
         for lane in streams.lanes:
             computing = lane[~streams.is_comm[lane]]
-            if not len(computing):
-                continue
-            producers = streams.last(
-                computing, issued_by=streams.issued[unfed], ended_by=streams.start[unfed]
+            self._follow(collectives, streams.last(computing, issued_by=issued, ended_by=start))
+        pairs = [
+            (later, work)
+            for stream in [stream for stream, times in self._times.items() if times]
+            for later, time in zip(collectives.tolist(), issued.tolist(), strict=True)
+            for work in self._waited_for(stream, time - 1).values()
+            if streams.end[work] <= streams.start[later] + OVERLAP
+        ]
+        self._follow(*np.array(pairs, dtype=np.int64).reshape(-1, 2).T)
+
+    def _earliest_consumers(self, collectives: Ints) -> None:
+        """For collectives whose waits the trace cannot show, as within a CUDA graph.
+
+        Each precedes the first kernel that was launched after it and started after its end.
+        """
+        streams = self.streams
+        issued, end = streams.issued[collectives], streams.end[collectives]
+        for lane in streams.lanes:
+            computing = lane[~streams.is_comm[lane]]
+            self._follow(
+                streams.first(computing, issued_from=issued, started_from=end), collectives
             )
-            consumers = streams.first(
-                computing, issued_from=streams.issued[unread], started_from=streams.end[unread]
-            )
-            self._follow(unfed, producers)
-            self._follow(consumers, unread)
 
     def _held_up(self) -> None:
-        """Infer the waits between streams that the trace does not record.
+        """Infer the remaining waits between streams from the times.
 
-        A kernel is free to start once it is launched and the one before it on its stream has
-        ended. If it starts much later, and right after work on another stream ends, then it
-        is taken to have waited for that work.
+        Work is free to start once all that it is known to wait for has ended. If it starts much
+        later, and right after work on another stream ends, then it waited for that work.
         """
         streams = self.streams
         by_end = np.argsort(streams.end, kind="stable")
         other = take(by_end, np.searchsorted(streams.end[by_end], streams.start, "right") - 1)
-        released = take(streams.end, other, -NEVER)
-        free = np.maximum(
-            take(streams.end, streams.previous, -NEVER), take(self.trace.ts, streams.launch, -NEVER)
-        )
-        waited = (released > free + _RELEASE) & (streams.start <= released + _RELEASE)
+        released, free = take(streams.end, other, -NEVER), self.timeline.ready()[streams.activity]
+        soon = np.maximum(RELEASE, (streams.start - free) * _UNEXPLAINED_SHARE)
+        waited = (released > free + RELEASE) & (streams.start - released <= soon)
         self._follow(np.flatnonzero(waited), other[waited])
-
-    def _host_syncs(self) -> None:
-        """Make each synchronising call wait for the device's work.
-
-        A device sync waits for every stream, and any other for the stream that its record names.
-        Without a record, it is taken to have waited for the stream that finished last.
-        """
-        trace, streams, records = self.trace, self.streams, self.records
-        calls = trace.rows(is_sync)
-        record = lookup(records.call, calls)
-        on_event = take(records.event_stream, record) >= 0
-        named = np.where(on_event, take(records.event_stream, record), take(records.stream, record))
-        issued_by = np.where(on_event, take(records.event_time, record), trace.ts[calls])
-        for_all = np.isin(calls, trace.runtime_calls(devices.table().is_device_sync))
-        waiting, latest = self.threads.opened_by(calls), np.full(len(calls), -1, dtype=np.int64)
-        for number, lane in enumerate(streams.lanes):
-            last = streams.last(lane, issued_by=issued_by, ended_by=trace.end(calls) + _CLOCK_SLACK)
-            sure = for_all | (named == number)
-            self.timeline.wait(waiting[sure], streams.activities(last[sure]))
-            is_later = take(streams.end, last, -NEVER) > take(streams.end, latest, -NEVER)
-            latest = np.where(is_later, last, latest)
-        self.timeline.wait(waiting[named < 0], streams.activities(latest[named < 0]))
-
-    def _blocking_copies(self) -> None:
-        """Make a call wait for the copy that it launched, if it returned only after the copy."""
-        trace, streams = self.trace, self.streams
-        is_copy = np.isin(streams.row, trace.with_role("copy")) & (streams.launch >= 0)
-        blocked = is_copy & (streams.end <= trace.end(streams.launch))
-        waiting = self.threads.opened_by(streams.launch[blocked])
-        self.timeline.wait(waiting, streams.activity[blocked])
