@@ -69,7 +69,7 @@ def test_one_odd_rank_in_1024_is_in_view(show, tmp_path):
     assert page.locator(".strip:visible", has_text="rank 700").locator("rect.stall").count() == 1
     assert page.locator(".strip:visible", has_text="rank 33 ").locator("rect.stop").count() >= 1
     page.click("summary:text-is('ranks 896-1023')")
-    assert page.locator(".strip:visible", has_text="rank 1023").count() == 1
+    assert page.locator(".strip:visible", has_text="rank 1023").locator("svg").count() == 1
 
 
 @pytest.mark.parametrize("world_size", [4, 1024])

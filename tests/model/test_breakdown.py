@@ -146,6 +146,11 @@ def test_a_gpu_job_that_lost_its_kernels_shows_only_its_host():
     assert (found.subject, found.parts) == ("host", {"operators": [30], "unrecorded": [70]})
 
 
+def test_a_loader_within_a_label_for_loading_is_counted_once():
+    found = split(step(1, 0, 100), label("load_batch", 0, 90), label(LOADER, 5, 80))
+    assert found.names == {"loading": {"DataLoader": 80, "load_batch": 10}}
+
+
 def test_a_loader_in_the_background_explains_only_time_with_nothing_else():
     found = split(step(1, 0, 100), operator("aten::mm", 0, 30), label(LOADER, 0, 90, tid=5))
     assert found.parts == {"compute": [30], "loading": [60], "unrecorded": [10]}

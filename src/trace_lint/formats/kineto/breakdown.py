@@ -10,7 +10,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from trace_lint.formats.kineto import host_work
 from trace_lint.formats.kineto.host_work import HostWork
@@ -32,6 +32,8 @@ _LABELS_MERGED = 64
 #: bounds the cost, and is exact to about 0.2% of the step. The parts are always exact.
 _SAMPLES = 1 << 15
 _NAME_WIDTH = 80
+#: So many bits hold the number of a layer.
+_LAYER_BITS = 4
 #: Later than any time in a trace.
 _NEVER = 2**63 - 1
 #: What makes a name long, or differs between two runs of one job.
@@ -73,12 +75,18 @@ def break_down(
     steps = _steps(trace, device)
     if not len(steps.starts) or not steps.total:
         return None
-    layers, named = _layers(host, subject, device, communication)
-    line = _Timeline(steps, layers)
+    line = _Timeline(steps, _layers(host, subject, device, communication))
     parts = line.parts()
     by_name = _Names(trace, line)
 
-    tables = {part: by_name.of_rows(rows, part) for part, rows in named.items() if part in parts}
+    tables = {}
+    if device and "compute" in parts:
+        tables["compute"] = by_name.of_rows(device.rows[device.computes], "compute")
+    if "copies" in parts:
+        tables["copies"] = by_name.of_rows(trace.sane(trace.with_role("copy")), "copies")
+    if "loading" in parts:
+        loaders = _innermost(trace, host.rows(host_work.LOADING))
+        tables["loading"] = by_name.of_spans([loaders], "loading")
     if communication and "communication" in parts:
         tables["communication"] = by_name.of_spans([communication], "communication")
     innermost = [_innermost(trace, rows) for rows in trace.by_track(host.operators).values()]
@@ -143,8 +151,8 @@ def _on_device(trace: KinetoTrace, device: DeviceWork, start: int, ends: Ints) -
 
 def _layers(
     host: HostWork, subject: str, device: DeviceWork | None, communication: NamedSpans | None
-) -> tuple[list[tuple[str, Intervals]], dict[str, Ints]]:
-    """What claims a moment, in order of precedence; and by part, the rows that name its time."""
+) -> list[tuple[str, Intervals]]:
+    """What claims a moment, in order of precedence."""
     trace = host.trace
 
     def covered(*pairs: tuple[str, Ints]) -> list[tuple[str, Intervals]]:
@@ -161,67 +169,73 @@ def _layers(
         ("loading", loading_elsewhere),
     )
     exposed = [("communication", Intervals(*communication[:2]))] if communication else []
-    named = {"loading": host.rows(host_work.LOADING)}
     if device:
-        named |= {
-            "compute": device.rows[device.computes],
-            "copies": trace.sane(trace.with_role("copy")),
-        }
-        busy = [("compute", device.computing), *exposed, *covered(("copies", named["copies"]))]
-        return [*busy, *activities, *rest], named
+        copies = covered(("copies", trace.sane(trace.with_role("copy"))))
+        return [("compute", device.computing), *exposed, *copies, *activities, *rest]
     computing = [("compute", host.computing)] if subject == "cpu" else []
-    return [*activities, *computing, *exposed, *rest], named
+    return [*activities, *computing, *exposed, *rest]
 
 
 @functools.cache
-def _part_by_layers(parts: tuple[str, ...]) -> Ints:
+def _part_by_layers(parts: tuple[str, ...]) -> Any:
     """The part for each set of layers, given as bits. The lowest bit is that of the steps."""
-    table = np.full(2 << len(parts), _PART_NUMBERS["unrecorded"], np.int64)
+    table = np.full(2 << len(parts), _PART_NUMBERS["unrecorded"], np.int8)
     for layer, part in reversed(list(enumerate(parts, 1))):
         table[np.arange(len(table)) & (1 << layer) > 0] = _PART_NUMBERS[part]
     table[::2] = _NO_PART
     return table
 
 
+@functools.cache
+def _is_among(parts: tuple[str, ...]) -> Mask:
+    """By a part's number, whether it is one of these."""
+    return np.array([part in parts for part in (*PARTS, None)])
+
+
 class _Timeline:
     """The steps, cut at every edge of every layer into pieces that are of one part each."""
 
     def __init__(self, steps: Intervals, layers: list[tuple[str, Intervals]]) -> None:
-        self.steps = steps
+        self.steps, self._origin = steps, steps.starts[0]
         spans = [steps, *(intervals for _, intervals in layers)]
-        edges = np.concatenate([times for intervals in spans for times in intervals])
-        bits = np.array([1 << layer for layer in range(len(spans))], np.uint16)
-        order = edges.argsort(kind="stable")
-        toggles = bits.repeat([2 * len(intervals.starts) for intervals in spans])[order]
-        edges = edges[order]
-        del order
         table = _part_by_layers(tuple(part for part, _ in layers))
-        part = table.astype(np.int8)[np.bitwise_xor.accumulate(toggles)]
-        # Only the last of the edges at one time says what follows it.
-        is_last = np.append(edges[1:] != edges[:-1], True)
-        self._part = part[is_last][:-1]
+        sizes = [2 * len(intervals.starts) for intervals in spans]
+        edges = np.concatenate([times for intervals in spans for times in intervals])
+        # An edge's lowest bits carry its layer through a sort in place, which saves memory.
+        edges -= self._origin
+        np.minimum(np.maximum(edges, 0, out=edges), _NEVER >> _LAYER_BITS, out=edges)
+        edges <<= _LAYER_BITS
+        edges |= np.arange(len(spans), dtype=np.int8).repeat(sizes)
+        edges.sort()
+        toggles = np.uint16(1) << (edges.astype(np.uint16) & (2**_LAYER_BITS - 1))
+        edges >>= _LAYER_BITS
+        # Between edges at one time lies a piece of any part, and of no length.
+        self._part = table[np.bitwise_xor.accumulate(toggles, out=toggles)[:-1]]
         #: Counted from the first step's start, times are small enough for floats to be exact.
-        self._edges = (edges[is_last] - steps.starts[0]).astype(np.float64)
-        self._lengths = self._edges[1:] - self._edges[:-1]
+        self._edges = edges.view(np.float64)
+        for floats, integers in zip(blocks(self._edges), blocks(edges), strict=True):
+            floats[:] = integers
 
     def parts(self) -> dict[str, list[float]]:
         """The microseconds of each part in each step."""
-        count, starts = len(self.steps.starts), self.steps.starts - self.steps.starts[0]
-        cell = starts[1:].searchsorted(self._edges[:-1], side="right") * (_NO_PART + 1)
-        cell += self._part
-        table = np.bincount(cell, self._lengths, count * (_NO_PART + 1)).reshape(count, -1) / 1000
-        return {part: us for part, us in zip(PARTS, table.T.tolist(), strict=False) if any(us)}
+        later_starts, width = self.steps.starts[1:] - self._origin, _NO_PART + 1
+        cells = np.zeros(len(self.steps.starts) * width)
+        pieces = (blocks(column) for column in (self._edges[:-1], self._edges[1:], self._part))
+        for starts, ends, part in zip(*pieces, strict=True):
+            cell = later_starts.searchsorted(starts, side="right") * width + part
+            cells += np.bincount(cell, ends - starts, len(cells))
+        table = (cells.reshape(-1, width).T / 1000).tolist()
+        return {part: us for part, us in zip(PARTS, table, strict=False) if any(us)}
 
-    def meter(self, parts: Iterable[str]) -> Callable[[Ints, Ints], Floats]:
+    def meter(self, parts: tuple[str, ...]) -> Callable[[Ints, Ints], Floats]:
         """A function that tells, for each of some spans, how much of it is of these parts."""
-        chosen = np.zeros(_NO_PART + 1, dtype=bool)
-        chosen[[_PART_NUMBERS[part] for part in parts]] = True
-        passed = np.zeros(len(self._edges))
-        (self._lengths * chosen[self._part]).cumsum(out=passed[1:])
-        origin, edges = self.steps.starts[0], self._edges
-        return lambda starts, ends: (
-            np.interp(ends - origin, edges, passed) - np.interp(starts - origin, edges, passed)
-        ).clip(0)
+        origin, edges = self._origin, self._edges
+        passed = np.zeros(len(edges))
+        np.subtract(edges[1:], edges[:-1], out=passed[1:], where=_is_among(parts)[self._part])
+        passed.cumsum(out=passed)
+        return lambda starts, ends: np.maximum(
+            np.interp(ends - origin, edges, passed) - np.interp(starts - origin, edges, passed), 0
+        )
 
 
 class _Names:
@@ -276,6 +290,8 @@ def _innermost(trace: KinetoTrace, rows: Ints) -> NamedSpans:
     else:
         rows = rows[trace.dur[rows] > 0]
         starts, ends = trace.ts[rows], trace.end(rows)
+    if not np.count_nonzero(starts[1:] < ends[:-1]):
+        return NamedSpans(starts, ends, trace.label[rows], trace.labels.names)
     outer_first = np.lexsort((-trace.dur[rows], trace.ts[rows]))
     edges = np.concatenate((ends, starts[outer_first]))
     order = edges.argsort(kind="stable")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from functools import cached_property
+from typing import cast
 
 from trace_lint.formats import traffic
 from trace_lint.formats.kineto.breakdown import DeviceWork, NamedSpans, break_down
@@ -56,6 +57,11 @@ def _microseconds(nanoseconds: float) -> float:
 
 def _percent(part: float, whole: float) -> float | None:
     return round(100 * part / whole, 2) if whole else None
+
+
+def _narrow(positions: Ints) -> Ints:
+    """In 32 bits, which halves the memory of a column that is kept."""
+    return cast("Ints", positions.astype(np.int32))
 
 
 def _new_parts(starts: Ints, ends: Ints) -> tuple[Ints, Ints]:
@@ -128,12 +134,12 @@ class _Meter:
     @cached_property
     def _work_steps(self) -> Ints:
         """For each kernel and copy, the position of its step among the whole steps, or -1."""
-        return lookup(self._numbers, self.trace.step_of(self._work))
+        return _narrow(lookup(self._numbers, self.trace.step_of(self._work)))
 
     @cached_property
     def _comm_kernel(self) -> Ints:
         """For each kernel and copy, its row among the file's communication kernels, or -1."""
-        return lookup(self.file.kernels.numbers("record"), self.trace.index[self._work])
+        return _narrow(lookup(self.file.kernels.numbers("record"), self.trace.index[self._work]))
 
     @cached_property
     def _device(self) -> DeviceWork:
