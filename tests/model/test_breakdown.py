@@ -141,6 +141,11 @@ def test_without_steps_the_window_is_the_step():
     assert found.parts == {"compute": [30], "loading": [60], "unrecorded": [10]}
 
 
+def test_a_step_at_an_impossible_time_leaves_no_breakdown():
+    found = kineto(step(1, 0, 90), step(2, 1.7e15, 90), operator("aten::mm", 0, 5)).vitals
+    assert (found.breakdown, found.absent["breakdown"]) == (None, "the steps have impossible times")
+
+
 def test_a_gpu_job_that_lost_its_kernels_shows_only_its_host():
     found = split(step(1, 0, 100), operator("aten::mm", 0, 30), launch(5, 1))
     assert (found.subject, found.parts) == ("host", {"operators": [30], "unrecorded": [70]})

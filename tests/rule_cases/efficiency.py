@@ -14,6 +14,8 @@ DOING = {
         operator(f"aten::op{n}", ts + n * dur / 10, dur / 10) for n in range(10)
     ],
     "a frame": lambda ts, dur: [event("python_function", "train.py(3): log", ts, dur)],
+    "a sync": lambda ts, dur: [event("cuda_runtime", "cudaStreamSynchronize", ts, dur)],
+    "a copy": lambda ts, dur: [event("cuda_runtime", "hipMemcpyWithStream", ts, dur)],
     "nothing": lambda ts, dur: [],
 }
 
@@ -38,6 +40,8 @@ def idling(idle, doing="nothing", first=2, step_ms=100):
 @finds("mostly-idle-gpu", "kineto", doing="many operators")
 @finds("mostly-idle-gpu", "kineto", doing="a frame")
 @finds("mostly-idle-gpu", "kineto", doing="nothing")
+@passes("mostly-idle-gpu", "kineto", doing="a sync")
+@passes("mostly-idle-gpu", "kineto", doing="a copy")
 def the_host_holds_the_gpu_up(doing):
     return idling([80] * 3, doing)
 

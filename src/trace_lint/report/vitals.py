@@ -15,6 +15,7 @@ from trace_lint.report.model import RunReport
 from trace_lint.text import byte_size, listing, name_ranks
 
 _HEADINGS = FIGURES | {"step_us": "time", "comm_us": "comm", "exposed_comm_us": "exposed"}
+_MAY_BE_ABSENT = FIGURES | {"breakdown": "the breakdown"}
 #: The figures of the brief lines, and those for which the extreme ranks are named. The first that
 #: differs between ranks is shown, since ranks that wait for each other have equal step times.
 _IN_BRIEF = ("step_us", "gpu_busy_us", "comm_us", "exposed_comm_us", "host_syncs")
@@ -195,9 +196,11 @@ def absences(rows: Sequence[Vitals]) -> Iterator[str]:
     ranks: dict[tuple[str, str], list[int | None]] = defaultdict(list)
     for row in rows:
         for why in dict.fromkeys(row.absent.values()):
-            titles = [title for figure, title in FIGURES.items() if row.absent.get(figure) == why]
+            titles = [
+                title for figure, title in _MAY_BE_ABSENT.items() if row.absent.get(figure) == why
+            ]
             if titles:
-                ranks[listing(titles, limit=len(FIGURES)), why].append(row.rank)
+                ranks[listing(titles, limit=len(titles)), why].append(row.rank)
     for (figures, why), lacking in ranks.items():
         on = f" on {name_ranks(lacking)}" if len(lacking) < len(rows) else ""
         yield f"{figures}{on}: {why}"

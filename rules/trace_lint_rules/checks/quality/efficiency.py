@@ -18,6 +18,7 @@ from trace_lint import (
     rule,
 )
 from trace_lint.text import as_ranges, duration, percent, plural
+from trace_lint.toolkit import devices
 
 #: What the host does while the GPU idles, and what helps then.
 _DOING = {
@@ -56,6 +57,8 @@ _ONE_CALL = 0.5
 _FIRST_STEADY_STEP = 2
 #: For the same reason, only a third version of a function shows that it keeps being compiled.
 _VERSIONS_OF_RECOMPILING = 3
+#: A runtime call that copies, which can wait for all earlier work of its stream.
+_COPY_CALL = re.compile(r"[a-z]+\w*Memcpy")
 #: The number of a compiled function, and of its version.
 _REGION = re.compile(r"Torch-Compiled Region: (\d{1,9})/(\d{1,9})")
 
@@ -88,7 +91,7 @@ def mostly_idle_gpu(
     ## Why it matters
     The host sets the job's pace, so faster kernels or links would not help. The GPU must idle for
     `idle-share` of most steps, or stall in a few for `gap-share` of all the time; and for
-    `least-ms` in all. Waiting in a collective is not idling.
+    `least-ms` in all. A wait in a collective does not count, nor one of the host for the GPU.
 
     ## When it is harmless
     The model is small and its speed does not matter, or the window holds start-up.
@@ -102,7 +105,7 @@ def mostly_idle_gpu(
     split = _breakdown(trace)
     if split.subject != "gpu":
         raise Skip("the GPU's records are incomplete")
-    idle = _idle_by_step(split)
+    idle = _waiting_for_host(split)
     stalled = [i for i, us in enumerate(idle) if us > idle_share * split.step_us[i]]
     lost = sum(idle[i] for i in stalled)
     is_usual, is_large = len(stalled) > len(idle) / 2, lost > gap_share * sum(split.step_us)
@@ -110,9 +113,17 @@ def mostly_idle_gpu(
         yield _idling(trace, split, stalled, "idle" if is_usual else "gap")
 
 
-def _idle_by_step(split: Breakdown) -> list[float]:
-    columns = (split.parts.get(part, [0] * len(split.step_us)) for part in IDLE_PARTS)
-    return list(map(sum, zip(*columns, strict=True)))
+def _waiting_for_host(split: Breakdown) -> list[float]:
+    """Each step's idle time, less that in which the host itself waits for the GPU.
+
+    The GPU then runs work that is not recorded: another process's, or some from before the window.
+    """
+    known, calls = devices.table(), split.names.get("operators", {})
+    tests = known.is_device_sync, known.is_stream_sync, known.is_event_sync, _COPY_CALL.match
+    blocked = sum(us for name, us in calls.items() if any(test(name) for test in tests))
+    weights = {"operators": max(0, 1 - blocked / (split.mean("operators") or 1))}
+    parts = [(split.parts[p], weights.get(p, 1)) for p in IDLE_PARTS if p in split.parts]
+    return [sum(us[i] * weight for us, weight in parts) for i in range(len(split.step_us))]
 
 
 def _name_steps(numbers: list[int]) -> str:
@@ -161,7 +172,7 @@ def _hint(trace: KinetoTrace, split: Breakdown, part: str) -> str:
     if part == "unrecorded" and is_one_call:
         hint = f"speed up the Python code or I/O in {cause.title}, or move it off the main thread"
     elif part == "operators" and is_one_call:
-        hint = f"start with {cause.title}: call it less often, or on the GPU. Otherwise {hint}"
+        hint = f"start with {cause.title}, which takes most of that time. Then {hint}"
     if part in ("operators", "unrecorded") and len(trace.with_role("python")):
         hint += ". `with_stack=True` slows the host too, so confirm this without it"
     if not trace.summary.steps and part != "compiling":

@@ -34,6 +34,8 @@ _SAMPLES = 1 << 15
 _NAME_WIDTH = 80
 #: So many bits hold the number of a layer.
 _LAYER_BITS = 4
+#: Floats are exact up to so many nanoseconds, 104 days. Steps that far apart have false times.
+_LONGEST = 2**53
 #: Later than any time in a trace.
 _NEVER = 2**63 - 1
 #: What makes a name long, or differs between two runs of one job.
@@ -67,13 +69,13 @@ class DeviceWork(NamedTuple):
 def break_down(
     host: HostWork, device: DeviceWork | None, communication: NamedSpans | None, syncs: Ints
 ) -> Breakdown | None:
-    """None if nothing was recorded. The spans of ``communication`` must not overlap."""
+    """None without usable times. The spans of ``communication`` must not overlap."""
     trace = host.trace
     subject: Literal["gpu", "cpu", "host"] = "gpu" if device else "cpu"
     if trace.summary.uses_gpu and not device:
         subject = "host"
     steps = _steps(trace, device)
-    if not len(steps.starts) or not steps.total:
+    if not steps.total or int(steps.ends[-1]) - int(steps.starts[0]) > _LONGEST:
         return None
     line = _Timeline(steps, _layers(host, subject, device, communication))
     parts = line.parts()
@@ -81,7 +83,7 @@ def break_down(
 
     tables = {}
     if device and "compute" in parts:
-        tables["compute"] = by_name.of_rows(device.rows[device.computes], "compute")
+        tables["compute"] = by_name.of_rows(device.rows[device.computes])
     if "copies" in parts:
         tables["copies"] = by_name.of_rows(trace.sane(trace.with_role("copy")), "copies")
     if "loading" in parts:
@@ -102,7 +104,7 @@ def break_down(
         step_us=((steps.ends - steps.starts) / 1000).tolist(),
         parts=parts,
         names={part: tables[part] for part in PARTS if tables.get(part)},
-        host=by_name.of_spans(innermost, *(WORK_PARTS if subject == "cpu" else PARTS)),
+        host=by_name.of_spans(innermost, *(WORK_PARTS if subject == "cpu" else ())),
         labels=by_name.of_rows(labels, *WORK_PARTS),
         syncs=by_name.counted(host.waiters(syncs)) if len(syncs) else {},
     )
@@ -203,7 +205,7 @@ class _Timeline:
         edges = np.concatenate([times for intervals in spans for times in intervals])
         # An edge's lowest bits carry its layer through a sort in place, which saves memory.
         edges -= self._origin
-        np.minimum(np.maximum(edges, 0, out=edges), _NEVER >> _LAYER_BITS, out=edges)
+        np.minimum(np.maximum(edges, 0, out=edges), _LONGEST, out=edges)
         edges <<= _LAYER_BITS
         edges |= np.arange(len(spans), dtype=np.int8).repeat(sizes)
         edges.sort()
@@ -227,14 +229,19 @@ class _Timeline:
         table = (cells.reshape(-1, width).T / 1000).tolist()
         return {part: us for part, us in zip(PARTS, table, strict=False) if any(us)}
 
-    def meter(self, parts: tuple[str, ...]) -> Callable[[Ints, Ints], Floats]:
-        """A function that tells, for each of some spans, how much of it is of these parts."""
+    def meter(self, parts: tuple[str, ...]) -> Callable[[Ints, Ints], Floats | Ints]:
+        """A function that tells, for each of some spans, how much of it is of these parts.
+
+        With no parts, that is how much of it lies in a step, which is quicker to tell.
+        """
+        if not parts:
+            return self.steps.within
         origin, edges = self._origin, self._edges
         passed = np.zeros(len(edges))
         np.subtract(edges[1:], edges[:-1], out=passed[1:], where=_is_among(parts)[self._part])
         passed.cumsum(out=passed)
-        return lambda starts, ends: np.maximum(
-            np.interp(ends - origin, edges, passed) - np.interp(starts - origin, edges, passed), 0
+        return lambda starts, ends: (
+            np.interp(ends - origin, edges, passed) - np.interp(starts - origin, edges, passed)
         )
 
 
@@ -256,7 +263,9 @@ class _Names:
         totals = np.zeros(1)
         names: Sequence[str] = ()
         for starts, ends, name, names in pieces:
-            totals = totals + np.bincount(name, within(starts, ends), len(names))
+            totals = totals + np.bincount(
+                name, within(starts, np.maximum(starts, ends)), len(names)
+            )
         least = _NOTABLE_SHARE * totals.sum()
         largest = _largest(totals, names)
         return {name: round(ns / self._steps / 1000, 1) for name, ns in largest if ns >= least}

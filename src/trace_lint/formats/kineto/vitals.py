@@ -265,4 +265,5 @@ class _Meter:
             device = self._device if is_whole else None
             self.vitals.breakdown = break_down(self._host, device, self._waits(), self._syncs)
         if not self.vitals.breakdown:
-            self._omit(self._unusable or "nothing was recorded", "breakdown")
+            why = "the steps have impossible times" if self.file.steps else "nothing was recorded"
+            self._omit(self._unusable or why, "breakdown")

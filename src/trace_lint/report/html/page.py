@@ -10,6 +10,7 @@ from pathlib import Path
 from trace_lint.report import runs, wording
 from trace_lint.report.html import charts, strips, vitals_tables, waits
 from trace_lint.report.html.charts import SCROLLER
+from trace_lint.report.html.prose import prose
 from trace_lint.report.model import Finding, ReportData, RunReport
 from trace_lint.text import listing, plural, printable
 
@@ -18,15 +19,6 @@ _OPEN_RUNS = 10
 #: A run's verdict by the class that colours it, in the order of the table of runs.
 _VERDICTS = {"failed": "failed", "warned": "warnings", "passed": "passed"}
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
-
-
-def _prose(text: str) -> str:
-    pieces = escape(text).split("`")
-    if len(pieces) % 2 == 0:
-        return escape(text)
-    return "".join(
-        f"<code>{piece}</code>" if index % 2 else piece for index, piece in enumerate(pieces)
-    )
 
 
 def _badge(word: str, tone: str) -> str:
@@ -47,7 +39,7 @@ def _fix(finding: Finding, said: dict[str, int]) -> Iterator[str]:
     first = said.setdefault(fix, finding.id)
     said.setdefault(finding.hint, finding.id)
     above = f'<a href="#finding-{first}">as above</a>'
-    yield f"<dt>fix</dt><dd>{_prose(rest) if first == finding.id else above}"
+    yield f"<dt>fix</dt><dd>{prose(rest) if first == finding.id else above}"
     if commands := [c for c in finding.commands if said.setdefault(c, finding.id) == finding.id]:
         lines = "\n".join(map(escape, commands))
         yield f'<pre tabindex="0" role="group" aria-label="commands">{lines}</pre>'
@@ -59,13 +51,13 @@ def _finding(finding: Finding, report: ReportData, said: dict[str, int]) -> Iter
     tone = _tone([finding], report).replace("passed", "noted")
     yield f'<div class="finding {tone}" id="finding-{finding.id}">'
     badge = _badge(finding.severity.value, tone)
-    yield f"<p>{badge} <b>{finding.rule}</b> {_prose(finding.message)}</p>"
+    yield f"<p>{badge} <b>{finding.rule}</b> {prose(finding.message)}</p>"
     if finding.culprits:
         yield f'<p class="culprits {tone}">At fault: {wording.at_fault(finding)}</p>'
     yield "<dl>"
     for label, text in (("at", wording.where(finding)), ("cause", finding.cause)):
         if text:
-            yield f"<dt>{label}</dt><dd>{_prose(text)}</dd>"
+            yield f"<dt>{label}</dt><dd>{prose(text)}</dd>"
     yield from _fix(finding, said)
     yield "</dl>"
     yield from waits.drawing(finding)
@@ -98,10 +90,10 @@ def _forecasts(
     yield f'{SCROLLER}<table class="readiness"><tr><th>tool<th>outcome<th>steps<th>why'
     previous = ""
     for tool, steps, forecast in rows:
-        why = _prose(forecast.reason)
+        why = prose(forecast.reason)
         why += f"<br><code>{escape(forecast.error)}</code>" if forecast.error else ""
         if forecast.hint and forecast.hint not in said:
-            fix = _prose(wording.unsaid(forecast.hint, said))
+            fix = prose(wording.unsaid(forecast.hint, said))
             why += f'<br><span class="quiet">fix: {fix}</span>'
             said[forecast.hint] = 0
         why += "".join(
@@ -186,7 +178,7 @@ def _body(report: ReportData) -> Iterator[str]:
         yield from _run(report.runs[0], by_run[0], report)
     if report.skipped:
         yield "<details><summary>Skipped rules</summary><ul>"
-        yield from (f"<li><b>{skip.rule}</b>: {_prose(skip.reason)}" for skip in report.skipped)
+        yield from (f"<li><b>{skip.rule}</b>: {prose(skip.reason)}" for skip in report.skipped)
         yield "</ul></details>"
 
 

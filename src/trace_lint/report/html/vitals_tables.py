@@ -8,6 +8,7 @@ from html import escape
 from trace_lint.report import breakdown, vitals, wording
 from trace_lint.report.html.bars import bars
 from trace_lint.report.html.charts import SCROLLER
+from trace_lint.report.html.prose import prose
 from trace_lint.report.model import RunReport
 from trace_lint.text import plural
 
@@ -41,14 +42,14 @@ def tables(run: RunReport) -> Iterator[str]:
     if not run.vitals:
         return
     yield "<h3>Vitals</h3>"
-    yield from (f"<p><b>{lead}</b>{escape(text)}</p>" for lead, text in vitals.brief(run))
+    yield from (f"<p><b>{lead}</b>{prose(text)}</p>" for lead, text in vitals.brief(run))
     ranks = vitals.rank_table(run.vitals)
     is_short = len(run.vitals) <= _OPEN_RANKS
     yield from _table(ranks) if is_short else _folded(plural(len(run.vitals), "rank"), ranks)
     if 0 < sum(len(row.by_step.step) for row in run.vitals) <= _MOST_STEP_ROWS:
         yield from _folded("Each step", vitals.step_table(run.vitals))
     for sentence in vitals.absences(run.vitals):
-        yield f'<p class="quiet">Absent: {escape(sentence)}</p>'
+        yield f'<p class="quiet">Absent: {prose(sentence)}</p>'
     if alike := breakdown.alike(run.vitals):
         yield f"<h3>{breakdown.heading(alike)}</h3>"
         yield from bars(alike, _OPEN_RANKS)
