@@ -14,6 +14,7 @@ MODULES = (
     "checks.hangs.absent_rank",
     "checks.hangs.deadlock",
     "checks.hangs.hung_collective",
+    "checks.hangs.inconclusive_dumps",
     "checks.failures.log_outcome",
     "checks.file.damage",
     "checks.kineto.contents",

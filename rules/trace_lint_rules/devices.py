@@ -117,9 +117,9 @@ GLOO = Library(
     hints={
         "network": "Check that `GLOO_SOCKET_IFNAME` names an interface that reaches every node",
         "dumps": (
-            "rerun with `TORCH_FR_BUFFER_SIZE=2000` and, when a collective fails, have every rank"
-            " write `torch._C._distributed_c10d._dump_fr_trace()` to `DUMPS/rank_N`; then run"
-            " `trace-lint DUMPS/`"
+            "rerun with `TORCH_FR_BUFFER_SIZE=2000`, and have every rank write"
+            " `torch._C._distributed_c10d._dump_fr_trace()` to `DUMPS/rank_N` when a call fails and"
+            " on SIGTERM, as docs/hangs.md shows; then run `trace-lint DUMPS/`"
         ),
     },
 )

@@ -43,8 +43,9 @@ if TYPE_CHECKING:
     from trace_lint.model.flight import (
         CallArguments,
         CallState,
-        Channel,
         FlightTrace,
+        GroupCounters,
+        RankStacks,
         RecordedCalls,
         Recording,
         Transfer,
@@ -105,7 +106,6 @@ __all__ = [
     "Cause",
     "ChakraTrace",
     "Change",
-    "Channel",
     "CheckFailed",
     "Comm",
     "CommNode",
@@ -122,6 +122,7 @@ __all__ = [
     "Forecast",
     "Format",
     "Group",
+    "GroupCounters",
     "Growth",
     "Head",
     "HostTrace",
@@ -145,6 +146,7 @@ __all__ = [
     "Plan",
     "Problem",
     "Process",
+    "RankStacks",
     "RecordedCalls",
     "Recording",
     "Repaired",
@@ -202,7 +204,10 @@ _HOMES = {
     "model.comparison": "PACE STANDARD_ERRORS TOLERANCE Capture Change Comparison",
     "model.failure": "Failure",
     "model.fields": "Unusual",
-    "model.flight": "CallArguments CallState Channel FlightTrace RecordedCalls Recording Transfer",
+    "model.flight": (
+        "CallArguments CallState FlightTrace GroupCounters RankStacks RecordedCalls Recording"
+        " Transfer"
+    ),
     "model.logs": "JobLog LogContents LogEvent",
     "toolkit.logs": "LogMessage LogPrefix",
     "model.forecast": "Forecast",

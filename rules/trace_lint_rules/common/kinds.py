@@ -1,6 +1,6 @@
 """The built-in kinds of file, as ``Summary.kind`` spells them, and what to call each."""
 
-FLIGHT, WATCHDOG_LOG = "flight", "watchdog-log"
+FLIGHT, STACKS, WATCHDOG_LOG = "flight", "stacks", "watchdog-log"
 #: What to call the files of each built-in format, and so of each stage.
 NOUNS = {
     "host": "host ET",

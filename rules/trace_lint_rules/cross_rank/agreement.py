@@ -60,7 +60,7 @@ def of_node(node: CommNode) -> Signature:
 
 def of_launch(arguments: CallArguments) -> Signature:
     """The signature of a launch in a dump or a log. An empty size or dtype is compared too."""
-    size = "" if arguments.elements is None else plural(arguments.elements, "element")
+    size = " + ".join(plural(elements, "element") for elements in arguments.sizes)
     return Signature(arguments.op, size, "+".join(arguments.dtypes))
 
 

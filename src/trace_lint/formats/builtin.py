@@ -5,7 +5,7 @@ from trace_lint.formats.flight import signatures as dump_signatures
 from trace_lint.formats.format import Format, Lazy
 from trace_lint.formats.logs import signatures as log_signatures
 from trace_lint.model.chakra import ChakraTrace
-from trace_lint.model.flight import FlightTrace
+from trace_lint.model.flight import FlightTrace, RankStacks
 from trace_lint.model.host import HostTrace
 from trace_lint.model.kineto import KinetoTrace
 from trace_lint.model.logs import LOG_KIND, JobLog
@@ -82,6 +82,15 @@ FLIGHT = Format(
     rank_in_name=dump_signatures.RANK_IN_NAME,
     read=Lazy("trace_lint.formats.flight.reader:read"),
     schema=Lazy("trace_lint.formats.flight.schema:document_schema"),
+)
+STACKS = Format(
+    name="stacks",
+    title="debug-server",
+    noun="debug server's stacks file",
+    trace=RankStacks,
+    per_rank=False,
+    recognize=dump_signatures.is_stacks,
+    read=Lazy("trace_lint.formats.flight.debug_server:read"),
 )
 LOG = Format(
     name=LOG_KIND,

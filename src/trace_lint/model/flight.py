@@ -19,7 +19,8 @@ class CallState(IntEnum):
 
     SCHEDULED = 0  #: enqueued, and not seen to start
     STARTED = 1  #: seen to start on the GPU, and not to finish
-    #: Given up by the recorder without a sign of success. gloo's failed calls end so, too.
+    #: Given up by the recorder without a sign of success. Up to torch 2.14 gloo's calls end so,
+    #: even failed ones, and nccl2's sends and receives do as soon as they are issued.
     RETIRED = 2
     COMPLETED = 3  #: seen to finish
 
@@ -41,21 +42,27 @@ class CallArguments(msgspec.Struct, frozen=True, array_like=True):
     outputs: tuple[int, ...] = ()  #: the number of elements in each output tensor
     dtypes: tuple[str, ...] = ()
     transfers: tuple[Transfer, ...] = ()  #: its sends and receives, of which a collective has none
+    #: For a coalesced collective, the elements of each call inside it.
+    pieces: tuple[int, ...] = ()
 
     @property
-    def elements(self) -> int | None:
-        """The size on which all members must agree, if the operation has one."""
-        if self.op in ("all_reduce", "all_gather", "reduce") and self.inputs:
-            return sum(self.inputs)
-        if self.op in ("reduce_scatter", "broadcast") and self.outputs:
-            return sum(self.outputs)
-        return None
+    def sizes(self) -> tuple[int, ...]:
+        """The numbers of elements on which all members must agree, if the operation has any."""
+        if self.pieces:
+            return self.pieces
+        if self.op in ("all_gather", "reduce_scatter"):
+            shard, shards = (self.inputs, self.outputs)[:: 1 if self.op == "all_gather" else -1]
+            # With uneven shards each rank has a size of its own, and only the list is common.
+            return shards if len(shard) == 1 and len(set(shards)) > 1 else shard
+        if self.op in ("all_reduce", "reduce"):
+            return self.inputs
+        return self.outputs if self.op == "broadcast" else ()
 
     @property
     def signature(self) -> str:
         """All that the members of a group must agree on, in words."""
-        size = "" if self.elements is None else f"{self.elements:,}"
-        details = " x ".join(filter(None, [size, "+".join(self.dtypes)]))
+        sizes = " + ".join(f"{size:,}" for size in self.sizes)
+        details = " x ".join(filter(None, [sizes, "+".join(self.dtypes)]))
         return f"{self.op}({details})" if details else self.op
 
 
@@ -74,22 +81,20 @@ class RecordedCalls(NamedTuple):
     seq: Ints
     state: Ints  #: its ``CallState``
     created: Ints  #: when the host enqueued it, in nanoseconds since the epoch, or 0 if unknown
-    #: An index for ``Recording.arguments``.
+    timeout_ms: Ints  #: its group's timeout at that time, or 0 if unknown
+    #: An index into ``Recording.arguments``.
     arguments: Ints
-    #: A checksum of ``CallArguments.signature``.
+    #: A checksum of ``CallArguments.signature``, or 0 if some of its entries are gone.
     signature: Ints
     #: 1 if no member can finish it until all have entered.
     synchronizes: Ints
 
 
-class Channel(msgspec.Struct, array_like=True, gc=False):
-    """A rank's sends to one peer in one group, or its receives."""
+class GroupCounters(NamedTuple):
+    """A group's ``pg_status``."""
 
-    group: str  #: the process group's name
-    sends: bool  #: true for the sends, False for the receives
-    peer: int | None  #: the other side's rank within the group, or None for any
-    issued: int = 0  #: how many of them the dump holds
-    finished: int = 0  #: how many of those are completed or retired
+    enqueued: int  #: the number of the last launch, or -1
+    completed: int  #: the number of the last launch that was seen to end, or -1
 
 
 class Recording(msgspec.Struct, kw_only=True):
@@ -100,13 +105,19 @@ class Recording(msgspec.Struct, kw_only=True):
     #: By group name, what the job calls the group, such as ``default_pg``.
     descriptions: dict[str, str] = {}
     group_names: list[str] = []  #: the groups that have entries, in order of first use
-    #: By group name, the number of the last launch, which is known even if its entry is gone.
-    enqueued: dict[str, int] = {}
-    #: By group name, its first entry's timeout in milliseconds, or 0 if unknown.
-    timeouts_ms: dict[str, int] = {}
-    #: The groups in which sends and receives advance the collectives' numbers, as in old torch.
+    #: By group name, what its counters say, which is known even if the entries are gone.
+    counters: dict[str, GroupCounters] = {}
+    #: Whether those count every operation from 0, so that they are no collective's number.
+    counts_operations: bool = False
+    #: The groups whose collectives have no numbers that other ranks share.
     unnumbered: list[str] = []
-    channels: list[Channel] = []  #: its sends and receives, counted by group, direction and peer
+    #: The groups that have no name, only a number that other ranks give to other groups.
+    nameless: list[str] = []
+    #: Where no members are listed: the size of the last group that the rank joined, or 0.
+    last_group_size: int = 0
+    #: Whether the rank made calls that leave no entry, as gloo's messages do up to torch 2.14.
+    hides_calls: bool = False
+    has_stacks: bool = False  #: whether its entries have stacks
     #: Whether every launch since the job began is there.
     is_whole: bool = False
     #: When the dump was taken, in nanoseconds since the epoch, if an entry shows it.
@@ -122,10 +133,10 @@ class Recording(msgspec.Struct, kw_only=True):
         columns = np.frombuffer(self.packed_launches, "<i8")
         return RecordedCalls(*columns.reshape(len(RecordedCalls._fields), -1))
 
-    def arguments(self, index: int) -> CallArguments:
-        """What was launched, for a value of ``launches.arguments``."""
-        packed = msgspec.msgpack.decode(self.packed_arguments, type=list[msgspec.Raw])
-        return msgspec.msgpack.decode(packed[index], type=CallArguments)
+    @property
+    def arguments(self) -> list[CallArguments]:
+        """What was launched, for the values of ``launches.arguments``."""
+        return msgspec.msgpack.decode(self.packed_arguments, type=list[CallArguments])
 
 
 @dataclass(eq=False)
@@ -133,3 +144,11 @@ class FlightTrace(Trace):
     """One rank's flight-recorder dump."""
 
     recording: Recording  #: its groups and launches, which a digest can pass on whole
+
+
+@dataclass(eq=False)
+class RankStacks(Trace):
+    """The file in which ``torch.distributed.debug`` collects every rank's stacks."""
+
+    #: By rank, the line of the user's code that its main thread was at.
+    sites: dict[int, str]

@@ -19,7 +19,8 @@ from trace_lint.text import listing, plural
 
 
 def admit(files: list[Summary], found: Sequence[Found], session: Session) -> None:
-    sets = {_set_of(file) for file in files if file.stage}
+    per_rank = {name for name, known in session.registry.formats.items() if known.per_rank}
+    sets = {_set_of(file) for file in files if file.kind in per_rank}
     folders = {file.folder for file in files if file.stage}
     has_log_text = any(file.size for file in files if file.kind == LOG_KIND)
     has_more_than_documents = any(f.is_trace and not _is_document(f) for f in files)
@@ -98,7 +99,7 @@ def require_input(files: list[Summary], paths: Sequence[str], session: Session) 
     detail = listing(told, limit=2) if told else f"looked at {plural(len(files), 'file')}"
     fix = next((f"; {file.content_hint}" for file in foreign if file.content_hint), "")
     formats = one_per_stage(list(session.registry.formats.values()))
-    *titles, last = (each.title for each in formats if each.name != LOG_KIND)
+    *titles, last = (known.title for known in formats if known.per_rank)
     raise TraceLintError(
         f"no {', '.join(titles)} or {last} trace in {listing(paths, limit=3)}, and no job's log"
         f" ({detail}){fix}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import stat
 from collections import Counter
@@ -15,6 +16,8 @@ from trace_lint.model.summary import unpacked_name
 from trace_lint.urls import is_url, shown
 
 _NEVER_TRACES = ("node_modules", "__pycache__", "__MACOSX")
+#: Where torch writes dumps by default. Of what is hidden, only the files right in it are read.
+_DUMPS_FOLDER = ".cache/torch"
 _ARCHIVE_ENDINGS = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.zst", ".tar.xz", ".tar.bz2")
 
 
@@ -126,8 +129,17 @@ def _local(path: str, visited: set[tuple[int, int]]) -> Iterator[Found]:
                 yield Found(path, named, obstacle=error.strerror, is_folder=True)
                 continue
             if named or "pyvenv.cfg" not in entries:
-                inside = (os.path.normpath(os.path.join(path, name)) for name in entries)
-                pending += [(child, False) for child in inside if not _is_hidden(child)]
+                pending += [(child, False) for child in _children(path, entries)]
+
+
+def _children(folder: str, names: list[str]) -> Iterator[str]:
+    for name in names:
+        path = os.path.normpath(os.path.join(folder, name))
+        if not (name.startswith("._") or (_is_tool_folder(name) and os.path.isdir(path))):
+            yield path
+    with contextlib.suppress(OSError), os.scandir(os.path.join(folder, _DUMPS_FOLDER)) as entries:
+        files = (entry for entry in entries if entry.is_file() and not _lies_hidden(entry.name))
+        yield from (os.path.normpath(entry.path) for entry in files)
 
 
 def _is_zipped_trace(path: str) -> bool:
@@ -157,14 +169,6 @@ def _members(archive: Found) -> Iterator[Found]:
                 archive=archive.path,
                 position=position,
             )
-
-
-def _is_hidden(path: str) -> bool:
-    """Tool folders, and the ._ twins that macOS leaves beside each file."""
-    name = os.path.basename(path)
-    return (
-        name in _NEVER_TRACES or name.startswith("._") or (name[0] == "." and os.path.isdir(path))
-    )
 
 
 def _remote(url: str) -> Iterator[Found]:
@@ -207,6 +211,15 @@ def _remote_listing(system: Any, path: str, is_folder: bool) -> tuple[dict[str, 
 
 
 def _lies_hidden(inside: str) -> bool:
-    """``_is_hidden``, for a file's path within an archive or a remote folder."""
+    """Whether a file, by its path below what was asked for, is in a tool's folder.
+
+    macOS also leaves a ._ twin beside each file.
+    """
     *folders, name = inside.split("/")
-    return name.startswith("._") or any(f.startswith(".") or f in _NEVER_TRACES for f in folders)
+    if folders[-2:] == _DUMPS_FOLDER.split("/"):
+        folders = folders[:-2]
+    return name.startswith("._") or any(map(_is_tool_folder, folders))
+
+
+def _is_tool_folder(name: str) -> bool:
+    return name.startswith(".") or name in _NEVER_TRACES

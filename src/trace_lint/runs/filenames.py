@@ -14,6 +14,7 @@ NEAR_STEPS = 2
 #: PARAM's linker writes ``NAME_plus.json`` for ``NAME.json``. Chakra's leaves the name to its user.
 _ENDING = re.compile(r"(\.(json|gz|tmp|et|pt|trace)|[-_.](plus|linked))+$")
 _EXPLICIT = re.compile(r"(?:rank|worker)[-_]?(\d{1,6})(?!\d)", re.I)
+LAST_NUMBER = r"(?<!\d)(\d{1,6})\D*$"
 _LAST = re.compile(r"(?:^|[-_.])(\d{1,5})$")
 
 

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
 
 from trace_lint.formats.format import Format
 from trace_lint.model.logs import LOG_KIND
 from trace_lint.model.run import Process, Run
 from trace_lint.model.summary import Summary
 from trace_lint.runs import filenames, logs
+
+#: A folder is compared only with this many jobs, the nearest by name, to keep the search linear.
+_NEIGHBOURS = 64
 
 
 def place(files: Sequence[Summary], runs: list[Run], formats: Mapping[str, Format]) -> None:
@@ -81,22 +86,25 @@ def _ranks_in_names(
 ) -> dict[Summary, int | None]:
     """The rank in each file's name, by its format's pattern.
 
-    Where that gives all files one rank, as for ``rank_3_of_8`` or ``rank3/dump.pkl``, the usual
-    guess is used.
+    Where that gives files that are named alike the same rank, as for ``rank3/dump.pkl`` or
+    ``rank_JOB_3``, the first other guess that tells them apart is used.
     """
     named = {file: filenames.rank_in_name(file, formats[file.kind].rank_in_name) for file in files}
     siblings: dict[Hashable, list[Summary]] = defaultdict(list)
     for file in files:
         siblings[file.kind, filenames.folder_pattern(file), filenames.pattern(file)].append(file)
     for alike in siblings.values():
-        all_same_rank = len({named[file] for file in alike}) == 1
-        if len(alike) > 1 and all_same_rank:
-            usual = {file: filenames.rank_in_name(file) for file in alike}
+        # A few repeats are copies, or other nodes' leftovers.
+        if len({named[file] for file in alike}) > len(alike) / 2:
+            continue
+        for pattern in (None, filenames.LAST_NUMBER):
+            guessed = {file: filenames.rank_in_name(file, pattern) for file in alike}
             possible = {
-                r for f, r in usual.items() if r is not None and r < (f.world_size or r + 1)
+                r for f, r in guessed.items() if r is not None and r < (f.world_size or r + 1)
             }
             if len(possible) == len(alike):
-                named |= usual
+                named |= guessed
+                break
     return named
 
 
@@ -108,29 +116,61 @@ def _settle_rank(file: Summary, named: int | None) -> str:
     return source
 
 
-def _sets(files: list[Summary]) -> Iterator[list[Summary]]:
+def _sets(files: list[Summary]) -> list[list[Summary]]:
     """The files of one kind that one job wrote."""
     by_folder: dict[Hashable, list[Summary]] = defaultdict(list)
     for file in files:
-        by_folder[file.kind, filenames.folder_pattern(file)].append(file)
-    for together in by_folder.values():
-        # One job's files may be named after their hosts, so folders and names divide them only
-        # if a rank is repeated.
-        for key in (lambda file: None, _folder, _folder_and_name):
-            parts: dict[Hashable, list[Summary]] = defaultdict(list)
-            for file in together:
-                parts[key(file)].append(file)
-            if not any(map(_repeats_rank, parts.values())):
-                break
-        yield from parts.values()
+        by_folder[file.kind, file.folder].append(file)
+    jobs: list[_JobFiles] = []
+    for part in (part for together in by_folder.values() for part in _divided(together)):
+        # Each node's files may be in a folder or an archive of its own, under any name.
+        fitting = [job for job in jobs[-_NEIGHBOURS:] if job.is_other_part(part)]
+        if fitting:
+            depths = [filenames.shared_depth(j.files[-1].folder, part[0].folder) for j in fitting]
+            max(zip(depths, range(len(fitting)), fitting, strict=True))[2].add(part)
+        else:
+            jobs.append(_JobFiles())
+            jobs[-1].add(part)
+    return [job.files for job in jobs]
 
 
-def _folder(file: Summary) -> Hashable:
-    return file.folder
+@dataclass(eq=False)
+class _JobFiles:
+    files: list[Summary] = field(default_factory=list)
+    ranks: set[int] = field(default_factory=set)
+    folders: set[str] = field(default_factory=set)
+
+    def add(self, files: list[Summary]) -> None:
+        self.files += files
+        self.ranks.update(file.rank for file in files if file.rank is not None)
+        self.folders.add(files[0].folder)
+
+    def is_other_part(self, files: list[Summary]) -> bool:
+        ours, theirs = self.files[-1], files[0]
+        if ours.kind != theirs.kind or theirs.folder in self.folders:
+            return False
+        is_alike = filenames.folder_pattern(ours) == filenames.folder_pattern(theirs)
+        sizes = {ours.world_size, theirs.world_size} - {None}
+        is_ranked = bool(self.ranks) and theirs.rank is not None
+        # A node can hold a leftover of a rank that now ran elsewhere.
+        repeated = sum(file.rank in self.ranks for file in files)
+        is_apart = repeated < min(len(files), len(self.files)) / 2
+        return is_apart and (is_alike or (is_ranked and len(sizes) <= 1))
 
 
-def _folder_and_name(file: Summary) -> Hashable:
-    return file.folder, filenames.pattern(file)
+def _divided(files: list[Summary]) -> list[list[Summary]]:
+    """One folder's files. They may be named after their hosts, so only a repeated rank divides.
+
+    A few files beside many are copies, which stay with them.
+    """
+    by_name: dict[str, list[Summary]] = defaultdict(list)
+    for file in files:
+        by_name[filenames.pattern(file)].append(file)
+    if not _repeats_rank(files):
+        return [files]
+    largest, *others = sorted(by_name.values(), key=len, reverse=True)
+    few = [part for part in others if len(part) <= len(largest) / 2]
+    return [[*largest, *chain(*few)], *(part for part in others if part not in few)]
 
 
 def _repeats_rank(files: list[Summary]) -> bool:

@@ -8,7 +8,7 @@ import pickle
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 _EPOCH_NS, _CALL_NS, _TIMEOUT_MS = 1_760_000_000 * 10**9, 10**6, 600_000
 _TORCH = "/venv/lib/python3.12/site-packages/torch/distributed"
@@ -24,8 +24,10 @@ def _frame(name: str, filename: str, line: int) -> dict[str, Any]:
 class FlightJob:
     """Each call adds an entry to some ranks' recorders. Group ``"0"`` is the world.
 
-    ``state`` is ``completed``, ``started`` or ``scheduled``. A gloo job records none, and only
-    retires what is completed. ``entries`` holds each rank's list, to alter.
+    ``state`` is ``completed``, ``started`` or ``scheduled``. ``writer`` is the backend's own
+    recorder, torch's generic ``hook`` (nccl2, and gloo in torch 2.16) or ``torchcomms``. gloo's own
+    records no state and no message, and only retires what is completed. ``entries`` holds each
+    rank's list, to alter.
     """
 
     def __init__(
@@ -34,8 +36,11 @@ class FlightJob:
         *,
         backend: str = "nccl",
         groups: Mapping[str, Sequence[int]] | None = None,
+        writer: Literal["backend", "hook", "torchcomms"] = "backend",
     ) -> None:
         self.backend = backend
+        self.writer = writer
+        self._is_old_gloo = (backend, writer) == ("gloo", "backend")
         self.groups = {"0": list(range(world_size))} | {
             name: list(ranks) for name, ranks in (groups or {}).items()
         }
@@ -62,8 +67,11 @@ class FlightJob:
         for rank in self.groups[group] if ranks is None else ranks:
             self._counters[rank, group, False] += 1
             entry = self._add(rank, group, op, state, line, waited)
-            entry.update(input_sizes=[[size]], output_sizes=[[size]])
-            entry.update(input_dtypes=[dtype], output_dtypes=[dtype])
+            if op != "barrier" or self.writer != "hook":
+                has_list = op == "all_gather" and self.writer == "hook"
+                outputs = len(self.groups[group]) if has_list else 1
+                entry.update(input_sizes=[[size]], output_sizes=[[size]] * outputs)
+                entry.update(input_dtypes=[dtype], output_dtypes=[dtype] * outputs)
         return self
 
     def exchange(
@@ -76,14 +84,23 @@ class FlightJob:
         line: int = 30,
     ) -> FlightJob:
         """A ``("send", peer)`` or ``("recv", peer)``, by global rank. Several make a batch."""
-        self._counters[rank, group, True] += 1
         members, is_batch = self.groups[group], len(transfers) > 1
-        for op, peer in transfers:
+        is_coalesced = is_batch and self.writer == "backend" and not self._is_old_gloo
+        for place, (op, peer) in enumerate(transfers):
+            self._counters[rank, group, True] += not (is_coalesced and place)
+            if self._is_old_gloo:
+                continue
             arrow = "->" if op == "send" else "<-"
             name = f"{op} {members.index(rank)}{arrow}{members.index(peer)}"
-            entry = self._add(rank, group, name, "scheduled" if is_batch else state, line)
-            entry.update(is_p2p=True, input_sizes=[[size]], output_sizes=[[size]])
-        if is_batch:
+            shown = op if self.writer == "torchcomms" else name
+            entry = self._add(rank, group, shown, "scheduled" if is_coalesced else state, line)
+            entry["is_p2p"] = self.writer != "torchcomms"
+            one_side = ["input" if op == "send" else "output"]
+            for side in ["input", "output"] if self.writer == "backend" else one_side:
+                entry.update({f"{side}_sizes": [[size]], f"{side}_dtypes": ["Float"]})
+            if is_batch and self.backend == "nccl2":
+                entry.update(state="scheduled", retired=True, time_discovered_completed_ns=None)
+        if is_coalesced:
             self._add(rank, group, "coalesced", state, line)
         return self
 
@@ -92,7 +109,9 @@ class FlightJob:
     ) -> Entry:
         record = len(self.entries[rank])
         created, done = _EPOCH_NS + record * _CALL_NS, state == "completed"
-        shown = state if self.backend != "gloo" else "scheduled"
+        is_untold = self._is_old_gloo or (self.writer == "hook" and not done)
+        shown = "scheduled" if is_untold else state
+        collectives, messages = (self._counters[rank, group, is_p2p] for is_p2p in (False, True))
         entry = {
             "frames": [
                 _frame("collective", f"{_TORCH}/distributed_c10d.py", 2400),
@@ -103,9 +122,9 @@ class FlightJob:
             "record_id": record,
             "pg_id": self._ids[rank][group],
             "process_group": (group, "default_pg" if group == "0" else "undefined"),
-            "collective_seq_id": self._counters[rank, group, False],
-            "p2p_seq_id": self._counters[rank, group, True],
-            "op_id": record + 1,
+            "collective_seq_id": collectives,
+            "p2p_seq_id": 0 if self._is_old_gloo else messages,
+            "op_id": collectives + messages - (self.writer == "hook"),
             "profiling_name": f"{self.backend}:{name}",
             "time_created_ns": created,
             "input_sizes": [],
@@ -121,31 +140,37 @@ class FlightJob:
             "timeout_ms": _TIMEOUT_MS,
             "is_p2p": False,
         }
+        if self.writer == "torchcomms":
+            entry.update(pg_id=0, collective_seq_id=record, p2p_seq_id=0, op_id=record)
+            entry["process_group"] = group, self.backend
         self.entries[rank].append(entry)
         return entry
 
     def dump(self, rank: int, *, keep: int = 2000, active_only: bool = False) -> dict[str, Any]:
         """One rank's dump, of a buffer that holds ``keep`` entries."""
+        names = [""] if self._is_old_gloo else self._ids[rank]
+        # All that gloo's own recorder lists is the size of the last group that the rank joined.
+        members = self.groups | {"": list(range(len(self.groups[list(self._ids[rank])[-1]])))}
+        return {
+            "version": "2.10",
+            "pg_config": {n: {"name": n, "desc": "", "ranks": str(members[n])} for n in names},
+            "pg_status": {} if self.writer == "torchcomms" else self._status(rank),
+            "entries": [
+                e for e in self.entries[rank][-keep:] if not (active_only and e["retired"])
+            ],
+        }
+
+    def _status(self, rank: int) -> dict[str, dict[str, int]]:
         status: dict[str, dict[str, int]] = {}
         for entry in self.entries[rank]:
             counters = status.setdefault(str(entry["pg_id"]), {"last_completed_collective": -1})
             is_p2p = entry["is_p2p"] or entry["profiling_name"].endswith("coalesced")
             number = entry["p2p_seq_id" if is_p2p else "collective_seq_id"]
+            number = entry["op_id"] if self.writer == "hook" or self._is_old_gloo else number
             counters["last_enqueued_collective"] = number
-            if entry["retired"]:
+            if entry["state"] == "completed" or (self._is_old_gloo and entry["retired"]):
                 counters["last_completed_collective"] = number
-        names = ["0"] if self.backend == "gloo" else self._ids[rank]
-        config = {
-            name: {"name": name, "desc": "", "ranks": str(self.groups[name])} for name in names
-        }
-        return {
-            "version": "2.10",
-            "pg_config": {"": config["0"]} if self.backend == "gloo" else config,
-            "pg_status": status,
-            "entries": [
-                e for e in self.entries[rank][-keep:] if not (active_only and e["retired"])
-            ],
-        }
+        return status
 
     def write(
         self,

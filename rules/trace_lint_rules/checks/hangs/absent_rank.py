@@ -6,20 +6,34 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from trace_lint import Problem, Run, Severity, Skip, rule
-from trace_lint.text import name_ranks
-from trace_lint.toolkit import devices
+from trace_lint.text import duration, name_ranks
 from trace_lint.toolkit.operations import ROOTED
 from trace_lint_rules.cross_rank.hangs import log_evidence, wording
-from trace_lint_rules.cross_rank.hangs.dump_hints import with_dumps
+from trace_lint_rules.cross_rank.hangs.dump_hints import EVERY_RANK, with_dumps
+from trace_lint_rules.cross_rank.hangs.stack_evidence import whereabouts
+from trace_lint_rules.cross_rank.hangs.this_launch import chosen_dumps
 from trace_lint_rules.cross_rank.hangs.verdict import USES, Verdict, skip_if_unclear, verdict_on
 from trace_lint_rules.cross_rank.hangs.waits import BlockedCall
 from trace_lint_rules.cross_rank.hangs.wording import name_launch, name_with_site
 from trace_lint_rules.job_logs.diagnosis import diagnosis_of
 
+_PY_SPY = "while it hangs, `py-spy dump --pid PID` on that rank shows where"
 _STUCK_HOST = (
-    "the host is stuck, or took another path: while it hangs, `py-spy dump --pid PID` on that rank"
-    " shows where. Look between its last call and the missed one for data loading, a checkpoint,"
-    " a lock, or a branch that only some ranks take"
+    f"the host is stuck, or took another path: {_PY_SPY}. Look between its last call and the missed"
+    " one for data loading, a checkpoint, a lock, or a branch that only some ranks take"
+)
+_AT_THAT_LINE = (
+    "look at what that rank does at that line: data loading, a checkpoint, a lock, or a branch that"
+    " only some ranks take"
+)
+_TOO_SLOW = (
+    "look between its last call and the missed one for slow data loading, evaluation or a"
+    " checkpoint. If that work has to take so long, give `init_process_group` a longer `timeout=`"
+)
+_NEVER_TIMED_OUT = (
+    "this backend dumps only a rank that times out, so that rank may be alive: it was stuck or took"
+    " another path where its own log ends, unless the log shows a crash;"
+    f" {EVERY_RANK}"
 )
 _STUCK_GPU = (
     "the GPU is stuck or has failed: look for an error in that rank's log and in `dmesg` on its"
@@ -51,7 +65,10 @@ _FATES = {
     "unstarted": "queued but never started",
     "device": "never got to",
     "silent": "left no sign of entering",
+    "late": "came too late for",
 }
+#: Culprits that were last seen at more places than this are not told one by one.
+_PLACES = 4
 
 
 @rule(
@@ -59,7 +76,7 @@ _FATES = {
     severity=Severity.ERROR,
     hint=_STUCK_HOST,
     uses=USES,
-    keys=("device", "host", "silent", "unstarted"),
+    keys=("device", "host", "late", "silent", "unstarted"),
 )
 def absent_rank(run: Run) -> Iterator[Problem | Skip]:
     """Ranks wait in a collective, send or receive that another rank never entered.
@@ -74,7 +91,8 @@ def absent_rank(run: Run) -> Iterator[Problem | Skip]:
 
     ## Fix
     Look at the rank at fault, and not at those that wait. The finding says whether its host
-    never made the call, its GPU never ran it, or it left no word at all.
+    never made the call or made it after the others' timeout, its GPU never ran it, or it left no
+    word at all.
     """
     named = list(log_evidence.absence(run))
     yield from named
@@ -94,6 +112,8 @@ def _fate(verdict: Verdict, rank: int) -> str:
         return "silent"
     if rank in verdict.waits.unstarted:
         return "unstarted"
+    if verdict.job.ranks[rank].resumed_after is not None:
+        return "late"
     return "device" if rank in verdict.waits.overtaken else "host"
 
 
@@ -113,16 +133,18 @@ def _absence(run: Run, verdict: Verdict, fate: str, ranks: list[int]) -> Problem
     message += f", where {name_ranks(blocked.ranks)} waited"
     if others := sorted(set(ranks) - set(lacked)):
         message += f"; likewise {name_ranks(others)} elsewhere"
+    stacks = whereabouts(run, ranks) if fate in ("host", "silent") else None
     problem = Problem(
         message,
         key=fate,
         count=len(ranks),
         cause=wording.sentences(
-            _last_seen(verdict, fate, lacked[0]),
+            stacks,
+            *_last_seen(run, verdict, fate, [*lacked, *others]),
             blocked.launch.site and f"the waiting call is at {blocked.launch.site}",
             wording.how_long(job, blocked.ranks),
         ),
-        hint=_hint(run, verdict, fate, blocked),
+        hint=_AT_THAT_LINE if stacks else _hint(run, verdict, fate, blocked),
         culprits=ranks,
         waits=wording.chain(waits, blocked_calls, ranks),
         caused_by=("collective-mismatch", "failed-rank"),
@@ -133,43 +155,58 @@ def _absence(run: Run, verdict: Verdict, fate: str, ranks: list[int]) -> Problem
     return wording.locate(problem, job, state.rank, state.current or state.last)
 
 
-def _last_seen(verdict: Verdict, fate: str, rank: int) -> str:
+def _last_seen(run: Run, verdict: Verdict, fate: str, ranks: list[int]) -> Iterator[str]:
+    """A sentence for each set of culprits of which the same is known."""
+    alike = defaultdict(list)
+    for rank in ranks:
+        alike[_known_of(run, verdict, fate, rank)].append(rank)
+    for (before, after), together in list(alike.items())[:_PLACES]:
+        yield f"{before}{name_ranks(together)} {after}"
+    if rest := [rank for together in list(alike.values())[_PLACES:] for rank in together]:
+        yield f"{name_ranks(rest)} stopped at other calls"
+
+
+def _known_of(run: Run, verdict: Verdict, fate: str, rank: int) -> tuple[str, str]:
+    """What comes before the rank in a sentence, and what after."""
     job = verdict.job
     if rank in job.stuck_watchdogs:
-        return f"the watchdog of rank {rank} was itself stuck, as when a call to the GPU blocks"
+        return "the watchdog of ", "was itself stuck, as when a call to the GPU blocks"
+    if fate == "silent" and any(file.rank == rank for file in chosen_dumps(run).stale):
+        return "the dump of ", "is from an earlier launch, and was set aside"
     if fate == "silent":
         what = "logged no timeout" if job.from_logs else "left no dump"
-        return f"rank {rank} {what}, unlike most ranks"
+        return "", f"{what}, unlike the ranks that waited"
     if fate == "unstarted":
-        return (
-            f"the host of rank {rank} made the call, but its GPU was still busy with earlier work"
-        )
+        return "the host of ", "made the call, but its GPU was still busy with earlier work"
     if launch := verdict.waits.overtaken.get(rank):
         call = name_with_site(job, launch)
         if job.from_logs:
-            return f"rank {rank} was still in {call}, which its peers had got past"
-        return f"the GPU of rank {rank} never finished {call}, although its peers did"
-    if posted := job.ranks[rank].current:
-        call = name_with_site(job, posted)
-        return f"rank {rank} had posted a {call}, and issued no collective after it"
-    if last := job.ranks[rank].last:
-        return f"rank {rank} has nothing pending, and last finished {name_with_site(job, last)}"
-    return f"rank {rank} has nothing pending"
+            return "", f"had not left {call}, which its peers had got past"
+        return "the GPU of ", f"never finished {call}, although its peers did"
+    state = job.ranks[rank]
+    if state.current:
+        return "", f"had posted a {name_with_site(job, state.current)}, and no collective after it"
+    last = f", and last finished {name_with_site(job, state.last)}" if state.last else ""
+    if state.resumed_after is not None:
+        return "", f"went on {duration(state.resumed_after)} after the timeout{last}"
+    return "", f"had nothing pending{last}"
 
 
 def _hint(run: Run, verdict: Verdict, fate: str, blocked: BlockedCall) -> str:
-    hint = {"host": _STUCK_HOST, "silent": _DEAD}.get(fate, _STUCK_GPU)
+    hint = {"host": _STUCK_HOST, "silent": _DEAD, "late": _TOO_SLOW}.get(fate, _STUCK_GPU)
     if verdict.job.from_logs:
         hint = {"silent": _NO_WORD, "device": _AHEAD}.get(fate, hint)
         call = blocked.launch.arguments
         is_barrier = call and (
-            call.op == "barrier" or (call.op, call.elements) == ("all_reduce", 1)
+            call.op == "barrier" or (call.op, call.sizes) == ("all_reduce", (1,))
         )
         if is_barrier and verdict.absent == [0] and fate != "device":
             hint = _RANK_0_IS_BUSY
+    elif fate == "silent" and verdict.job.only_failed_ranks_dump:
+        hint = _NEVER_TIMED_OUT
     elif fate == "silent" and diagnosis_of(run).launches:
         hint = _NO_WORD
-    if fate == "host" and any(devices.table().runs_on_threads(file.backend) for file in run.files):
+    if fate == "host" and verdict.job.records_no_messages:
         hint += ". It may also be in a send or a receive, which this backend does not record"
         lasts = (state.last for r in sorted(blocked.lacks) if (state := verdict.job.ranks.get(r)))
         if last := next((launch for launch in lasts if launch and launch.op in ROOTED), None):

@@ -10,6 +10,7 @@ from trace_lint.toolkit.operations import DEFAULT_GROUP
 from trace_lint_rules.cross_rank.hangs import dump_hints, log_evidence, wording
 from trace_lint_rules.cross_rank.hangs.dump_hints import with_dumps
 from trace_lint_rules.cross_rank.hangs.job_state import JobState, Launch
+from trace_lint_rules.cross_rank.hangs.stack_evidence import whereabouts
 from trace_lint_rules.cross_rank.hangs.verdict import USES, Verdict, skip_if_unclear, verdict_on
 from trace_lint_rules.cross_rank.hangs.waits import BlockedCall
 from trace_lint_rules.cross_rank.hangs.wording import name_launch
@@ -38,7 +39,7 @@ _UNFOLD = (
     severity=Severity.ERROR,
     hint=_NETWORK,
     uses=USES,
-    keys=("all", "elsewhere", "incomplete", "members", "partly", "watchdog"),
+    keys=("all", "elsewhere", "incomplete", "members", "partly", "suspects", "watchdog"),
 )
 def hung_collective(run: Run) -> Iterator[Problem | Skip]:
     """A collective never finished, and no rank can be blamed: all entered it, as far as is known.
@@ -59,13 +60,39 @@ def hung_collective(run: Run) -> Iterator[Problem | Skip]:
     verdict = verdict_on(run)
     if log_evidence.named_absent(diagnosis_of(run)):
         return
-    if verdict.hung:
+    if verdict.suspects:
+        problem = _among_suspects(run, verdict)
+    elif verdict.hung:
         problem = _hang(run, verdict, max(verdict.hung, key=lambda blocked: len(blocked.ranks)))
     elif verdict.job.from_logs and not verdict.shows_hang:
         problem = _unexplained(run, verdict)
     else:
         return
     yield log_evidence.qualified(run, problem)
+
+
+def _among_suspects(run: Run, verdict: Verdict) -> Problem:
+    job, blocked = verdict.job, max(verdict.hung, key=lambda blocked: len(blocked.ranks))
+    unseen = next(s.unseen for r in sorted(blocked.lacks) if (s := job.ranks.get(r)) and s.unseen)
+    silent = job.silent()
+    problem = Problem(
+        f"{name_ranks(blocked.ranks)} waited in {name_launch(job, blocked.launch)}, and the dumps"
+        f" cannot tell which of {name_ranks(verdict.suspects)} stopped first",
+        key="suspects",
+        cause=wording.sentences(
+            f"a rank with nothing pending may itself be waiting, since {unseen.value}",
+            f"{name_ranks(silent)} left no dump" if silent else None,
+            whereabouts(run, verdict.suspects),
+        ),
+        hint=(
+            "read those ranks' logs, first of any without a dump: one that only waited has a"
+            " timeout or a lost connection there. Give trace-lint the log too"
+        ),
+        waits=wording.chain(verdict.waits, verdict.hung),
+        ranks=verdict.suspects,
+        caused_by=("failed-rank", "truncated-file", "unreadable-file"),
+    )
+    return wording.locate(problem, job, blocked.ranks[0], job.ranks[blocked.ranks[0]].current)
 
 
 def _hang(run: Run, verdict: Verdict, blocked: BlockedCall) -> Problem:
@@ -91,9 +118,11 @@ def _hang(run: Run, verdict: Verdict, blocked: BlockedCall) -> Problem:
         lacking = name_ranks(blocked.lacks)
         key, why = "incomplete", f"nothing tells what {lacking} did, so no rank can be blamed"
         hint = _UNFOLD if job.folded else f"add whole files for {lacking}, and check again"
+        if job.only_failed_ranks_dump:
+            hint += f". If there are none: {dump_hints.EVERY_RANK}"
     elif first in verdict.waits.overtaken:
         key, why = "partly", "other members did finish it, so no rank can be blamed"
-    elif not _members_are_known(job, launch):
+    elif not _members_are_known(job, first, launch):
         key, why = "members", "the files do not say who else takes part, so no rank can be blamed"
         hint = f"look for a member that is not among these ranks; failing that, {hint}"
     elif may_hide_members:
@@ -110,7 +139,9 @@ def _hang(run: Run, verdict: Verdict, blocked: BlockedCall) -> Problem:
         message,
         key=key,
         count=len(verdict.hung),
-        cause=wording.sentences(why, site, wording.how_long(job, blocked.ranks)),
+        cause=wording.sentences(
+            why, whereabouts(run, blocked.lacks), site, wording.how_long(job, blocked.ranks)
+        ),
         hint=with_dumps(run, job, hint),
         waits=[] if hint.endswith(_APART) else wording.chain(verdict.waits, verdict.hung),
         ranks=blocked.ranks,
@@ -119,11 +150,11 @@ def _hang(run: Run, verdict: Verdict, blocked: BlockedCall) -> Problem:
     return wording.locate(problem, job, first, job.ranks[first].current)
 
 
-def _members_are_known(job: JobState, launch: Launch) -> bool:
+def _members_are_known(job: JobState, rank: int, launch: Launch) -> bool:
     """Whether all who take part are known. A log names no peer, nor does a receive from any."""
     if launch.seq is not None:
         return launch.group not in job.inferred
-    peers = [job.global_rank(launch.group, transfer.peer) for transfer in launch.transfers]
+    peers = [job.peer(rank, launch.group, transfer) for transfer in launch.transfers]
     return bool(peers) and None not in peers
 
 

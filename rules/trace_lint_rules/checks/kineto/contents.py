@@ -10,6 +10,8 @@ from trace_lint.toolkit import devices
 from trace_lint.toolkit.arrays import Mask, np
 from trace_lint_rules import hints
 from trace_lint_rules.common.inputs import partly, whole_traces
+from trace_lint_rules.cross_rank.hangs.dump_evidence import empty_dumps
+from trace_lint_rules.cross_rank.hangs.dumps import recording
 
 
 @rule(
@@ -20,6 +22,8 @@ from trace_lint_rules.common.inputs import partly, whole_traces
         "wait + warmup + active times; and start the profiler on the thread that runs the model"
     ),
     standalone=True,
+    uses=(recording,),
+    keys=("", "dump"),
 )
 def empty_trace(run: Run) -> Iterator[Problem]:
     """No work was recorded: at most markers, and calls that query a device or wait for it.
@@ -33,8 +37,9 @@ def empty_trace(run: Run) -> Iterator[Problem]:
 
     ## Fix
     Make sure that the schedule reaches its active steps, and that the model runs on the
-    profiled thread.
+    profiled thread. For flight-recorder dumps, turn the recorder on.
     """
+    yield from empty_dumps(run)
     for file in run.files:
         if file.lost_records or file.refused or not file.is_trace:
             continue

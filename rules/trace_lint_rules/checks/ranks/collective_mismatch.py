@@ -203,13 +203,14 @@ def _in_dumps(run: Run, verdict: Verdict) -> Iterator[Problem | Skip]:
         yield Skip("in some groups, the files do not number collectives alike on all ranks")
     for mismatch in verdict.mismatches:
         yield log_evidence.qualified(run, _mismatch(verdict, mismatch))
-    if not verdict.running:
-        yield from _unequal_messages(verdict)
+    yield from _unequal_messages(verdict)
 
 
 def _unequal_messages(verdict: Verdict) -> Iterator[Problem]:
     job, waits = verdict.job, verdict.waits
     for sender, receiver, sent, expected in waits.unequal_messages():
+        if waits.blocked_in[sender] in verdict.moving:
+            continue
         launch = waits.blocked_in[sender].launch
         problem = Problem(
             f"rank {sender} sends {sent:,} elements in {job.name_group(launch.group)} to rank"
@@ -246,8 +247,7 @@ def _mismatch(verdict: Verdict, mismatch: Mismatch) -> Problem:
         else:
             problem.key, problem.hint = "arguments", _about_arguments(verdict, mismatch)
         disagreeing = [rank for variant in mismatch.variants for rank in variant.ranks]
-    in_group = [call for call in verdict.waits.blocked_calls if call.launch.group == mismatch.group]
-    blocked_calls = [] if verdict.running else in_group
+    blocked_calls = [call for call in verdict.stuck if call.launch.group == mismatch.group]
     problem.culprits = mismatch.culprits
     problem.ranks = problem.culprits or sorted(disagreeing)
     problem.waits = wording.chain(verdict.waits, blocked_calls)
@@ -265,7 +265,7 @@ def _about_arguments(verdict: Verdict, mismatch: Mismatch) -> str:
     if all(sites) and not set.intersection(*sites):
         return _DIVERGENT_CODE
     calls = (launch.arguments for launch in launches.values() if launch.arguments)
-    if verdict.job.from_logs and any(c.op == "all_reduce" and c.elements == 1 for c in calls):
+    if verdict.job.from_logs and any(c.op == "all_reduce" and c.sizes == (1,) for c in calls):
         return f"a log shows a barrier as all_reduce(1), so most likely {_DIVERGENT_CODE}"
     return _ARGUMENTS if all(sites) else f"if it is the same call in the code, {_ARGUMENTS}"
 

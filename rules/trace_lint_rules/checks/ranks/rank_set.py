@@ -10,7 +10,15 @@ from trace_lint.text import as_ranges, duration, name_ranks
 from trace_lint_rules import hints
 from trace_lint_rules.common.inputs import ranked_traces, without_merged
 from trace_lint_rules.common.kinds import FLIGHT, NOUNS
-from trace_lint_rules.cross_rank.hangs.dump_evidence import missing_dumps, unnamed_dump
+from trace_lint_rules.cross_rank.hangs.dump_evidence import (
+    copied_dumps,
+    expected_dumps,
+    missing_dumps,
+    stale_dumps,
+    unnamed_dump,
+)
+from trace_lint_rules.cross_rank.hangs.dumps import recording
+from trace_lint_rules.cross_rank.hangs.verdict import USES
 from trace_lint_rules.cross_rank.shifted_steps import shifted_steps
 
 #: With no more than this share of the ranks present, the others were left out on purpose.
@@ -29,13 +37,15 @@ _ONE_LAUNCH = "record again into an empty folder, and give each launch a folder 
         "copy the other ranks' files here or, if you profile some ranks on purpose, list them in "
         "the `expected-ranks` setting"
     ),
+    uses=USES,
 )
 def missing_rank(run: Run) -> Iterator[Problem]:
     """A rank of the job has no file. If a quarter or fewer have one, this is a note.
 
     ## Why it matters
     Comparisons across ranks can miss the straggler, and neither a replay nor ASTRA-sim can run.
-    Among gloo's dumps it is an error, since the absent dump may be the only sign that a rank died.
+    Among gloo's dumps up to torch 2.14 it is an error, since the absent dump may be the only sign
+    that a rank died. A dump that an earlier launch left is set aside.
 
     ## When it is harmless
     You profile some ranks on purpose, or named single files.
@@ -43,6 +53,7 @@ def missing_rank(run: Run) -> Iterator[Problem]:
     ## Fix
     Collect the files from every node, or set `expected-ranks`.
     """
+    yield from stale_dumps(run)
     expected = _expected_ranks(run)
     yield from missing_dumps(run, expected)
     for absent, stages in _stages_by_absent_ranks(run, expected).items():
@@ -104,6 +115,8 @@ def _expected_ranks(run: Run) -> frozenset[int]:
         raise Skip("no file has a rank")
     if run.expected_ranks:
         return run.expected_ranks
+    if run.expected_ranks is None and len(dumped := expected_dumps(run) or ()) > 1:
+        return frozenset(dumped)
     if run.expected_ranks is None and (run.world_size or len(run.ranks) > 1):
         return frozenset(range(run.world_size or max(run.ranks) + 1))
     raise Skip("the number of ranks is not recorded")
@@ -180,6 +193,8 @@ def _unstated_rank(process: Process, file: Summary) -> Problem:
     group="ranks",
     severity=Severity.ERROR,
     hint="keep one file for each rank in a folder: move copies, and files of other jobs, elsewhere",
+    uses=(recording,),
+    keys=("", "dump"),
 )
 def duplicate_rank(run: Run) -> Iterator[Problem]:
     """Two files claim one rank and stage in one window.
@@ -189,14 +204,15 @@ def duplicate_rank(run: Run) -> Iterator[Problem]:
 
     ## When it is harmless
     One is a copy, and no tool is given the folder. Several profiling cycles are several runs,
-    and not reported.
+    and not reported. Of a rank's flight-recorder dumps the newest counts, and the rest are a note.
 
     ## Fix
     Keep one job in each folder, and move copies such as `*_with_counters.json` away.
     """
+    yield from copied_dumps(run)
     claims: dict[tuple[int, str], list[Summary]] = defaultdict(list)
     for process in run.processes:
-        for file in process.files:
+        for file in (file for file in process.files if file.kind != FLIGHT):
             if process.rank is not None and file not in claims[process.rank, file.kind]:
                 claims[process.rank, file.kind].append(file)
     for (rank, _), (first, *others) in claims.items():

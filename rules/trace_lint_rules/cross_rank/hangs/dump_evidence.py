@@ -5,10 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from trace_lint import Problem, Run, Severity, Skip, Summary
-from trace_lint.text import name_ranks
+from trace_lint.text import duration, name_ranks
+from trace_lint.toolkit.operations import DEFAULT_GROUP
 from trace_lint_rules.common.kinds import FLIGHT
 from trace_lint_rules.cross_rank.hangs import dump_hints, wording
+from trace_lint_rules.cross_rank.hangs.dump_state import is_readable
+from trace_lint_rules.cross_rank.hangs.dumps import recording
+from trace_lint_rules.cross_rank.hangs.job_state import Unseen
 from trace_lint_rules.cross_rank.hangs.same_job import doubt
+from trace_lint_rules.cross_rank.hangs.this_launch import chosen_dumps
 from trace_lint_rules.cross_rank.hangs.verdict import verdict_on
 from trace_lint_rules.job_logs.diagnosis import diagnosis_of
 
@@ -18,8 +23,8 @@ HANG_RULES = (
     "hung-collective",
 )  # fmt: skip
 _NO_DUMP = (
-    "a rank that has died writes no dump: read that rank's log for a crash or an out-of-memory"
-    " kill. If it is on another node, copy its dump here"
+    "read that rank's log: one that has died writes no dump, and under nccl2 nor does one that"
+    " never timed out. If it is on another node, copy its dump here"
 )
 
 
@@ -57,6 +62,57 @@ def unnamed_dump(dump: Summary) -> Iterator[Problem]:
         )
 
 
+def empty_dumps(run: Run) -> Iterator[Problem]:
+    """One empty dump among others is a rank that made no call, which the hang rules judge."""
+    files = [file for file in run.of_kind(FLIGHT) if is_readable(file)]
+    if not any(file.records or recording.of(file).counters for file in files):
+        for file in files:
+            yield Problem(
+                "the dump has no entries and no counters, so nothing in it can be checked",
+                file,
+                key="dump",
+                cause="the recorder was off, or this backend's calls go to another recorder",
+                hint=(
+                    "rerun with `TORCH_FR_BUFFER_SIZE=2000 TORCH_NCCL_TRACE_BUFFER_SIZE=2000`. If"
+                    ' you dump by hand, use `_dump_fr_trace(backend="nccl2")` for nccl2, and'
+                    " `_dump_nccl_trace()` for the older NCCL backend"
+                ),
+                caused_by=HANG_RULES,
+            )
+
+
+def copied_dumps(run: Run) -> Iterator[Problem]:
+    for copy, kept in chosen_dumps(run).copies.items():
+        yield Problem(
+            f"{copy.name} was set aside: {kept.name} is also rank {kept.rank}'s, and is no older",
+            copy,
+            key="dump",
+            severity=Severity.NOTE,
+            related=[kept],
+            hint="keep one dump for each rank",
+        )
+
+
+def stale_dumps(run: Run) -> Iterator[Problem]:
+    for file, age in chosen_dumps(run).stale.items():
+        yield Problem(
+            f"{file.name} was set aside: it is from an earlier launch",
+            file,
+            key="stale",
+            cause=f"it ends {duration(age)} before the newest dump, and does not fit it",
+            hint="give each launch's dumps a folder of their own",
+        )
+
+
+def expected_dumps(run: Run) -> frozenset[int] | None:
+    """The ranks of the job, as far as its dumps show them."""
+    try:
+        job = verdict_on(run).job
+    except Skip:
+        return None
+    return None if job.from_logs else frozenset(job.members[DEFAULT_GROUP])
+
+
 def missing_dumps(run: Run, expected: frozenset[int]) -> Iterator[Problem]:
     files = [file for file in run.files if FLIGHT in (file.kind, file.likely_kind)]
     present = {file.rank for file in files}
@@ -88,6 +144,6 @@ def _may_have_died(run: Run, absent: frozenset[int]) -> str | None:
         return None
     return wording.sentences(
         f"if the job failed, suspect {name_ranks(absent)}",
-        f"the other dumps cannot show whether it did, since {wording.FAILED_LOOKS_FINISHED}",
+        f"the other dumps cannot show whether it did, since {Unseen.FAILURE.value}",
         f"rank {state.rank} ended with {wording.name_with_site(verdict.job, state.last)}",
     )

@@ -2,16 +2,27 @@
 
 from __future__ import annotations
 
-from trace_lint import Run
+from trace_lint import Problem, Run
 from trace_lint.toolkit import devices
 from trace_lint.toolkit.operations import schema_version
 from trace_lint_rules.common.kinds import FLIGHT
 from trace_lint_rules.cross_rank.hangs.job_state import JobState
+from trace_lint_rules.cross_rank.hangs.this_launch import chosen_dumps
+from trace_lint_rules.cross_rank.hangs.wording import sentences
 from trace_lint_rules.job_logs import messages
 from trace_lint_rules.job_logs.diagnosis import diagnosis_of
 
 #: For a job whose library is not known.
 GET_DUMPS = "turn on PyTorch's flight recorder, and run `trace-lint` on its dumps"
+#: For a backend that dumps only a rank that fails.
+EVERY_RANK = (
+    "to get every rank's dump and stack, call"
+    " `torch.distributed.debug.start_debug_server(dump_dir=DIR)` in the job"
+)
+_NO_STACKS = (
+    "the dumps have no stacks to name the calls' lines: for those, write pickles and not JSON, with"
+    " `TORCH_INCLUDE_STACK_TRACE=1`"
+)
 #: The dump version of torch 2.8, which renamed some `TORCH_NCCL_` variables to `TORCH_FR_`.
 _RENAMED_IN_DUMP = (2, 9)
 #: A host ET with a schema below this one is from well before torch 2.8.
@@ -46,6 +57,15 @@ def get_dumps(run: Run) -> str:
 def with_dumps(run: Run, job: JobState, hint: str) -> str:
     """The hint and, if the job left only logs, how to get dumps."""
     return f"{hint}. Dumps tell more than a log: {get_dumps(run)}" if job.from_logs else hint
+
+
+def about_stacks(run: Run, problem: Problem) -> Problem:
+    """If a finding rests on dumps without stacks, say so, and how to get them."""
+    dumps = [dump for dump in chosen_dumps(run).dumps.values() if dump.file.records]
+    is_of_dumps = problem.at is not None and problem.at.kind == FLIGHT
+    if is_of_dumps and dumps and not any(dump.recording.has_stacks for dump in dumps):
+        problem.cause = sentences(problem.cause, _NO_STACKS)
+    return problem
 
 
 def _release(run: Run) -> str:

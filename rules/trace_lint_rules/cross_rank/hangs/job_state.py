@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import NamedTuple
 
-from trace_lint import CallArguments, Channel, Summary, Transfer
+from trace_lint import CallArguments, Summary, Transfer
 from trace_lint.toolkit import p2p
 from trace_lint.toolkit.operations import BATCH, DEFAULT_GROUP, P2P, ROOTED
 
 #: In nanoseconds.
-MILLISECOND = 10**6
+MILLISECOND, SECOND = 10**6, 10**9
 #: The ``seq`` of a call for which a log gives none. Real ones count from 1.
 UNKNOWN_NUMBER = 0
 #: What torch calls a group that the job has not described.
@@ -53,6 +54,15 @@ class Launch:
         return self.op not in (*ROOTED, *P2P, BATCH)
 
 
+class Unseen(Enum):
+    """Why a rank may be waiting although its dump shows nothing pending."""
+
+    MESSAGE = "gloo records no send, receive or `monitored_barrier` up to torch 2.14"
+    BATCH = "a send or a receive can be marked as finished before it is"
+    FAILURE = "this backend records a call that failed as one that finished"
+    LOST = "the entries from that time are overwritten"
+
+
 @dataclass(eq=False)
 class RankState:
     """How far one rank got."""
@@ -65,15 +75,21 @@ class RankState:
     #: By group: the number of the last collective that it issued, and its first unfinished one.
     reached: dict[str, int] = field(default_factory=dict)
     unfinished: dict[str, Launch] = field(default_factory=dict)
-    #: Its messages since the job began, by group, direction and peer. None if some are gone.
-    channels: dict[tuple[str, bool, int | None], Channel] | None = None
+    #: By group, a bound on ``finished``, where unfinished calls may have lost their entries.
+    finished_at_most: dict[str, int] = field(default_factory=dict)
+    #: The messages of ``current`` whose other end is finished.
+    delivered: set[Transfer] = field(default_factory=set)
+    unseen: Unseen | None = None
+    #: If it went on after the others' timeout: how long after it, in nanoseconds.
+    resumed_after: int | None = None
     #: Whether all that is known of it is its place in the default group.
     partial: bool = False
 
     def finished(self, group: str) -> int:
         """The number of the last collective that it is known to have got through."""
         launch = self.unfinished.get(group)
-        return launch.seq - 1 if launch and launch.seq is not None else self.reached.get(group, -1)
+        last = launch.seq - 1 if launch and launch.seq is not None else self.reached.get(group, -1)
+        return min(last, self.finished_at_most.get(group, last))
 
 
 @dataclass
@@ -91,8 +107,16 @@ class JobState:
     excused: set[int] = field(default_factory=set)
     #: By rank, where its watchdog was itself reported stuck.
     stuck_watchdogs: dict[int, tuple[Summary, int]] = field(default_factory=dict)
-    #: What shows that the job was making progress.
-    progress: str | None = None
+    #: The ranks whose dumps are of another moment than a peer's, each with a group that shows it.
+    out_of_step: dict[int, str] = field(default_factory=dict)
+    #: Whether the library runs on the host's threads, and so has no GPU to wait for.
+    on_threads: bool = False
+    #: Whether a rank's last call is marked as over, as it would also be had it failed.
+    failure_looks_finished: bool = False
+    #: Whether a rank writes its dump only if it fails itself, as under nccl2.
+    only_failed_ranks_dump: bool = False
+    #: Whether the recorder is gloo's own, which has no entries for sends and receives.
+    records_no_messages: bool = False
     from_logs: bool = False
     #: Whether a log shows one rank's line in place of several ranks'.
     folded: bool = False
@@ -119,14 +143,24 @@ class JobState:
             None if group in self.inferred else p2p.global_rank(self.members.get(group, ()), local)
         )
 
-    def peer_channel(self, rank: int, group: str, sends: bool, peer: int | None) -> Channel | None:
-        """The other end of one of a rank's channels, or None if the peer's dump cannot show it."""
-        other = self.global_rank(group, peer)
-        channels = self.ranks[other].channels if other in self.ranks else None
-        if channels is None or rank not in self.members[group]:
-            return None
-        key = (group, not sends, self.members[group].index(rank))
-        return channels.get(key) or Channel(*key)
+    def peer(self, rank: int, group: str, transfer: Transfer) -> int | None:
+        """The global rank at the other end of a message. In a pair, it need not be stated."""
+        members = () if group in self.inferred else self.members.get(group, ())
+        if transfer.peer is None and len(members) == 2 and rank in members:
+            return members[1 - members.index(rank)]
+        return self.global_rank(group, transfer.peer)
+
+    def silent(self) -> set[int]:
+        """The ranks that left neither a dump nor a log line."""
+        return set(self.members[DEFAULT_GROUP]) - self.ranks.keys()
+
+    def issued_by_all(self) -> dict[str, int]:
+        """By group, the last collective that every member has issued, as far as is known."""
+        least: dict[str, int] = {}
+        for state in self.ranks.values():
+            for group in state.reached.keys() - self.unnumbered:
+                least[group] = min(state.reached[group], least.get(group, state.reached[group]))
+        return least
 
 
 class UnequalSizes(NamedTuple):

@@ -8,6 +8,7 @@ from trace_lint import Problem, Run, Severity, Skip
 from trace_lint.text import listing, name_ranks
 from trace_lint_rules.cross_rank import blame
 from trace_lint_rules.cross_rank.hangs import wording
+from trace_lint_rules.cross_rank.hangs.dump_hints import about_stacks
 from trace_lint_rules.cross_rank.hangs.same_job import doubt
 from trace_lint_rules.cross_rank.hangs.verdict import verdict_on
 from trace_lint_rules.job_logs import wording as log_wording
@@ -55,7 +56,7 @@ def qualified(run: Run, problem: Problem) -> Problem:
         problem.cause = wording.sentences(
             problem.cause, f"{why}; name the log to make this an error"
         )
-    return problem
+    return about_stacks(run, problem)
 
 
 def _around_hang(found: Diagnosis, culprits: list[int]) -> Iterator[str]:

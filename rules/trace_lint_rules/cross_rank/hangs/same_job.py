@@ -8,6 +8,7 @@ from trace_lint import CallState, Run
 from trace_lint.toolkit.logs import time_of_year
 from trace_lint_rules.common.kinds import FLIGHT
 from trace_lint_rules.cross_rank.hangs import dumps
+from trace_lint_rules.cross_rank.hangs.this_launch import chosen_dumps
 from trace_lint_rules.job_logs.diagnosis import diagnosis_of
 from trace_lint_rules.job_logs.lines import Line
 
@@ -35,7 +36,7 @@ def doubt(run: Run) -> str | None:
         return "it goes with none of the traces that were checked" if run.is_beside_traces else None
     lines = [line for launch in found.launches for line in launch.lines]
     failed_at = max((line.event.time for line in found.lines if line.event.time), default=None)
-    if readable := dumps.readable_dumps(run):
+    if readable := chosen_dumps(run).dumps:
         made = max(int(dump.launches.created.max(initial=0)) for dump in readable.values())
         is_later = made and failed_at and _ZONES < _time_of(made) - failed_at < _HALF_YEAR
         numbered = [line for line in found.lines if {"group", "seq"} <= line.event.values.keys()]

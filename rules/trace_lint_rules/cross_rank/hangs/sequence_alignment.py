@@ -56,6 +56,7 @@ def _in_history(job: JobState, dumps: dict[int, Dump]) -> _LinedUp:
         seqs = np.concatenate([d.launches.seq[d.collectives[group]] for d in holding])
         signatures = np.concatenate([d.launches.signature[d.collectives[group]] for d in holding])
         order = np.argsort(seqs, kind="stable")
+        order = order[signatures[order] != 0]
         seqs, signatures = seqs[order], signatures[order]
         differing = seqs[1:][(seqs[1:] == seqs[:-1]) & (signatures[1:] != signatures[:-1])]
         if len(differing):

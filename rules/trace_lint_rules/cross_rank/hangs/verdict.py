@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
 from trace_lint import Run, Skip
-from trace_lint.text import duration
-from trace_lint.toolkit import devices
-from trace_lint.toolkit.operations import DEFAULT_GROUP
 from trace_lint_rules.common.kinds import FLIGHT
-from trace_lint_rules.cross_rank.hangs import dumps, logs, sequence_alignment
-from trace_lint_rules.cross_rank.hangs.job_state import JobState
+from trace_lint_rules.cross_rank.hangs import dump_state, dumps, logs, sequence_alignment
+from trace_lint_rules.cross_rank.hangs.job_state import JobState, Unseen
+from trace_lint_rules.cross_rank.hangs.late_entries import at_first_timeout
+from trace_lint_rules.cross_rank.hangs.progress import BRIEF_WAIT, SignOfLife, moving_calls
 from trace_lint_rules.cross_rank.hangs.same_job import doubt
 from trace_lint_rules.cross_rank.hangs.sequence_alignment import Mismatch
+from trace_lint_rules.cross_rank.hangs.this_launch import chosen_dumps
 from trace_lint_rules.cross_rank.hangs.waits import BlockedCall, WaitGraph
-from trace_lint_rules.cross_rank.hangs.wording import FAILED_LOOKS_FINISHED
 from trace_lint_rules.job_logs.diagnosis import diagnosis_of
 from trace_lint_rules.job_logs.lines import contents
 
 #: What every rule that asks for the verdict lists in its ``uses``.
-USES = (dumps.recording, contents)
-#: In nanoseconds. A sound job's ranks wait for each other all the time, but rarely this long.
-_BRIEF_WAIT = 5 * 10**9
+USES = (dumps.recording, dumps.stack_sites, contents)
 
 
 @dataclass
@@ -33,27 +30,27 @@ class Verdict:
     job: JobState
     waits: WaitGraph
     mismatches: list[Mismatch]
+    #: The unfinished calls that are taken for those of a running job.
+    moving: dict[BlockedCall, SignOfLife]
     absent: list[int] = field(default_factory=list)
     circles: list[list[BlockedCall]] = field(default_factory=list)
     hung: list[BlockedCall] = field(default_factory=list)
-    #: Why the unfinished launches are taken for those of a running job.
-    running: str | None = None
+    #: With ``hung``: the ranks of which one stopped, if the files do not show which.
+    suspects: list[int] = field(default_factory=list)
 
     @property
     def shows_hang(self) -> bool:
         return bool(self.absent or self.circles or self.hung or self.mismatches)
 
     @property
-    def may_hide_failure(self) -> bool:
-        """Whether all looks finished, but only a dump that is missing could show that it was.
+    def stuck(self) -> list[BlockedCall]:
+        return [call for call in self.waits.blocked_calls if call not in self.moving]
 
-        A backend that runs on threads records a call that failed as it does one that finished.
-        """
-        ranks = self.job.ranks
-        if self.running or self.waits.blocked_calls or self.mismatches:
-            return False
-        lacks_a_dump = any(rank not in ranks for rank in self.job.members[DEFAULT_GROUP])
-        return lacks_a_dump and _on_threads(self.job, ranks)
+    @property
+    def may_hide_failure(self) -> bool:
+        """Whether all looks finished, but only a dump that is missing could show that it was."""
+        looks_finished = not (self.waits.blocked_calls or self.mismatches or self.job.out_of_step)
+        return looks_finished and self.job.failure_looks_finished and bool(self.job.silent())
 
 
 _verdicts: WeakKeyDictionary[Run, Verdict] = WeakKeyDictionary()
@@ -67,17 +64,18 @@ def verdict_on(run: Run) -> Verdict:
 
 def skip_if_unclear(run: Run) -> Iterator[Skip]:
     verdict = verdict_on(run)
-    if verdict.running:
-        yield Skip(f"the dumps are of a running job: {verdict.running}")
+    if verdict.moving and not verdict.stuck:
+        yield Skip(f"the dumps are of a running job: {next(iter(verdict.moving.values())).words}")
     elif verdict.may_hide_failure:
-        yield Skip(f"a rank has no whole dump, and {FAILED_LOOKS_FINISHED}")
+        yield Skip(f"a rank has no whole dump, and {Unseen.FAILURE.value}")
 
 
 def _judge(run: Run) -> Verdict:
-    found, logged, told = dumps.readable_dumps(run), logs.job_state(run), diagnosis_of(run)
+    found, logged, told = chosen_dumps(run).dumps, logs.job_state(run), diagnosis_of(run)
     verdict = None
-    if any(d.file.records or any(d.recording.enqueued.values()) for d in found.values()):
-        job = dumps.job_state(run, found)
+    if any(dump.file.records or dump.recording.counters for dump in found.values()):
+        found = at_first_timeout(found)
+        job = dump_state.job_state(run, found)
         logs.add_to(job, logged)
         names_cause = told.role in ("network", "startup", "mismatch") or (
             told.role in ("cause", "exit") and bool(told.culprits)
@@ -93,9 +91,9 @@ def _judge(run: Run) -> Verdict:
 
 def _weigh(job: JobState, found: dict[int, dumps.Dump], is_explained: bool) -> Verdict:
     """``is_explained``: whether a log shows the failure that the ranks were left waiting by."""
-    verdict = Verdict(job, WaitGraph(job), sequence_alignment.find(job, found))
-    verdict.running = None if job.timed_out or job.from_logs else _sign_of_life(verdict)
-    if not verdict.running and not is_explained:
+    waits = WaitGraph(job)
+    verdict = Verdict(job, waits, sequence_alignment.find(job, found), moving_calls(waits))
+    if not is_explained:
         _find_cause(verdict)
     return verdict
 
@@ -108,27 +106,6 @@ def _why_nothing(run: Run, has_dumps: bool) -> str:
     return "no flight-recorder dump, and no timeout in a log"
 
 
-def _on_threads(job: JobState, ranks: Iterable[int]) -> bool:
-    return any(devices.table().runs_on_threads(job.ranks[rank].file.backend) for rank in ranks)
-
-
-def _sign_of_life(verdict: Verdict) -> str | None:
-    """What shows that the job was still running when it was dumped, if anything."""
-    job, overtaken = verdict.job, verdict.waits.overtaken
-    if job.progress:
-        return job.progress
-    current = [state.current for state in job.ranks.values() if state.current]
-    waited = [launch.waited for launch in current if launch.waited is not None]
-    if waited and max(waited) < _BRIEF_WAIT:
-        return f"no rank had waited longer than {duration(max(waited))}"
-    # One GPU can fail in a collective that its peers finish, but half of a job's rarely do at once,
-    # and a library on threads has no GPU to fail.
-    at_least_half = len(overtaken) >= len(job.ranks) / 2
-    if overtaken and (at_least_half or _on_threads(job, overtaken)):
-        return "launches that are unfinished in some dumps are finished in others"
-    return None
-
-
 def _find_cause(verdict: Verdict) -> None:
     """Look for absent ranks, then a deadlock, then silent ranks, and last a hung collective."""
     job, waits = verdict.job, verdict.waits
@@ -138,29 +115,53 @@ def _find_cause(verdict: Verdict) -> None:
         seq = blocked.launch.seq
         return seq is not None and seq >= since.get(blocked.launch.group, seq + 1)
 
-    def is_victim_of_mismatch(rank: int) -> bool:
-        overtaken_in_it = rank in waits.overtaken and waits.overtaken[rank].group in since
-        return overtaken_in_it or all(map(follows_mismatch, waits.waiting_for[rank]))
+    def holds_others_up(rank: int) -> bool:
+        """Not if they went astray at a mismatch, or may only be passing through their calls."""
+        if rank in waits.overtaken and waits.overtaken[rank].group in since:
+            return False
+        calls = waits.waiting_for[rank]
+        return any(not follows_mismatch(call) and call not in verdict.moving for call in calls)
 
-    awaited = [rank for rank in waits.ends if not is_victim_of_mismatch(rank)]
+    awaited = list(filter(holds_others_up, waits.ends))
     unknown = [rank for rank in awaited if waits.is_unknown(rank)]
+    in_doubt = _in_doubt(job, [rank for rank in awaited if rank not in unknown])
     # If most ranks are overtaken, the fault is not in each one's GPU.
     most_are_overtaken = len(waits.overtaken) > len(job.ranks) / 2
     cleared = waits.overtaken if most_are_overtaken else ()
-    verdict.absent = sorted(set(awaited).difference(unknown, cleared))
-    circles = [c for c in waits.circles() if not any(map(follows_mismatch, c))]
+    verdict.absent = sorted(set(awaited).difference(unknown, in_doubt, cleared))
+    circles = [
+        circle
+        for circle in waits.circles()
+        if not any(follows_mismatch(call) or call in verdict.moving for call in circle)
+    ]
     verdict.absent += [rank for circle in circles for rank in _stopped_hosts(circle, waits)]
     if verdict.absent:
         return
-    verdict.circles = circles
+    verdict.circles = [] if unknown else circles
     if verdict.circles or any(map(follows_mismatch, waits.blocked_calls)):
         return
     if stuck := [rank for rank in unknown if rank in job.stuck_watchdogs]:
         verdict.absent = stuck
     elif _silence_is_telling(unknown, waits):
         verdict.absent = unknown
+    elif in_doubt:
+        verdict.suspects = sorted(_possibly_stopped(job))
+        verdict.hung = list(dict.fromkeys(c for r in in_doubt for c in waits.waiting_for[r]))
+    elif circles:
+        verdict.circles = circles
     elif not _arguments_explain_it(verdict):
-        verdict.hung = _hung(waits)
+        verdict.hung = _hung(verdict)
+
+
+def _possibly_stopped(job: JobState) -> set[int]:
+    """The ranks that are not known to wait."""
+    return job.silent() | {rank for rank, state in job.ranks.items() if not state.current}
+
+
+def _in_doubt(job: JobState, awaited: list[int]) -> list[int]:
+    """Those that may themselves be waiting, unseen, for another rank that may have stopped."""
+    unseen = [rank for rank in awaited if job.ranks[rank].unseen and not job.ranks[rank].current]
+    return unseen if unseen and len(_possibly_stopped(job)) > 1 else []
 
 
 def _stopped_hosts(circle: list[BlockedCall], waits: WaitGraph) -> list[int]:
@@ -192,6 +193,14 @@ def _silence_is_telling(unknown: list[int], waits: WaitGraph) -> bool:
     job = waits.job
     if not unknown or job.folded or not job.excused.isdisjoint(unknown):
         return False
+    if job.only_failed_ranks_dump and len(job.silent()) > 1:
+        # The first rank to fail ends the job, so one that waited for another may be silent too,
+        # unless the job has no other call to wait in.
+        are_all_given = not any(state.file.named for state in job.ranks.values())
+        if len(unknown) == 1:
+            return are_all_given
+        if len(job.members) > 1 or any(call.launch.seq is None for call in waits.blocked_calls):
+            return False
     heard = sum(not state.partial or bool(state.current) for state in job.ranks.values())
     everyone = {rank for members in job.members.values() for rank in members}
     silent = len(everyone.union(job.ranks)) - heard
@@ -204,12 +213,18 @@ def _arguments_explain_it(verdict: Verdict) -> bool:
     return left_behind or any(verdict.waits.unequal_messages())
 
 
-def _hung(waits: WaitGraph) -> list[BlockedCall]:
+def _hung(verdict: Verdict) -> list[BlockedCall]:
     """A launch that only some members finished or else the calls that wait for no other call."""
-    overtaken = waits.overtaken
-    if overtaken and (waits.job.timed_out or waits.waiting_for.keys() & overtaken.keys()):
+    waits, stuck = verdict.waits, verdict.stuck
+    awaited = {rank for call in stuck for rank in call.lacks}
+    overtaken = {
+        rank: launch
+        for rank, launch in waits.overtaken.items()
+        if rank in awaited or waits.job.from_logs or (launch.waited or 0) >= BRIEF_WAIT
+    }
+    if overtaken:
         launch = overtaken[min(overtaken)]
         same = (launch.group, launch.seq)
-        ranks = [rank for rank, other in overtaken.items() if (other.group, other.seq) == same]
+        ranks = [r for r, other in waits.overtaken.items() if (other.group, other.seq) == same]
         return [BlockedCall(launch, ranks)]
-    return [blocked for blocked in waits.blocked_calls if not any(waits.ahead(blocked))]
+    return [blocked for blocked in stuck if not any(waits.ahead(blocked))] or stuck

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from trace_lint import Transfer
 from trace_lint.toolkit.operations import DEFAULT_GROUP
-from trace_lint_rules.cross_rank.hangs.job_state import JobState, Launch, UnequalSizes
+from trace_lint_rules.cross_rank.hangs.job_state import JobState, Launch, RankState, UnequalSizes
 
 
 @dataclass(eq=False)
@@ -24,6 +24,8 @@ class BlockedCall:
 class WaitGraph:
     def __init__(self, job: JobState) -> None:
         self.job = job
+        self._silent = job.silent() - job.excused
+        self._with_silent_members: dict[str, bool] = {}
         #: By rank, a launch that it has not finished although its peers have.
         self.overtaken = dict(self._overtaken())
         #: The ranks whose GPU has not started a launch although a peer's has.
@@ -59,29 +61,34 @@ class WaitGraph:
 
         for rank, state in job.ranks.items():
             if launch := next(filter(is_over, state.unfinished.values()), None):
-                yield rank, launch
-            elif state.current and self._all_delivered(rank, state.current):
+                # If a member died in it, some may have got through while it failed on the others.
+                if job.from_logs or not self._has_silent_member(launch.group):
+                    yield rank, launch
+            elif (
+                state.delivered and state.current and state.delivered >= {*state.current.transfers}
+            ):
                 yield rank, state.current
 
-    def _all_delivered(self, rank: int, launch: Launch) -> bool:
-        transfers = launch.transfers
-        return bool(transfers) and all(self._delivered(rank, launch, t) for t in transfers)
+    def _has_silent_member(self, group: str) -> bool:
+        if group not in self._with_silent_members:
+            self._with_silent_members[group] = bool(self._silent) and (
+                group in self.job.inferred or not self._silent.isdisjoint(self.job.members[group])
+            )
+        return self._with_silent_members[group]
 
-    def _delivered(self, rank: int, launch: Launch, transfer: Transfer) -> bool:
-        """Whether the peer has finished its end of the message, which only whole dumps can show."""
-        key, channels = (launch.group, transfer.sends, transfer.peer), self.job.ranks[rank].channels
-        theirs = self.job.peer_channel(rank, *key) if channels else None
-        return bool(channels and theirs and theirs.finished > channels[key].finished)
+    def launches(self, blocked: BlockedCall) -> Iterator[Launch]:
+        """What each rank that is blocked in a call knows of it."""
+        return filter(None, (self.job.ranks[rank].current for rank in blocked.ranks))
 
-    def _peer_launch(self, launch: Launch, transfer: Transfer) -> Launch | None:
+    def _peer_launch(self, rank: int, launch: Launch, transfer: Transfer) -> Launch | None:
         """The launch that the peer of a send or receive is blocked in, if it is of this group."""
-        peer = self.job.global_rank(launch.group, transfer.peer)
+        peer = self.job.peer(rank, launch.group, transfer)
         theirs = self.job.ranks[peer].current if peer in self.job.ranks else None
         return theirs if theirs and theirs.group == launch.group else None
 
     def _counterpart(self, rank: int, launch: Launch, transfer: Transfer) -> Transfer | None:
         """The other end of a send or receive, if the peer is blocked in it."""
-        theirs = self._peer_launch(launch, transfer)
+        theirs = self._peer_launch(rank, launch, transfer)
         for other in theirs.transfers if theirs else ():
             fits = other.peer is None or self.job.global_rank(launch.group, other.peer) == rank
             if fits and other.sends != transfer.sends:
@@ -112,7 +119,7 @@ class WaitGraph:
 
     def _only_peer_started(self, rank: int, launch: Launch) -> bool:
         answered = (t for t in launch.transfers if self._counterpart(rank, launch, t))
-        answers = filter(None, (self._peer_launch(launch, transfer) for transfer in answered))
+        answers = filter(None, (self._peer_launch(rank, launch, transfer) for transfer in answered))
         return not launch.started and any(answer.started for answer in answers)
 
     def _lacked(self, blocked: BlockedCall) -> Iterator[int]:
@@ -123,14 +130,14 @@ class WaitGraph:
         is_numbered = launch.group not in job.unnumbered
         for rank in job.members.get(launch.group, ()):
             state = job.ranks.get(rank)
-            is_through = state and is_numbered and state.finished(launch.group) >= launch.seq
+            is_through = state and is_numbered and _is_past(state, launch.group, launch.seq)
             if self.blocked_in.get(rank) is not blocked and not is_through:
                 yield rank
 
     def _lacked_peers(self, rank: int, launch: Launch) -> Iterator[int]:
         for transfer in launch.transfers:
-            peer = self.job.global_rank(launch.group, transfer.peer)
-            if peer is None or self._delivered(rank, launch, transfer):
+            peer = self.job.peer(rank, launch.group, transfer)
+            if peer is None or transfer in self.job.ranks[rank].delivered:
                 continue
             if peer not in self.blocked_in or not self._counterpart(rank, launch, transfer):
                 yield peer
@@ -143,7 +150,7 @@ class WaitGraph:
             if len({send.peer for send in sends}) < len(sends):
                 continue  # Of several sends to one peer, nothing tells which it is receiving.
             for send in sends:
-                receiver = self.job.global_rank(launch.group, send.peer)
+                receiver = self.job.peer(sender, launch.group, send)
                 receive = self._counterpart(sender, launch, send)
                 if receiver in self.blocked_in and receive and receive.elements != send.elements:
                     yield UnequalSizes(sender, receiver, send.elements, receive.elements)
@@ -180,6 +187,12 @@ class WaitGraph:
                 settled.update(back)
                 if len(onward) > 1:
                     yield list(onward)
+
+
+def _is_past(state: RankState, group: str, seq: int) -> bool:
+    """Whether a rank finished a collective, or has issued it and waits in a later one."""
+    waits_in = state.current.seq if state.current and state.current.group == group else None
+    return state.finished(group) >= seq or (waits_in or 0) > seq
 
 
 def _is_only_queued(launch: Launch) -> bool:

@@ -12,7 +12,6 @@ from trace_lint_rules.cross_rank.hangs.waits import BlockedCall, WaitGraph, reac
 
 #: Up to this many waits at one distance from the fault are told one by one.
 _SEPARATE = 4
-FAILED_LOOKS_FINISHED = "this backend records a call that failed as one that finished"
 
 
 def name_launch(job: JobState, launch: Launch) -> str:

@@ -14,7 +14,7 @@ from trace_lint.formats.flight.stacks import user_line
 from trace_lint.model.flight import (
     CallArguments,
     CallState,
-    Channel,
+    GroupCounters,
     RecordedCalls,
     Recording,
     Transfer,
@@ -30,11 +30,6 @@ _MAX_OVERTAKEN = 16
 _encode = msgspec.msgpack.Encoder().encode
 
 
-class Status(NamedTuple):
-    enqueued: int
-    completed: int
-
-
 class _Kind(NamedTuple):
     """What entries with the same name, group and tensors have in common."""
 
@@ -43,18 +38,22 @@ class _Kind(NamedTuple):
     #: Whether it closes a batch, and whether it only ever lies inside one.
     closes: bool = False
     inner: bool = False
+    #: Whether the first entries inside it may have been overwritten.
+    is_partial: bool = False
 
 
 class _Kinds:
-    def __init__(self, recording: Recording, names: dict[int, str]) -> None:
+    def __init__(self, recording: Recording) -> None:
         self.all: list[_Kind] = []
         self.groups: dict[str, int] = {}
-        self._recording, self._names = recording, names
+        self._recording = recording
         self._known: dict[object, int] = {}
 
     def of_entries(self, entries: list[Any]) -> list[int]:
         keys = [
-            _encode((e.profiling_name, e.pg_id, e.input_sizes, e.output_sizes, e.input_dtypes))
+            _encode(
+                (e.profiling_name, e.process_group, e.input_sizes, e.output_sizes, e.input_dtypes)
+            )
             for e in entries
         ]
         for key, entry in dict(zip(keys, entries, strict=True)).items():
@@ -71,17 +70,27 @@ class _Kinds:
             )
         return self._known[key]
 
+    def of_pieces(self, run: list[int], is_first: bool) -> int:
+        """A coalesced collective, such as an uneven all-gather, with the sizes inside it."""
+        if (key := (is_first, *run)) not in self._known:
+            *inner, closing = (self.all[kind] for kind in run)
+            pieces = tuple(sum(kind.arguments.sizes) for kind in inner)
+            dtypes = tuple(sorted({dtype for kind in inner for dtype in kind.arguments.dtypes}))
+            group = self._recording.groups.get(list(self.groups)[closing.group])
+            has_all = bool(inner and inner[0].inner and group and group.size == len(inner))
+            arguments = CallArguments(closing.arguments.op, dtypes=dtypes, pieces=pieces)
+            self._add(key, _Kind(closing.group, arguments, is_partial=is_first and not has_all))
+        return self._known[key]
+
     def _add(self, key: object, kind: _Kind) -> None:
         self._known[key] = len(self.all)
         self.all.append(kind)
 
     def _describe(self, entry: Any) -> _Kind:
-        group, name = self._names.get(entry.pg_id, str(entry.pg_id)), entry.profiling_name
+        (group, description), name = entry.process_group, entry.profiling_name
         if group not in self.groups:
             self.groups[group] = len(self.groups)
-            self._recording.timeouts_ms[group] = entry.timeout_ms
-            if len(entry.process_group or ()) > 1:
-                self._recording.descriptions[group] = entry.process_group[1]
+            self._recording.descriptions[group] = description
         closes = name.endswith(BATCH) and not entry.input_sizes
         return _Kind(self.groups[group], _arguments(entry), closes, inner=name.endswith("_oop"))
 
@@ -104,32 +113,22 @@ def _arguments(entry: Any) -> CallArguments:
     return CallArguments(op, inputs, outputs, tuple(sorted(set(dtypes or ()))))
 
 
-def fill(
-    recording: Recording, entries: list[Any], names: dict[int, str], status: dict[str, Status]
-) -> None:
-    kinds = _Kinds(recording, names)
+def fill(recording: Recording, entries: list[Any]) -> None:
+    kinds = _Kinds(recording)
     kind_of = kinds.of_entries(entries)
     recording.group_names = list(kinds.groups)
-    recording.enqueued = {name: max(counters.enqueued, 0) for name, counters in status.items()}
-    recording.is_whole = _is_whole(entries, recording)
     recording.taken = max(_discoveries(entries), default=None)
+    recording.has_stacks = any(entry.frames for entry in entries)
     if any(kind.closes or kind.inner or kind.arguments.transfers for kind in kinds.all):
-        recording.unnumbered = _unnumbered(entries, kind_of, kinds)
-        entries, kind_of = _fold_batches(entries, kind_of, kinds, status)
+        recording.unnumbered += _unnumbered(entries, kind_of, kinds)
+        entries, kind_of = _fold_batches(entries, kind_of, kinds, recording)
     launches = _columns(entries, kind_of, kinds.all)
     recording.packed_launches = np.array(launches, "<i8").tobytes()
     recording.packed_arguments = _encode([kind.arguments for kind in kinds.all])
-    recording.channels = _channels(launches, kinds)
     for row in _rows_worth_a_stack(launches):
         frames = entries[row].frames
         if isinstance(frames, list) and (site := user_line(frames)):
             recording.sites[row] = site
-
-
-def _is_whole(entries: list[Any], recording: Recording) -> bool:
-    if not entries:
-        return not any(recording.enqueued.values())
-    return bool(entries[0].record_id == 0 and entries[-1].record_id == len(entries) - 1)
 
 
 def _discoveries(entries: list[Any]) -> Iterator[int]:
@@ -176,11 +175,11 @@ def _runs(entries: list[Any], kind_of: list[int], kinds: list[_Kind]) -> Iterato
 
 
 def _fold_batches(
-    entries: list[Any], kind_of: list[int], kinds: _Kinds, status: dict[str, Status]
+    entries: list[Any], kind_of: list[int], kinds: _Kinds, recording: Recording
 ) -> tuple[list[Any], list[int]]:
     """Each launch's last entry, which has its state, and the kind of the whole."""
     runs = list(_runs(entries, kind_of, kinds.all))
-    finished = _finished_batches(entries, kind_of, kinds, runs, status)
+    finished = _finished_batches(entries, kind_of, kinds, runs, recording.counters)
     kept, kept_kinds = [], []
     for run in runs:
         last = kind_of[run[-1]]
@@ -188,6 +187,9 @@ def _fold_batches(
             continue
         if len(run) > 1 and kinds.all[kind_of[run[0]]].arguments.transfers:
             last = kinds.of_batch(kind_of[run.start : run.stop])
+        elif kinds.all[last].closes:
+            is_first = run.start == 0 and not recording.is_whole
+            last = kinds.of_pieces(kind_of[run.start : run.stop], is_first)
         kept.append(entries[run[-1]])
         kept_kinds.append(last)
     return kept, kept_kinds
@@ -198,7 +200,7 @@ def _finished_batches(
     kind_of: list[int],
     kinds: _Kinds,
     runs: list[range],
-    status: dict[str, Status],
+    status: dict[str, GroupCounters],
 ) -> set[int]:
     """The rows that are left over from finished batches.
 
@@ -226,7 +228,7 @@ def _columns(entries: list[Any], kind_of: list[int], kinds: list[_Kind]) -> Reco
         (
             kind.group,
             bool(kind.arguments.transfers),
-            zlib.crc32(kind.arguments.signature.encode()),
+            0 if kind.is_partial else zlib.crc32(kind.arguments.signature.encode()),
             kind.arguments.op not in (*ROOTED, *P2P, BATCH),
         )
         for kind in kinds
@@ -242,25 +244,11 @@ def _columns(entries: list[Any], kind_of: list[int], kinds: list[_Kind]) -> Reco
         seq=np.where(is_p2p, -1, np.array(list(map(_number, entries)), np.int64)),
         state=np.maximum(state, retired * int(CallState.RETIRED)),
         created=np.array([entry.time_created_ns for entry in entries], np.int64),
+        timeout_ms=np.array([entry.timeout_ms for entry in entries], np.int64),
         arguments=arguments,
         signature=signature,
         synchronizes=synchronizes,
     )
-
-
-def _channels(launches: RecordedCalls, kinds: _Kinds) -> list[Channel]:
-    issued = np.bincount(launches.arguments, minlength=len(kinds.all))
-    done = launches.arguments[launches.state >= CallState.RETIRED]
-    finished = np.bincount(done, minlength=len(kinds.all))
-    names, channels = list(kinds.groups), {}
-    for position, kind in enumerate(kinds.all):
-        for transfer in kind.arguments.transfers:
-            key = names[kind.group], transfer.sends, transfer.peer
-            if key not in channels:
-                channels[key] = Channel(*key)
-            channels[key].issued += int(issued[position])
-            channels[key].finished += int(finished[position])
-    return list(channels.values())
 
 
 def _rows_worth_a_stack(launches: RecordedCalls) -> set[int]:

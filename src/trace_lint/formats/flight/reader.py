@@ -13,16 +13,17 @@ from typing import Any
 import msgspec
 
 from trace_lint.formats import limits
-from trace_lint.formats.flight import launches, pickles, schema
+from trace_lint.formats.flight import launches, pickles, schema, writers
 from trace_lint.formats.json.structs import derive
 from trace_lint.formats.source import Source
 from trace_lint.model.faults import FaultLog, Place
-from trace_lint.model.flight import FlightTrace, Recording
+from trace_lint.model.flight import FlightTrace, GroupCounters, Recording
 from trace_lint.model.summary import Group, Summary
 from trace_lint.text import as_ranges, shorten
 from trace_lint.toolkit.operations import DEFAULT_GROUP
 
-_Entry = derive(schema.DumpEntry)
+#: Not frozen, since ``writers`` amends entries.
+_Entry = msgspec.defstruct("DumpEntry", [], bases=(derive(schema.DumpEntry),), frozen=False)
 _Config = derive(schema.GroupConfig)
 _Status = derive(schema.GroupStatus)
 _NUMBER = re.compile(r"-?\d{1,18}")
@@ -47,10 +48,11 @@ def read(source: Source, summary: Summary, fields: Sequence[str]) -> FlightTrace
     _check_expansion(raw, document.get("pg_config", {}), len(data))
     entries = _entries(raw, source.faults)
     recording = Recording(version=shorten(document["version"]))
-    names = _read_groups(document.get("pg_config", {}), recording, source.faults)
-    names |= {entry.pg_id: entry.process_group[0] for entry in entries if entry.process_group}
-    status = _read_status(document.get("pg_status", {}), names, recording, source.faults)
-    launches.fill(recording, entries, names, status)
+    config = document.get("pg_config", {})
+    names = writers.group_names(entries, recording, _read_groups(config, recording, source.faults))
+    _read_status(document.get("pg_status", {}), names, recording, source.faults)
+    writers.normalise(entries, recording, lists_no_members="" in config)
+    launches.fill(recording, entries)
     _summarise(summary, recording, entries, refused=len(raw) - len(entries))
     return FlightTrace(summary, {"version": recording.version}, recording)
 
@@ -151,8 +153,10 @@ def _read_groups(config: dict[Any, Any], recording: Recording, faults: FaultLog)
         ranks = list(map(int, _NUMBER.findall(ranks))) if isinstance(ranks, str) else ranks
         if not ranks or not 0 <= min(ranks) <= max(ranks) < limits.MAX_WORLD_SIZE:
             continue
-        # gloo lists one group, without a name: the world.
-        name = str(key)[:256] or DEFAULT_GROUP
+        name = str(key)[:256]
+        if not name:  # Up to torch 2.14, gloo lists only this, and numbers its members from 0.
+            recording.last_group_size = len(ranks)
+            continue
         if is_old and _NUMBER.fullmatch(name):
             # Ranks number their groups differently, so only its members identify one.
             members = as_ranges(ranks, limit=len(ranks))
@@ -168,7 +172,7 @@ def _read_groups(config: dict[Any, Any], recording: Recording, faults: FaultLog)
 
 def _read_status(
     status: dict[Any, Any], names: dict[int, str], recording: Recording, faults: FaultLog
-) -> dict[str, launches.Status]:
+) -> None:
     by_id = {}
     for key, value in status.items():
         counters = _checked(value, _Status, "pg_status", faults)
@@ -176,9 +180,12 @@ def _read_status(
             texts = key, counters.last_enqueued_collective, counters.last_completed_collective
             if all(_NUMBER.fullmatch(str(text)) for text in texts):
                 pg_id, enqueued, completed = map(int, texts)
-                by_id[pg_id] = launches.Status(enqueued, completed)
+                by_id[pg_id] = GroupCounters(enqueued, completed)
     names = {0: DEFAULT_GROUP} | _names_by_order(sorted(by_id), recording, names) | names
-    return {names[pg_id]: counters for pg_id, counters in by_id.items() if pg_id in names}
+    for pg_id, counted in by_id.items():
+        if max(counted) >= 0:
+            name = names.get(pg_id) or writers.nameless_group(pg_id, recording)
+            recording.counters[name] = counted
 
 
 def _names_by_order(ids: list[int], recording: Recording, known: dict[int, str]) -> dict[int, str]:
@@ -194,5 +201,7 @@ def _summarise(summary: Summary, recording: Recording, entries: list[Any], refus
     summary.schema = recording.version
     if world := recording.groups.get(DEFAULT_GROUP):
         summary.world_size = world.size
+    elif {*recording.group_names, *recording.counters} <= {DEFAULT_GROUP}:
+        summary.world_size = recording.last_group_size or None
     if entries:
         summary.backend = entries[-1].profiling_name.partition(":")[0]

@@ -28,6 +28,8 @@ class DumpEntry(Record):
     process_group: list[Name] | None = Field(None, description="Name and description. From 2.0.")
     collective_seq_id: Count | None = None
     p2p_seq_id: Count = 0
+    op_id: Count | None = Field(None, description="Counts a group's operations of both kinds.")
+    is_p2p: bool = False
     seq_id: Count = Field(0, description="Before 2.0, the one counter of both kinds.")
     input_sizes: list[list[Extent]] | None = None
     output_sizes: list[list[Extent]] | None = None

@@ -11,8 +11,12 @@ PICKLE_MAGIC = b"\x80"
 DUMP_NAME = r"(trace_rank_\w*\d|^_dump_\d+|^rank_\d+)(\.pkl|\.pickle)?$"
 #: Those of them that no checkpoint has, so that anything else under one is a damaged dump.
 SURE_DUMP_NAME = r"trace_rank_\w*\d$"
-#: The rank is the last number, unless that is long enough to be a time.
-RANK_IN_NAME = r"(?<!\d)(\d{1,6})(?!\d)(?:\D|\d{7,}(?!\d))*$"
+#: The rank is the number straight after ``rank``. Without one, it is the last number that is not a
+#: time, nor that of a copy, as in ``NAME (1)``.
+RANK_IN_NAME = (
+    r"(?:(?<!local_)rank[-_]?|(?<!\d)(?!.*(?<!local_)rank[-_]?\d)"
+    r"(?=\d+(?:\D|\d{7,}(?!\d)|(?<=[ (])\d+(?!\d))*$))(\d{1,6})(?!\d)"
+)
 
 _TORCH_DUMP_NAME = re.compile(r"(nccl|comm_lib)_trace_rank_\d+$")
 _MEMBERS = rb"(?:version|entries|pg_config|pg_status|nccl_comm_state|(?:nccl|comm_lib)_version)"
@@ -27,6 +31,12 @@ _JSON_OPENING = re.compile(rb'\s*\{\s*"' + _MEMBERS + b'"')
 _JSON_MARK = re.compile(
     rb'"pg_config"\s*:\s*\{|"(?:profiling_name|collective_seq_id|comm_lib_version)"\s*:'
 )
+_STACKS_OPENING = re.compile(rb"\s*(=== Rank \d+: |PARTIAL DATA: )")
+_STACKS_MARK = b"/handler/dump_traceback"
+
+
+def is_stacks(head: Head) -> bool:
+    return bool(_STACKS_OPENING.match(head.opening)) and _STACKS_MARK in head.text
 
 
 def is_dump(head: Head) -> bool:
