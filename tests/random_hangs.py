@@ -245,13 +245,25 @@ def write(seed, folder):
     clocks = [skew * SECOND * (rank % 4 == 1) + pick.randrange(10**6) for rank in plan.groups["0"]]
     # A call that all entered, and that gloo gave up on everywhere, is recorded as a finished one.
     after_error = played.failed or (played.blocked if pick.random() < 0.5 else ())
+    until = None
+    if plan.fault is None and pick.random() < 0.5:
+        # Ranks are dumped in turn, over the second half of the run.
+        fault, length = "running", played.now - EPOCH
+        turns = pick.sample(ranks, len(ranks))
+        until = [EPOCH + length // 2 + length * turn // (2 * len(ranks)) for turn in turns]
     job = record(
         played,
         writer,
+        until=until,
         timing=writer == "nccl" and pick.random() < 0.5,
         after_error=after_error,
         clocks=clocks,
     )
     name = pick.choice(["comm_lib_trace_rank_{}", "rank_{}.json"])
     job.write(folder, name, ranks=ranks, keep=pick.choice([2, 5, 16, 64, 2000]))
-    return Truth(writer, fault, {plan.culprit} if fault not in (None, "network") else set(), played)
+    return Truth(
+        writer,
+        fault,
+        {plan.culprit} if fault not in (None, "running", "network") else set(),
+        played,
+    )

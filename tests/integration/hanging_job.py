@@ -20,7 +20,7 @@ import torch.distributed as dist
 #: In seconds. A job in which no rank has moved for this long has hung.
 QUIET = 2.0
 #: In seconds, the timeout of a job with a late rank.
-SHORT_TIMEOUT = 4
+SHORT_TIMEOUT = 8
 
 
 def issue(call, groups):
@@ -55,11 +55,13 @@ def train(rank, plan, groups, moved):
 
 def run_rank(rank, plan, folder, ready, moved, stop):
     world = len(plan["programs"])
-    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=world)
-    groups = {name: dist.new_group(ranks) for name, ranks in plan["groups"].items() if name != "0"}
-    groups["0"] = dist.group.WORLD
-    if plan["fault"] == "late":
-        groups["0"].set_timeout(datetime.timedelta(seconds=SHORT_TIMEOUT))
+    timeout = datetime.timedelta(seconds=SHORT_TIMEOUT if plan["fault"] == "late" else 600)
+    dist.init_process_group("gloo", f"file://{folder}/store", timeout, world, rank)
+    groups = {"0": dist.group.WORLD} | {
+        name: dist.new_group(ranks, timeout)
+        for name, ranks in plan["groups"].items()
+        if name != "0"
+    }
 
     def dump():
         stop.wait()

@@ -117,6 +117,8 @@ class Recording(msgspec.Struct, kw_only=True):
     last_group_size: int = 0
     #: Whether the rank made calls that leave no entry, as gloo's messages do up to torch 2.14.
     hides_calls: bool = False
+    #: Whether an unfinished call may have lost its entry, as when a full buffer overwrites it.
+    lost_pending: bool = False
     has_stacks: bool = False  #: whether its entries have stacks
     #: Whether every launch since the job began is there.
     is_whole: bool = False

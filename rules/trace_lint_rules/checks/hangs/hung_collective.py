@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from trace_lint import Problem, Run, Severity, Skip, rule
-from trace_lint.text import listing, name_ranks, plural
+from trace_lint.text import duration, listing, name_ranks, plural
 from trace_lint.toolkit.operations import DEFAULT_GROUP
 from trace_lint_rules.cross_rank.hangs import dump_hints, log_evidence, wording
 from trace_lint_rules.cross_rank.hangs.dump_hints import with_dumps
-from trace_lint_rules.cross_rank.hangs.job_state import JobState, Launch
+from trace_lint_rules.cross_rank.hangs.job_state import Unseen
+from trace_lint_rules.cross_rank.hangs.progress import BRIEF_WAIT
 from trace_lint_rules.cross_rank.hangs.stack_evidence import whereabouts
 from trace_lint_rules.cross_rank.hangs.verdict import USES, Verdict, skip_if_unclear, verdict_on
 from trace_lint_rules.cross_rank.hangs.waits import BlockedCall
@@ -73,14 +74,17 @@ def hung_collective(run: Run) -> Iterator[Problem | Skip]:
 
 def _among_suspects(run: Run, verdict: Verdict) -> Problem:
     job, blocked = verdict.job, max(verdict.hung, key=lambda blocked: len(blocked.ranks))
-    unseen = next(s.unseen for r in sorted(blocked.lacks) if (s := job.ranks.get(r)) and s.unseen)
+    states = (job.ranks[rank] for rank in verdict.suspects if rank in job.ranks)
+    why = "the buffers are too short to show which of a batch's messages were delivered"
+    if unseen := next((state.unseen for state in states if state.unseen), None):
+        why = f"a rank with nothing pending may itself be waiting, since {unseen.value}"
     silent = job.silent()
     problem = Problem(
         f"{name_ranks(blocked.ranks)} waited in {name_launch(job, blocked.launch)}, and the dumps"
         f" cannot tell which of {name_ranks(verdict.suspects)} stopped first",
         key="suspects",
         cause=wording.sentences(
-            f"a rank with nothing pending may itself be waiting, since {unseen.value}",
+            why,
             f"{name_ranks(silent)} left no dump" if silent else None,
             whereabouts(run, verdict.suspects),
         ),
@@ -114,7 +118,10 @@ def _hang(run: Run, verdict: Verdict, blocked: BlockedCall) -> Problem:
         calls = (f"{name_ranks(ranks)} in {place}" for place, ranks in places.items())
         message, hint = f"ranks timed out in different calls: {listing(calls, limit=3)}", _APART
     may_hide_members = job.from_logs and not (run.expected_ranks and launch.group == DEFAULT_GROUP)
-    if blocked.lacks:
+    if lost := [r for r in blocked.lacks if r in job.ranks and job.ranks[r].unseen is Unseen.LOST]:
+        key, why = "incomplete", f"the buffer of {name_ranks(lost)} has lost unfinished calls"
+        hint = "rerun with a larger `TORCH_FR_BUFFER_SIZE`, such as 20000"
+    elif blocked.lacks:
         lacking = name_ranks(blocked.lacks)
         key, why = "incomplete", f"nothing tells what {lacking} did, so no rank can be blamed"
         hint = _UNFOLD if job.folded else f"add whole files for {lacking}, and check again"
@@ -122,7 +129,7 @@ def _hang(run: Run, verdict: Verdict, blocked: BlockedCall) -> Problem:
             hint += f". If there are none: {dump_hints.EVERY_RANK}"
     elif first in verdict.waits.overtaken:
         key, why = "partly", "other members did finish it, so no rank can be blamed"
-    elif not _members_are_known(job, first, launch):
+    elif not job.knows_parties(first, launch):
         key, why = "members", "the files do not say who else takes part, so no rank can be blamed"
         hint = f"look for a member that is not among these ranks; failing that, {hint}"
     elif may_hide_members:
@@ -134,6 +141,7 @@ def _hang(run: Run, verdict: Verdict, blocked: BlockedCall) -> Problem:
         )
     else:
         key, why = "all", "every member is there, so no rank can be blamed"
+        why = wording.sentences(why, _last_to_enter(verdict, blocked))
     site = launch.site and f"it was called at {launch.site}"
     problem = Problem(
         message,
@@ -150,12 +158,17 @@ def _hang(run: Run, verdict: Verdict, blocked: BlockedCall) -> Problem:
     return wording.locate(problem, job, first, job.ranks[first].current)
 
 
-def _members_are_known(job: JobState, rank: int, launch: Launch) -> bool:
-    """Whether all who take part are known. A log names no peer, nor does a receive from any."""
-    if launch.seq is not None:
-        return launch.group not in job.inferred
-    peers = [job.peer(rank, launch.group, transfer) for transfer in launch.transfers]
-    return bool(peers) and None not in peers
+def _last_to_enter(verdict: Verdict, blocked: BlockedCall) -> str | None:
+    """A dump can state a longer timeout than the job set later, so a long lag is worth telling."""
+    launches = zip(blocked.ranks, verdict.waits.launches(blocked), strict=True)
+    entered = {rank: launch.created for rank, launch in launches if launch.created}
+    first = min(entered.values(), default=0)
+    if not (late := [rank for rank, time in entered.items() if time - first >= BRIEF_WAIT]):
+        return None
+    return (
+        f"by their clocks, {name_ranks(late)} entered it {duration(max(entered.values()) - first)}"
+        " after the first: if the job's timeout was shorter, that is the cause"
+    )
 
 
 def _unexplained(run: Run, verdict: Verdict) -> Problem:

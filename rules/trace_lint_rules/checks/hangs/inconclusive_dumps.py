@@ -66,7 +66,7 @@ def _doubts(verdict: Verdict) -> Iterator[Problem]:
         )
         yield wording.locate(problem, job, call.ranks[0], call.launch)
     elif not verdict.moving:
-        unseen = (Unseen.MESSAGE, Unseen.BATCH)
+        unseen = {Unseen.BATCH, Unseen.LOST, *[Unseen.MESSAGE] * job.hides_calls}
         states = [state for state in job.ranks.values() if state.unseen in unseen]
         if states and states[0].unseen:
             yield Problem(

@@ -71,7 +71,7 @@ def empty_dumps(run: Run) -> Iterator[Problem]:
                 "the dump has no entries and no counters, so nothing in it can be checked",
                 file,
                 key="dump",
-                cause="the recorder was off, or this backend's calls go to another recorder",
+                cause="the recorder was off, or is another backend's, or no collective ran",
                 hint=(
                     "rerun with `TORCH_FR_BUFFER_SIZE=2000 TORCH_NCCL_TRACE_BUFFER_SIZE=2000`. If"
                     ' you dump by hand, use `_dump_fr_trace(backend="nccl2")` for nccl2, and'

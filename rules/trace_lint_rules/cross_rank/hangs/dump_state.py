@@ -7,10 +7,10 @@ from collections import defaultdict
 from trace_lint import CallState, Run, Summary, Transfer
 from trace_lint.toolkit import devices
 from trace_lint.toolkit.arrays import Ints, Mask, np
-from trace_lint.toolkit.operations import DEFAULT_GROUP
+from trace_lint.toolkit.operations import BATCH, DEFAULT_GROUP
 from trace_lint_rules.common.kinds import FLIGHT
 from trace_lint_rules.cross_rank.hangs.dumps import Dump
-from trace_lint_rules.cross_rank.hangs.job_state import JobState, Launch, RankState
+from trace_lint_rules.cross_rank.hangs.job_state import JobState, Launch, RankState, Unseen
 from trace_lint_rules.cross_rank.hangs.message_pairs import MessagePairs
 from trace_lint_rules.cross_rank.hangs.unproven import Unproven
 
@@ -22,6 +22,7 @@ def job_state(run: Run, dumps: dict[int, Dump]) -> JobState:
     backends = {dump.file.backend for dump in dumps.values()}
     job = JobState(
         on_threads=any(map(devices.table().runs_on_threads, backends)),
+        hides_calls=any(dump.recording.hides_calls for dump in dumps.values()),
         only_failed_ranks_dump=not backends.isdisjoint(_DUMP_ON_FAILURE),
     )
     job.records_no_messages = job.on_threads and not any(d.recording.groups for d in dumps.values())
@@ -37,11 +38,10 @@ def job_state(run: Run, dumps: dict[int, Dump]) -> JobState:
     pairs = MessagePairs(job, dumps)
     is_open = {rank: _pending(dump, job, pairs) for rank, dump in dumps.items()}
     Unproven(job, dumps, pairs, is_open).settle()
-    longest = max(dump.file.records for dump in dumps.values())
     for rank, dump in dumps.items():
         state = job.ranks[rank]
         _place(state, dump, is_open[rank], pairs)
-        if not dump.recording.is_whole and dump.file.records == longest:
+        if dump.recording.lost_pending:
             _allow_for_lost_entries(state, dump, is_open[rank], counted)
     _find_outdated(job, dumps, is_open, pairs)
     return job
@@ -117,6 +117,8 @@ def _place(state: RankState, dump: Dump, is_open: Mask, pairs: MessagePairs) -> 
         row = int(running[0] if len(running) else waiting[0])
         state.current = launch = dump.launch(row)
         state.delivered = {t for t in launch.transfers if pairs.is_delivered(dump, row, t)}
+        if launch.op == BATCH:
+            state.unpaired = {t for t in launch.transfers if not pairs.other_end(dump, row, t)}
     if len(done := np.flatnonzero(~is_open)):
         state.last = dump.launch(int(done[-1]))
     if dump.original and len(later := dump.original.launches.created[len(is_open) :]):
@@ -128,6 +130,7 @@ def _allow_for_lost_entries(state: RankState, dump: Dump, is_open: Mask, counted
 
     Then only a finished entry, or a counter, shows how far the rank got.
     """
+    state.unseen = Unseen.LOST
     for group in state.reached:
         rows, counters = dump.collectives.get(group), dump.recording.counters.get(group)
         if rows is not None and not is_open[rows[0]]:

@@ -77,6 +77,7 @@ class Dump:
             started=bool(rows.state[row] == CallState.STARTED),
             site=self.recording.sites.get(row),
             record=f"record {rows.record[row]}",
+            created=created or None,
             waited=max(self.taken - created, 0) if self.taken and created else None,
             timeout=int(rows.timeout_ms[row]) * MILLISECOND or None,
         )

@@ -33,6 +33,7 @@ class Launch:
     record: str | None = None
     line: int | None = None
     #: In nanoseconds, where known.
+    created: int | None = None
     waited: int | None = None
     timeout: int | None = None
 
@@ -60,7 +61,7 @@ class Unseen(Enum):
     MESSAGE = "gloo records no send, receive or `monitored_barrier` up to torch 2.14"
     BATCH = "a send or a receive can be marked as finished before it is"
     FAILURE = "this backend records a call that failed as one that finished"
-    LOST = "the entries from that time are overwritten"
+    LOST = "its buffer was too small to keep the entries of that time"
 
 
 @dataclass(eq=False)
@@ -79,6 +80,8 @@ class RankState:
     finished_at_most: dict[str, int] = field(default_factory=dict)
     #: The messages of ``current`` whose other end is finished.
     delivered: set[Transfer] = field(default_factory=set)
+    #: If that is a batch: its messages that may have been delivered, for all that the dumps show.
+    unpaired: set[Transfer] = field(default_factory=set)
     unseen: Unseen | None = None
     #: If it went on after the others' timeout: how long after it, in nanoseconds.
     resumed_after: int | None = None
@@ -117,6 +120,8 @@ class JobState:
     only_failed_ranks_dump: bool = False
     #: Whether the recorder is gloo's own, which has no entries for sends and receives.
     records_no_messages: bool = False
+    #: Whether its counters show that the job made such calls.
+    hides_calls: bool = False
     from_logs: bool = False
     #: Whether a log shows one rank's line in place of several ranks'.
     folded: bool = False
@@ -149,6 +154,13 @@ class JobState:
         if transfer.peer is None and len(members) == 2 and rank in members:
             return members[1 - members.index(rank)]
         return self.global_rank(group, transfer.peer)
+
+    def knows_parties(self, rank: int, launch: Launch) -> bool:
+        """Whether all who take part are known. A log names no peer, nor does a receive from any."""
+        if launch.seq is not None:
+            return launch.group not in self.inferred
+        peers = [self.peer(rank, launch.group, transfer) for transfer in launch.transfers]
+        return bool(peers) and None not in peers
 
     def silent(self) -> set[int]:
         """The ranks that left neither a dump nor a log line."""

@@ -1,76 +1,95 @@
-"""Finds a call that a rank entered only after the others' timeout, and winds the dumps back."""
+"""Winds dumps back to a timeout that a rank slept through, so that they show it absent.
+
+A rank that comes after the others' timeout still makes the call, and then every dump holds it.
+What shows the fault is a pause in that rank's entries, across the moment when the others gave up.
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from trace_lint import CallState
-from trace_lint.toolkit.arrays import np
+from trace_lint.toolkit.arrays import Ints, np
 from trace_lint_rules.cross_rank.hangs.dumps import Dump
 from trace_lint_rules.cross_rank.hangs.job_state import MILLISECOND
 
-#: How many of a group's last collectives are looked at. A job ends at a timeout, but DDP may have
-#: queued half as many behind it. The earlier half shows how the ranks' clocks differ.
-_LAST_CALLS = 64
+#: A job ends at a timeout, so the call that failed is among a rank's last. DDP queues the most.
+_LAST_CALLS = 32
+#: Each moment that is tried costs a whole analysis. The first is nearly always the right one.
+_ATTEMPTS = 3
 
 
-class _Timeout(NamedTuple):
-    #: When it struck, on the clock of most members, and how far each one's clock is ahead of that.
-    moment: int
-    clocks: dict[int, int]
-
-
-def at_first_timeout(dumps: dict[int, Dump]) -> dict[int, Dump]:
-    """The dumps as they were when ranks first gave up on a late one, or else as they are."""
-    first = min(_timeouts(dumps), key=lambda timeout: timeout.moment, default=None)
-    if first is None:
-        return dumps
-    return {
-        rank: dump.until(first.moment + first.clocks.get(rank, 0)) for rank, dump in dumps.items()
+def at_timeouts(dumps: dict[int, Dump]) -> Iterator[dict[int, Dump]]:
+    """The dumps as of each moment at which ranks may have given up on one that had paused."""
+    waiting = [d for d in dumps.values() if (d.launches.state[-1:] < CallState.COMPLETED).any()]
+    timeouts = [int(dump.launches.timeout_ms.min()) * MILLISECOND for dump in waiting]
+    shortest = min(filter(None, timeouts), default=0)
+    pauses = {
+        rank: np.flatnonzero(np.diff(dump.launches.created) > shortest)[-1:]
+        for rank, dump in (dumps.items() if shortest else ())
     }
+    paused = {rank: int(rows[0]) for rank, rows in pauses.items() if len(rows)}
+    if not paused:
+        return
+    estimated = _clocks(dumps, shortest)
+    for clocks in (estimated, {}) if estimated else ({},):
+        spans = np.array(
+            [
+                dumps[r].launches.created[row : row + 2] - clocks.get(r, 0)
+                for r, row in paused.items()
+            ]
+        )
+        moments = {_gave_up(dump, clocks.get(dump.rank, 0), spans) for dump in waiting}
+        for moment in sorted(filter(None, moments))[:_ATTEMPTS]:
+            yield {rank: _until(dump, moment + clocks.get(rank, 0)) for rank, dump in dumps.items()}
 
 
-def _timeouts(dumps: dict[int, Dump]) -> Iterator[_Timeout]:
+def _gave_up(dump: Dump, clock: int, pauses: Ints) -> int | None:
+    """When one of a rank's last calls ran out of time, if another rank was then in a pause."""
+    launches = dump.launches
+    rows = np.flatnonzero(launches.state < CallState.RETIRED)[:1]
+    if not len(rows):
+        rows = np.arange(len(launches.state))[-_LAST_CALLS:]
+        rows = rows[launches.state[rows] == CallState.RETIRED]
+    timeouts = launches.timeout_ms[rows, np.newaxis].astype(float) * MILLISECOND
+    deadlines = launches.created[rows, np.newaxis] - clock + timeouts
+    # If this rank paused about as long, so did the job, and only the two clocks differ.
+    shared = np.diff(launches.created[max(rows[0] - 1, 0) : rows[-1] + 1]).max(initial=0)
+    start, end = pauses.T
+    missed = (start <= deadlines) & (deadlines < end) & (end - start - shared > timeouts)
+    # Earlier calls may have been answered in time, which winding back to this one shows.
+    found = rows[missed.any(axis=1) & (timeouts[:, 0] > 0)]
+    if not len(found):
+        return None
+    return (
+        int(launches.created[found[-1]]) - clock + int(launches.timeout_ms[found[-1]]) * MILLISECOND
+    )
+
+
+def _until(dump: Dump, moment: int) -> Dump:
+    """A rank whose first call of all lies later has a wrong clock, and is not cut."""
+    created = dump.launches.created
+    is_all_later = dump.recording.is_whole and len(created) > 1 and created[0] > moment
+    return dump.until(int(created[-1]) if is_all_later else moment)
+
+
+def _clocks(dumps: dict[int, Dump], timeout: int) -> dict[int, int]:
+    """By how much ranks' clocks are ahead, where no wait could explain that they differ."""
     holders = defaultdict(list)
     for dump in dumps.values():
         for group in dump.collectives.keys() - dump.recording.unnumbered:
             holders[group].append(dump)
-    for group, holding in holders.items():
-        ends = (dump.launches.state[dump.collectives[group][-1]] for dump in holding)
-        is_in_doubt = len(holding) > 1 and min(ends) < CallState.COMPLETED
-        if is_in_doubt and (timeout := _timeout_in(group, holding)):
-            yield timeout
-
-
-def _timeout_in(group: str, dumps: list[Dump]) -> _Timeout | None:
-    numbers = [dump.launches.seq[dump.collectives[group]] for dump in dumps]
-    first, last = max(seqs[0] for seqs in numbers), min(seqs[-1] for seqs in numbers)
-    rows = [
-        dump.collectives[group][(first <= seqs) & (seqs <= last)][-_LAST_CALLS:]
-        for dump, seqs in zip(dumps, numbers, strict=True)
-    ]
-    if len(set(map(len, rows))) > 1 or len(rows[0]) < 2:
-        return None
-    # A row for each rank, and a column for each collective.
-    entered, timeout_ms, state = (
-        np.array([getattr(dump.launches, name)[r] for dump, r in zip(dumps, rows, strict=True)])
-        for name in ("created", "timeout_ms", "state")
-    )
-    timeout = timeout_ms.max(axis=0).astype(float) * MILLISECOND
-    if not (entered.all() and timeout.all()):
-        return None
-    behind = entered - np.sort(entered, axis=0)[(len(dumps) - 1) // 2]
-    # The least of the earlier lags, since a rank that is late for one call is late for the next.
-    earlier = behind[:, : entered.shape[1] // 2]
-    clocks = earlier[np.arange(len(dumps)), np.abs(earlier).argmin(axis=1)]
-    corrected = entered - clocks[:, np.newaxis]
-    is_late = np.ptp(corrected, axis=0) > timeout
-    # A lag that is less than a timeout may be a wait, and no error of a clock.
-    is_late &= (np.ptp(entered, axis=0) > timeout) | (np.ptp(clocks) > timeout)
-    failed = np.flatnonzero(is_late & (state.max(axis=0) < CallState.COMPLETED))
-    if not len(failed):
-        return None
-    moment = int(corrected[:, failed[0]].min()) + int(timeout[failed[0]])
-    return _Timeout(moment, dict(zip((dump.rank for dump in dumps), clocks.tolist(), strict=True)))
+    clocks: dict[int, int] = {}
+    for group, holding in sorted(holders.items(), key=lambda item: (-len(item[1]), item[0])):
+        known = next((dump for dump in holding if dump.rank in clocks), holding[0])
+        clocks.setdefault(known.rank, 0)
+        for dump in (dump for dump in holding if dump.rank not in clocks):
+            ours, theirs = dump.collectives[group], known.collectives[group]
+            numbers = dump.launches.seq[ours], known.launches.seq[theirs]
+            _, here, there = np.intersect1d(*numbers, return_indices=True)
+            if len(here) > 1:
+                lags = dump.launches.created[ours[here]] - known.launches.created[theirs[there]]
+                lag = int(lags[0])
+                clocks[dump.rank] = clocks[known.rank] + (lag if abs(lag) > timeout / 2 else 0)
+    return {rank: clock for rank, clock in clocks.items() if clock}

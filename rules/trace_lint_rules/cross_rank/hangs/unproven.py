@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 
 from trace_lint import CallState
 from trace_lint.toolkit.arrays import Ints, Mask, np
+from trace_lint.toolkit.operations import DEFAULT_GROUP
 from trace_lint_rules.cross_rank.hangs.dumps import Dump
 from trace_lint_rules.cross_rank.hangs.job_state import MILLISECOND, JobState, Unseen
 from trace_lint_rules.cross_rank.hangs.message_pairs import MessagePairs
@@ -40,7 +41,10 @@ class Unproven:
         for rank, dump in self.dumps.items():
             if dump.original and not len(dump.launches.state) and not dump.recording.is_whole:
                 self.job.ranks[rank].unseen = Unseen.LOST
-        if any(dump.recording.hides_calls for dump in self.dumps.values()):
+        # Messages in a group that has no collectives leave no sign at all.
+        world = len(self.job.members[DEFAULT_GROUP])
+        has_subgroups = any(d.recording.last_group_size != world for d in self.dumps.values())
+        if self.job.hides_calls or (self.job.records_no_messages and has_subgroups):
             for state in self.job.ranks.values():
                 state.unseen = Unseen.MESSAGE
 
@@ -103,9 +107,9 @@ class Unproven:
                     changed.append(rank)
 
     def _last_messages(self, dump: Dump) -> list[int]:
-        """The rows of the retired messages that follow the last finished collective."""
+        """The rows of the retired messages that follow the last completed collective."""
         launches = dump.launches
-        finished = np.flatnonzero(~self.is_open[dump.rank] & (launches.seq >= 0))
+        finished = np.flatnonzero((launches.state == CallState.COMPLETED) & (launches.seq >= 0))
         rows = np.flatnonzero((launches.state == CallState.RETIRED) & (launches.seq < 0))
         last: list[int] = rows[rows > finished.max(initial=-1)][-_LAST_MESSAGES:].tolist()
         return last

@@ -10,7 +10,7 @@ from trace_lint import Run, Skip
 from trace_lint_rules.common.kinds import FLIGHT
 from trace_lint_rules.cross_rank.hangs import dump_state, dumps, logs, sequence_alignment
 from trace_lint_rules.cross_rank.hangs.job_state import JobState, Unseen
-from trace_lint_rules.cross_rank.hangs.late_entries import at_first_timeout
+from trace_lint_rules.cross_rank.hangs.late_entries import at_timeouts
 from trace_lint_rules.cross_rank.hangs.progress import BRIEF_WAIT, SignOfLife, moving_calls
 from trace_lint_rules.cross_rank.hangs.same_job import doubt
 from trace_lint_rules.cross_rank.hangs.sequence_alignment import Mismatch
@@ -74,19 +74,29 @@ def _judge(run: Run) -> Verdict:
     found, logged, told = chosen_dumps(run).dumps, logs.job_state(run), diagnosis_of(run)
     verdict = None
     if any(dump.file.records or dump.recording.counters for dump in found.values()):
-        found = at_first_timeout(found)
-        job = dump_state.job_state(run, found)
-        logs.add_to(job, logged)
         names_cause = told.role in ("network", "startup", "mismatch") or (
             told.role in ("cause", "exit") and bool(told.culprits)
         )
-        verdict = _weigh(job, found, is_explained=names_cause and not doubt(run))
+        is_explained = names_cause and not doubt(run)
+
+        def judged(dumped: dict[int, dumps.Dump]) -> Verdict:
+            job = dump_state.job_state(run, dumped)
+            logs.add_to(job, logged)
+            return _weigh(job, dumped, is_explained)
+
+        verdict = next(filter(_shows_late_rank, map(judged, at_timeouts(found))), None)
+        verdict = verdict or judged(found)
     # Dumps that show no hang may be from before it, or from a backend that records none.
     if told.role == "wait" and not (verdict and verdict.shows_hang):
         return _weigh(logged, {}, is_explained=False)
     if verdict is None:
         raise Skip(_why_nothing(run, bool(found)))
     return verdict
+
+
+def _shows_late_rank(verdict: Verdict) -> bool:
+    states = filter(None, map(verdict.job.ranks.get, verdict.absent or verdict.suspects))
+    return verdict.job.timed_out and any(state.resumed_after is not None for state in states)
 
 
 def _weigh(job: JobState, found: dict[int, dumps.Dump], is_explained: bool) -> Verdict:
@@ -124,7 +134,7 @@ def _find_cause(verdict: Verdict) -> None:
 
     awaited = list(filter(holds_others_up, waits.ends))
     unknown = [rank for rank in awaited if waits.is_unknown(rank)]
-    in_doubt = _in_doubt(job, [rank for rank in awaited if rank not in unknown])
+    in_doubt = _in_doubt(waits, [rank for rank in awaited if rank not in unknown])
     # If most ranks are overtaken, the fault is not in each one's GPU.
     most_are_overtaken = len(waits.overtaken) > len(job.ranks) / 2
     cleared = waits.overtaken if most_are_overtaken else ()
@@ -133,6 +143,7 @@ def _find_cause(verdict: Verdict) -> None:
         circle
         for circle in waits.circles()
         if not any(follows_mismatch(call) or call in verdict.moving for call in circle)
+        and not any(job.ranks[r].unseen is Unseen.LOST for call in circle for r in call.ranks)
     ]
     verdict.absent += [rank for circle in circles for rank in _stopped_hosts(circle, waits)]
     if verdict.absent:
@@ -158,10 +169,21 @@ def _possibly_stopped(job: JobState) -> set[int]:
     return job.silent() | {rank for rank, state in job.ranks.items() if not state.current}
 
 
-def _in_doubt(job: JobState, awaited: list[int]) -> list[int]:
-    """Those that may themselves be waiting, unseen, for another rank that may have stopped."""
-    unseen = [rank for rank in awaited if job.ranks[rank].unseen and not job.ranks[rank].current]
-    return unseen if unseen and len(_possibly_stopped(job)) > 1 else []
+def _in_doubt(waits: WaitGraph, awaited: list[int]) -> list[int]:
+    """If several ranks may have stopped: those that may be waiting unseen, or not be waited for."""
+    job = waits.job
+
+    def may_be_served(call: BlockedCall, rank: int) -> bool:
+        unpaired = job.ranks[call.ranks[0]].unpaired
+        return any(job.peer(call.ranks[0], call.launch.group, end) == rank for end in unpaired)
+
+    doubted = [
+        rank
+        for rank in awaited
+        if not job.ranks[rank].current
+        and (job.ranks[rank].unseen or all(may_be_served(c, rank) for c in waits.waiting_for[rank]))
+    ]
+    return doubted if doubted and len(_possibly_stopped(job)) > 1 else []
 
 
 def _stopped_hosts(circle: list[BlockedCall], waits: WaitGraph) -> list[int]:

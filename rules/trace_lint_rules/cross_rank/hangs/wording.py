@@ -40,7 +40,10 @@ def how_long(job: JobState, ranks: Iterable[int]) -> str | None:
     if longest.waited:
         until = "the abort" if longest.timed_out else "the dump"
         return f"the wait lasted {duration(longest.waited)} until {until}"
-    return limit and f"the dumps do not say how long the wait lasted; its timeout is {limit}"
+    unknown = "the dumps do not say how long the wait lasted"
+    if job.out_of_step:
+        return f"{unknown}, and other ranks went on while they were taken: dump again to be sure"
+    return limit and f"{unknown}; its timeout is {limit}"
 
 
 def sentences(*parts: str | None) -> str:

@@ -122,6 +122,7 @@ def fill(recording: Recording, entries: list[Any]) -> None:
     if any(kind.closes or kind.inner or kind.arguments.transfers for kind in kinds.all):
         recording.unnumbered += _unnumbered(entries, kind_of, kinds)
         entries, kind_of = _fold_batches(entries, kind_of, kinds, recording)
+    recording.lost_pending = _lost_pending(entries, recording)
     launches = _columns(entries, kind_of, kinds.all)
     recording.packed_launches = np.array(launches, "<i8").tobytes()
     recording.packed_arguments = _encode([kind.arguments for kind in kinds.all])
@@ -129,6 +130,28 @@ def fill(recording: Recording, entries: list[Any]) -> None:
         frames = entries[row].frames
         if isinstance(frames, list) and (site := user_line(frames)):
             recording.sites[row] = site
+
+
+def _lost_pending(entries: list[Any], recording: Recording) -> bool:
+    """Whether the counters fail to show that all before each group's first entry has finished."""
+    if recording.is_whole or (entries and entries[0].state == "completed"):
+        return False
+    if not recording.counters:
+        return bool(entries) and not entries[0].retired
+    firsts = {entry.process_group[0]: entry for entry in reversed(entries)}
+    for group, counters in recording.counters.items():
+        first = firsts.get(group)
+        if first is None:
+            finished = {counters.enqueued}
+        elif recording.counts_operations:
+            finished = {(first.op_id or 0) - 1}
+        else:  # One counter holds the number of a collective or of a message, whichever was last.
+            is_message = first.is_p2p or first.profiling_name.endswith(f":{BATCH}")
+            finished = {_number(first) - (not is_message), first.p2p_seq_id - is_message}
+            finished |= {-1} if 0 in finished else set()
+        if not (first and first.retired) and counters.completed not in finished:
+            return True
+    return False
 
 
 def _discoveries(entries: list[Any]) -> Iterator[int]:

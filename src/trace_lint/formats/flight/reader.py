@@ -201,7 +201,7 @@ def _summarise(summary: Summary, recording: Recording, entries: list[Any], refus
     summary.schema = recording.version
     if world := recording.groups.get(DEFAULT_GROUP):
         summary.world_size = world.size
-    elif {*recording.group_names, *recording.counters} <= {DEFAULT_GROUP}:
+    elif {*recording.group_names, *recording.counters} == {DEFAULT_GROUP}:
         summary.world_size = recording.last_group_size or None
     if entries:
         summary.backend = entries[-1].profiling_name.partition(":")[0]
