@@ -9,7 +9,6 @@ from trace_lint.text import duration, listing, name_ranks, plural
 from trace_lint.toolkit.operations import DEFAULT_GROUP
 from trace_lint_rules.cross_rank.hangs import dump_hints, log_evidence, wording
 from trace_lint_rules.cross_rank.hangs.dump_hints import with_dumps
-from trace_lint_rules.cross_rank.hangs.job_state import Unseen
 from trace_lint_rules.cross_rank.hangs.progress import BRIEF_WAIT
 from trace_lint_rules.cross_rank.hangs.stack_evidence import whereabouts
 from trace_lint_rules.cross_rank.hangs.verdict import USES, Verdict, skip_if_unclear, verdict_on
@@ -81,9 +80,10 @@ def _among_suspects(run: Run, verdict: Verdict) -> Problem:
     silent = job.silent()
     problem = Problem(
         f"{name_ranks(blocked.ranks)} waited in {name_launch(job, blocked.launch)}, and the dumps"
-        f" cannot tell which of {name_ranks(verdict.suspects)} stopped first",
+        " cannot tell which rank stopped first",
         key="suspects",
         cause=wording.sentences(
+            f"suspect {name_ranks(verdict.suspects)}",
             why,
             f"{name_ranks(silent)} left no dump" if silent else None,
             whereabouts(run, verdict.suspects),
@@ -118,9 +118,10 @@ def _hang(run: Run, verdict: Verdict, blocked: BlockedCall) -> Problem:
         calls = (f"{name_ranks(ranks)} in {place}" for place, ranks in places.items())
         message, hint = f"ranks timed out in different calls: {listing(calls, limit=3)}", _APART
     may_hide_members = job.from_logs and not (run.expected_ranks and launch.group == DEFAULT_GROUP)
-    if lost := [r for r in blocked.lacks if r in job.ranks and job.ranks[r].unseen is Unseen.LOST]:
-        key, why = "incomplete", f"the buffer of {name_ranks(lost)} has lost unfinished calls"
-        hint = "rerun with a larger `TORCH_FR_BUFFER_SIZE`, such as 20000"
+    if blocked.lacks and all(job.ranks.get(r) and job.ranks[r].current for r in blocked.lacks):
+        key = "incomplete"
+        why = f"it may wait for {name_ranks(blocked.lacks)}, but the dumps are too short to tell"
+        hint = "rerun with a larger `TORCH_FR_BUFFER_SIZE`, and dump finished entries too"
     elif blocked.lacks:
         lacking = name_ranks(blocked.lacks)
         key, why = "incomplete", f"nothing tells what {lacking} did, so no rank can be blamed"
@@ -131,7 +132,11 @@ def _hang(run: Run, verdict: Verdict, blocked: BlockedCall) -> Problem:
         key, why = "partly", "other members did finish it, so no rank can be blamed"
     elif not job.knows_parties(first, launch):
         key, why = "members", "the files do not say who else takes part, so no rank can be blamed"
-        hint = f"look for a member that is not among these ranks; failing that, {hint}"
+        silent = set() if job.from_logs else job.silent()
+        first_of_all = f", first {name_ranks(silent)}, without a dump" if silent else ""
+        hint = (
+            f"look for a member that is not among these ranks{first_of_all}; failing that, {hint}"
+        )
     elif may_hide_members:
         key = "all"
         why = "no member is known to be absent, but a log hides one above the highest of these"

@@ -88,6 +88,11 @@ class RankState:
     #: Whether all that is known of it is its place in the default group.
     partial: bool = False
 
+    @property
+    def may_wait_elsewhere(self) -> bool:
+        """Whether ``current`` may name other ranks than it really waits for."""
+        return self.unseen is Unseen.LOST or bool(self.unpaired)
+
     def finished(self, group: str) -> int:
         """The number of the last collective that it is known to have got through."""
         launch = self.unfinished.get(group)

@@ -143,7 +143,7 @@ def _find_cause(verdict: Verdict) -> None:
         circle
         for circle in waits.circles()
         if not any(follows_mismatch(call) or call in verdict.moving for call in circle)
-        and not any(job.ranks[r].unseen is Unseen.LOST for call in circle for r in call.ranks)
+        and not any(job.ranks[rank].may_wait_elsewhere for call in circle for rank in call.ranks)
     ]
     verdict.absent += [rank for circle in circles for rank in _stopped_hosts(circle, waits)]
     if verdict.absent:
@@ -170,7 +170,7 @@ def _possibly_stopped(job: JobState) -> set[int]:
 
 
 def _in_doubt(waits: WaitGraph, awaited: list[int]) -> list[int]:
-    """If several ranks may have stopped: those that may be waiting unseen, or not be waited for."""
+    """Those that may be waiting unseen for another rank, or may not be waited for after all."""
     job = waits.job
 
     def may_be_served(call: BlockedCall, rank: int) -> bool:
@@ -183,7 +183,9 @@ def _in_doubt(waits: WaitGraph, awaited: list[int]) -> list[int]:
         if not job.ranks[rank].current
         and (job.ranks[rank].unseen or all(may_be_served(c, rank) for c in waits.waiting_for[rank]))
     ]
-    return doubted if doubted and len(_possibly_stopped(job)) > 1 else []
+    if doubted and len(_possibly_stopped(job)) == 1:
+        return [rank for rank in doubted if job.ranks[rank].unseen is Unseen.LOST]
+    return doubted
 
 
 def _stopped_hosts(circle: list[BlockedCall], waits: WaitGraph) -> list[int]:

@@ -36,7 +36,7 @@ class WaitGraph:
         }
         self.waiting_for: dict[int, list[BlockedCall]] = defaultdict(list)
         for blocked in self.blocked_calls:
-            blocked.lacks = set(self._lacked(blocked)) or self._perhaps_lacked(blocked)
+            blocked.lacks = set(self._lacked(blocked))
             for rank in blocked.lacks:
                 self.waiting_for[rank].append(blocked)
 
@@ -133,13 +133,6 @@ class WaitGraph:
             is_through = state and is_numbered and _is_past(state, launch.group, launch.seq)
             if self.blocked_in.get(rank) is not blocked and not is_through:
                 yield rank
-
-    def _perhaps_lacked(self, blocked: BlockedCall) -> set[int]:
-        """Where a dump does not say who takes part, the one rank that left none is taken to."""
-        is_open = not self.job.from_logs and not self.job.knows_parties(
-            blocked.ranks[0], blocked.launch
-        )
-        return set(self._silent) if is_open and len(self._silent) == 1 else set()
 
     def _lacked_peers(self, rank: int, launch: Launch) -> Iterator[int]:
         for transfer in launch.transfers:

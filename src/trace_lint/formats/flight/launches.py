@@ -145,10 +145,10 @@ def _lost_pending(entries: list[Any], recording: Recording) -> bool:
             finished = {counters.enqueued}
         elif recording.counts_operations:
             finished = {(first.op_id or 0) - 1}
-        else:  # One counter holds the number of a collective or of a message, whichever was last.
+        else:
             is_message = first.is_p2p or first.profiling_name.endswith(f":{BATCH}")
-            finished = {_number(first) - (not is_message), first.p2p_seq_id - is_message}
-            finished |= {-1} if 0 in finished else set()
+            number = first.p2p_seq_id if is_message else _number(first)
+            finished = {number - 1, -1} if number == 1 else {number - 1}
         if not (first and first.retired) and counters.completed not in finished:
             return True
     return False
