@@ -41,6 +41,8 @@ def job_state(run: Run, dumps: dict[int, Dump]) -> JobState:
     for rank, dump in dumps.items():
         state = job.ranks[rank]
         _place(state, dump, is_open[rank], pairs)
+        if job.on_threads:
+            state.posted = list(map(dump.launch, _open_messages(dump, is_open[rank])))
         if dump.recording.lost_pending:
             _allow_for_lost_entries(state, dump, is_open[rank], counted)
     _find_outdated(job, dumps, is_open, pairs)
@@ -102,10 +104,15 @@ def _reached(dump: Dump, counted: set[str]) -> dict[str, int]:
 def _pending(dump: Dump, job: JobState, pairs: MessagePairs) -> Mask:
     is_open: Mask = dump.launches.state < CallState.RETIRED
     # On threads a message is marked only when the host waits for it, which a stalled one does not.
-    for row in np.flatnonzero(is_open & (dump.launches.seq < 0)) if job.on_threads else ():
+    for row in _open_messages(dump, is_open) if job.on_threads else ():
         transfers = dump.launch(row).transfers
         is_open[row] = not all(pairs.is_delivered(dump, row, transfer) for transfer in transfers)
     return is_open
+
+
+def _open_messages(dump: Dump, is_open: Mask) -> list[int]:
+    rows: list[int] = np.flatnonzero(is_open & (dump.launches.seq < 0)).tolist()
+    return rows
 
 
 def _place(state: RankState, dump: Dump, is_open: Mask, pairs: MessagePairs) -> None:

@@ -78,6 +78,8 @@ class RankState:
     unfinished: dict[str, Launch] = field(default_factory=dict)
     #: By group, a bound on ``finished``, where unfinished calls may have lost their entries.
     finished_at_most: dict[str, int] = field(default_factory=dict)
+    #: Where messages do not queue behind each other, as on gloo: all that are unfinished.
+    posted: list[Launch] = field(default_factory=list)
     #: The messages of ``current`` whose other end is finished.
     delivered: set[Transfer] = field(default_factory=set)
     #: If that is a batch: its messages that may have been delivered, for all that the dumps show.

@@ -90,6 +90,6 @@ def _clocks(dumps: dict[int, Dump], timeout: int) -> dict[int, int]:
             _, here, there = np.intersect1d(*numbers, return_indices=True)
             if len(here) > 1:
                 lags = dump.launches.created[ours[here]] - known.launches.created[theirs[there]]
-                lag = int(lags[0])
+                lag = int(lags[np.abs(lags).argmin()])
                 clocks[dump.rank] = clocks[known.rank] + (lag if abs(lag) > timeout / 2 else 0)
     return {rank: clock for rank, clock in clocks.items() if clock}

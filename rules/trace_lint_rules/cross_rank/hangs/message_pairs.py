@@ -53,7 +53,8 @@ class MessagePairs:
         end = self.other_end(dump, row, transfer)
         if end is None or end.row is None or end.row == _EARLIER:
             return False
-        return bool(self._dumps[end.rank].launches.state[end.row] == CallState.COMPLETED)
+        peer = self._dumps[end.rank]
+        return bool((peer.original or peer).launches.state[end.row] == CallState.COMPLETED)
 
     def _origin(self, ours: Dump, theirs: Dump) -> tuple[int, int] | None:
         """The rows to count from: the job's start, or the last collective that both got through."""

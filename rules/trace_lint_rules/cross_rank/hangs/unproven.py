@@ -78,7 +78,7 @@ class Unproven:
 
     def _messages(self, dumps: list[Dump]) -> None:
         #: By rank, the first row that it may be waiting in.
-        stuck_from = {}
+        stuck_from: dict[int, int] = {}
         #: By rank: the rows of its dump that answer another rank's row.
         answers: dict[int, list[tuple[int, int, int]]] = defaultdict(list)
         for dump in dumps:

@@ -80,16 +80,12 @@ class WaitGraph:
         """What each rank that is blocked in a call knows of it."""
         return filter(None, (self.job.ranks[rank].current for rank in blocked.ranks))
 
-    def _peer_launch(self, rank: int, launch: Launch, transfer: Transfer) -> Launch | None:
-        """The launch that the peer of a send or receive is blocked in, if it is of this group."""
-        peer = self.job.peer(rank, launch.group, transfer)
-        theirs = self.job.ranks[peer].current if peer in self.job.ranks else None
-        return theirs if theirs and theirs.group == launch.group else None
-
     def _counterpart(self, rank: int, launch: Launch, transfer: Transfer) -> Transfer | None:
         """The other end of a send or receive, if the peer is blocked in it."""
-        theirs = self._peer_launch(rank, launch, transfer)
-        for other in theirs.transfers if theirs else ():
+        peer = self.job.peer(rank, launch.group, transfer)
+        state = None if peer is None else self.job.ranks.get(peer)
+        theirs = filter(None, state.posted or [state.current]) if state else ()
+        for other in (t for call in theirs if call.group == launch.group for t in call.transfers):
             fits = other.peer is None or self.job.global_rank(launch.group, other.peer) == rank
             if fits and other.sends != transfer.sends:
                 return other
@@ -119,8 +115,9 @@ class WaitGraph:
 
     def _only_peer_started(self, rank: int, launch: Launch) -> bool:
         answered = (t for t in launch.transfers if self._counterpart(rank, launch, t))
-        answers = filter(None, (self._peer_launch(rank, launch, transfer) for transfer in answered))
-        return not launch.started and any(answer.started for answer in answers)
+        peers = (self.job.peer(rank, launch.group, transfer) for transfer in answered)
+        answers = (self.job.ranks[peer].current for peer in peers if peer is not None)
+        return not launch.started and any(answer and answer.started for answer in answers)
 
     def _lacked(self, blocked: BlockedCall) -> Iterator[int]:
         job, launch = self.job, blocked.launch

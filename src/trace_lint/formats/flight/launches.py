@@ -250,7 +250,7 @@ def _columns(entries: list[Any], kind_of: list[int], kinds: list[_Kind]) -> Reco
     facts = [
         (
             kind.group,
-            bool(kind.arguments.transfers),
+            bool(kind.arguments.transfers) or (kind.is_partial and kind.arguments.op == BATCH),
             0 if kind.is_partial else zlib.crc32(kind.arguments.signature.encode()),
             kind.arguments.op not in (*ROOTED, *P2P, BATCH),
         )

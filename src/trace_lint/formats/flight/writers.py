@@ -21,8 +21,8 @@ def group_names(entries: list[Any], recording: Recording, known: dict[int, str])
     """Give each entry its group. Returns all the groups' names, by ``pg_id``."""
     names = dict(known)
     for entry in entries:
-        if len(group := entry.process_group or ()) != 2 or not group[0]:
-            name = group[0] if group and group[0] else _unnamed(entry, recording, known)
+        if len(group := entry.process_group or [""]) != 2 or not group[0]:
+            name = group[0] or _unnamed(entry, recording, known)
             entry.process_group = [name, recording.descriptions.get(name, "")]
         names[entry.pg_id] = entry.process_group[0]
     return names
