@@ -226,6 +226,39 @@ class Truth(NamedTuple):
     fault: str | None
     culprits: set[int]
     played: Played
+    #: Whether every rank but a dead one left a dump, with every entry since the job began.
+    is_complete: bool
+    has_timing: bool
+
+
+def outcome(truth, report):
+    rules = {finding.rule for finding in report.findings}
+    blamed = {rank for finding in report.findings for rank in finding.culprits or ()}
+    if "empty-trace" in rules:
+        return "nothing recorded"
+    if truth.fault in (None, "running"):
+        return "passed" if report.passed else "false alarm"
+    if report.passed:
+        return "cannot tell" if rules & {"inconclusive-dumps", "missing-rank"} else "missed"
+    if blamed - truth.culprits:
+        return "innocent blamed"
+    return "found" if blamed == truth.culprits else "found without blame"
+
+
+def acceptable(truth):
+    """The outcomes that are right, given what the writer records."""
+    nothing = {"nothing recorded"} if truth.writer == "gloo" else set()
+    if truth.fault is None or (truth.fault == "running" and truth.has_timing):
+        return {"passed"} | nothing
+    if truth.fault == "running":  # Without times, a moment of a running job can look like a hang.
+        return {"passed", "false alarm"} | nothing
+    # Up to torch 2.14 gloo hides messages and failures. A short buffer hides nccl2's batches.
+    if truth.writer == "gloo" or (truth.writer == "nccl2" and not truth.is_complete):
+        return {"found", "found without blame", "cannot tell"} | nothing
+    # torchcomms names no peers, and two sizes in a pair are a tie.
+    if truth.is_complete and truth.writer != "torchcomms" and truth.fault in ("stall", "kill"):
+        return {"found"}
+    return {"found", "found without blame"}
 
 
 def write(seed, folder):
@@ -251,19 +284,19 @@ def write(seed, folder):
         fault, length = "running", played.now - EPOCH
         turns = pick.sample(ranks, len(ranks))
         until = [EPOCH + length // 2 + length * turn // (2 * len(ranks)) for turn in turns]
+    timing = writer == "nccl" and pick.random() < 0.5
     job = record(
         played,
         writer,
         until=until,
-        timing=writer == "nccl" and pick.random() < 0.5,
+        timing=timing,
         after_error=after_error,
         clocks=clocks,
     )
     name = pick.choice(["comm_lib_trace_rank_{}", "rank_{}.json"])
-    job.write(folder, name, ranks=ranks, keep=pick.choice([2, 5, 16, 64, 2000]))
-    return Truth(
-        writer,
-        fault,
-        {plan.culprit} if fault not in (None, "running", "network") else set(),
-        played,
-    )
+    keep = pick.choice([2, 5, 16, 64, 2000])
+    job.write(folder, name, ranks=ranks, keep=keep)
+    culprits = {plan.culprit} if fault not in (None, "running", "network") else set()
+    has_all = len(ranks) + (fault == "kill") == len(job.entries)
+    is_complete = has_all and max(map(len, job.entries)) <= keep
+    return Truth(writer, fault, culprits, played, is_complete, timing)

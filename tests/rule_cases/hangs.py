@@ -32,6 +32,7 @@ def write_log(folder, text):
 @passes("hung-collective")
 @passes("collective-mismatch")
 @passes("missing-rank")
+@passes("inconclusive-dumps")
 def a_finished_pipeline_with_batches(folder):
     job = begun(2)
     for _ in range(3):
@@ -48,6 +49,7 @@ def finished_batches_in_dumps_of_active_entries(folder):
 
 
 @skips("absent-rank")
+@finds("empty-trace")
 def the_recorder_was_off(folder):
     FlightJob().write(folder)
 
@@ -102,6 +104,7 @@ def gloo_retires_what_failed(folder):
 
 @passes("absent-rank", backend="nccl")
 @passes("absent-rank", backend="gloo")
+@finds("inconclusive-dumps", backend="nccl")
 def each_rank_dumped_a_call_later(folder, backend):
     job = begun(backend=backend)
     for rank in range(4):

@@ -75,8 +75,9 @@ def rank_0_finishes_a_call_that_rank_2_never_made(folder, op):
 @finds("absent-rank", calls=[32, 32, 32])
 @passes("absent-rank", calls=[33, 33, 33])
 @passes("absent-rank", calls=[1, 2, 1])
+@finds("inconclusive-dumps", calls=[1, 2, 1])
 @finds("absent-rank", calls=[1])
-@passes("absent-rank", calls=[2])
+@finds("absent-rank", calls=[2])
 @finds("absent-rank", calls=[2, 2])
 def gloo_retires_calls_that_the_last_rank_never_made(folder, calls):
     job = begun(len(calls) + 1, backend="gloo")
@@ -88,7 +89,7 @@ def gloo_retires_calls_that_the_last_rank_never_made(folder, calls):
 
 @passes("absent-rank", line=21)
 @passes("absent-rank", op="barrier")
-@passes("absent-rank", state="scheduled")
+@finds("absent-rank", state="scheduled")
 def after_a_call_without_rank_2_gloo_makes_another(folder, **call):
     without_rank_2("completed", backend="gloo").call(ranks=[0, 1, 3], **call).write(folder)
 
@@ -148,9 +149,9 @@ def rank_1_receives_from_another_than_its_sender(folder, sender, awaited):
 
 
 @finds("hung-collective", name="recvAnySource")
-@finds("hung-collective", name="recv 1<-2")
+@finds("hung-collective", name="recv 1<-3")
 def a_receive_names_no_member(folder, name):
-    job = begun(2).exchange(1, ("recv", 0), **OPEN)
+    job = begun(3).exchange(1, ("recv", 0), **OPEN)
     job.entries[1][-1]["profiling_name"] = f"nccl:{name}"
     job.write(folder)
 
@@ -268,10 +269,8 @@ def a_backend_without_advice(folder):
 
 
 @finds("missing-rank", ranks=[1, 2])
-@finds("missing-rank", ranks=[0, 1, 2], idle=True)
-def gloo_dumps_are_missing(folder, ranks, idle=False):
-    job = FlightJob(backend="gloo") if idle else begun(backend="gloo")
-    job.write(folder, ranks=ranks)
+def gloo_dumps_are_missing(folder, ranks):
+    begun(backend="gloo").write(folder, ranks=ranks)
 
 
 @passes("unknown-rank", world=1, calls=1)

@@ -16,9 +16,8 @@ def no_dump_lists_the_world(folder, world, absent):
 
 
 @finds("absent-rank", backend="nccl")
-@passes("absent-rank", backend="gloo")
+@finds("absent-rank", backend="gloo")
 def only_a_counter_shows_that_rank_1_missed_a_call(folder, backend):
-    """gloo's counter also counts messages that leave no entry, so it proves nothing."""
     job = begun(2, backend=backend, groups={"1": [0, 1]}).call(group="1")
     job.call(ranks=[0], state="completed" if backend == "gloo" else "scheduled")
     job.write(folder, ranks=[0])

@@ -55,12 +55,12 @@ def batch(*messages):
     return messages[0]._replace(arguments=CallArguments("coalesced", transfers=transfers))
 
 
-def a_dump(rank, *launches, members=None, world=None, backend="nccl", **fields):
+def a_dump(rank, *launches, members=None, world=None, backend="nccl", timeout_ms=0, **fields):
     """Its launches are records 100, 101 and so on. ``members`` lists the ranks of groups."""
     names = list(dict.fromkeys(each.group for each in launches))
     rows = [
         (
-            *(100 + row, names.index(its.group), its.seq, its.state, its.created, row),
+            *(100 + row, names.index(its.group), its.seq, its.state, its.created, timeout_ms, row),
             zlib.crc32(its.arguments.signature.encode()),
             its.seq >= 0 and its.arguments.op not in ROOTED,
         )
@@ -71,7 +71,8 @@ def a_dump(rank, *launches, members=None, world=None, backend="nccl", **fields):
         groups={name: Group(name, len(own), list(own)) for name, own in (members or {}).items()},
         packed_launches=np.array(rows, "<i8").T.tobytes(),
         packed_arguments=msgspec.msgpack.encode([each.arguments for each in launches]),
-        **{"is_whole": True} | fields,
+        with_messages=[its.group for its in launches if its.seq < 0],
+        **{"is_whole": True, "has_stacks": True} | fields,
     )
     header = {"rank": rank, "world_size": world, "backend": backend, "schema": "2.10"}
     return Summary(FLIGHT, records=len(rows), digests=holding(recording, recorded), **header)

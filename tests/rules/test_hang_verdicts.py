@@ -7,6 +7,7 @@ import pytest
 from rules.sketched_hangs import (
     DONE,
     QUEUED,
+    RETIRED,
     RUNNING,
     SECOND,
     a_dump,
@@ -18,21 +19,20 @@ from rules.sketched_hangs import (
     timeout,
 )
 from rules.sketched_runs import a_run
-from trace_lint.model.flight import Channel
 from trace_lint_rules.cross_rank.hangs.verdict import verdict_on
 from trace_lint_rules.cross_rank.hangs.waits import reach
 
 #: Rank 0 of a case is this one, since Python keeps one object for each smaller number.
 FIRST = 300
-TIMED_OUT = {"taken": 700 * SECOND, "timeouts_ms": {"0": 600_000}}
+TIMED_OUT = {"taken": 700 * SECOND, "timeout_ms": 600_000}
 
 
-def judged(*launches, groups=None, channels=None, **fields):
+def judged(*launches, groups=None, **fields):
     """The verdict on one list of launches for each rank, or None for a rank without a dump."""
     listed = {"0": range(len(launches))} | (groups or {})
     members = {name: [FIRST + rank for rank in own] for name, own in listed.items()}
     files = [
-        a_dump(FIRST + at, *own, members=members, channels=(channels or {}).get(at, []), **fields)
+        a_dump(FIRST + at, *own, members=members, **fields)
         for at, own in enumerate(launches)
         if own is not None
     ]
@@ -73,11 +73,8 @@ def test_one_peer_proves_that_a_collective_is_over_and_a_rooted_one_takes_all(la
 
 @pytest.mark.parametrize(("received", "lacks"), [(2, [2]), (3, [2]), (4, None)])
 def test_a_send_is_over_once_the_peer_has_finished_more_receives(received, lacks):
-    channels = {
-        1: [Channel("p", True, 0, issued=4, finished=3)],
-        2: [Channel("p", False, 1, issued=4, finished=received)],
-    }
-    found = judged([], [send(0, group="p")], [], groups={"p": [2, 1]}, channels=channels)
+    sends = [*[send(0, DONE, "p")] * 3, send(0, group="p")]
+    found = judged([], sends, [recv(1, DONE, "p")] * received, groups={"p": [2, 1]})
     assert blocked_calls(found) == ([([1], lacks)] if lacks else [])
     assert short(found.waits.overtaken) == ([] if lacks else [1])
 
@@ -157,7 +154,7 @@ def test_circles_and_distances_in_random_graphs_of_receives():
 
 def cause(verdict):
     found = {
-        "running": verdict.running,
+        "running": next((sign.words for sign in verdict.moving.values()), None),
         "absent": short(verdict.absent),
         "circles": [short(r for blocked in own for r in blocked.ranks) for own in verdict.circles],
         "hung": [short(blocked.ranks) for blocked in verdict.hung],
@@ -166,8 +163,9 @@ def cause(verdict):
 
 
 IN_5, PAST_5, BEFORE_5 = [call(5, RUNNING)], [call(5)], [call(4)]
+IN_6 = [call(6, RUNNING)]
 EXPIRED = [call(5, RUNNING, created=SECOND)]
-OUT_OF_STEP = {"running": "launches that are unfinished in some dumps are finished in others"}
+OUT_OF_STEP = {"running": "calls that are unfinished in some dumps are finished in others"}
 
 
 @pytest.mark.parametrize(
@@ -181,11 +179,13 @@ OUT_OF_STEP = {"running": "launches that are unfinished in some dumps are finish
         ([IN_5] * 2 + [None] * 2, {}, {"hung": [[0, 1]]}),
         ([IN_5] * 3 + [None] * 2, {}, {"absent": [3, 4]}),
         # Some are still in a collective that others have left.
-        ([IN_5, PAST_5], {}, OUT_OF_STEP),
-        ([IN_5] * 3 + [PAST_5] * 3, {}, OUT_OF_STEP),
-        ([IN_5] * 3 + [PAST_5] * 4, {}, {}),
-        ([IN_5, PAST_5, PAST_5], {"backend": "gloo"}, OUT_OF_STEP),
-        ([IN_5, [call(6, RUNNING)], [call(6, RUNNING)]], {}, {"absent": [0]}),
+        ([IN_5, PAST_5], {}, {}),
+        ([IN_5] * 3 + [IN_6] * 3, {}, OUT_OF_STEP),
+        ([IN_5] * 3 + [IN_6] * 4, {}, {"absent": [0, 1, 2]}),
+        ([IN_5, IN_6, IN_6], {"backend": "gloo"}, OUT_OF_STEP),
+        ([IN_5, IN_6], {}, {"absent": [0]}),
+        # If a member died in it, the others may have failed there or not.
+        ([IN_5, IN_6, IN_6, None], {}, {"absent": [3]}),
         ([EXPIRED] * 3 + [[call(6, RUNNING)]] * 3, TIMED_OUT, {"absent": [0, 1, 2]}),
         ([EXPIRED] * 3 + [[call(6, RUNNING)]] * 2, TIMED_OUT, {"hung": [[0, 1, 2]]}),
         ([EXPIRED, [call(6, RUNNING)], EXPIRED, [call(6)]], TIMED_OUT, {"hung": [[0, 2]]}),
@@ -213,7 +213,7 @@ def test_the_cause(launches, fields, expected):
 
 @pytest.mark.parametrize(
     ("longest", "expected"),
-    [(4.9, {"running": "no rank had waited longer than 4.9 s"}), (5, {"hung": [[0, 1, 2]]})],
+    [(4.9, {"running": "a call had waited only 4.9 s"}), (5, {"hung": [[0, 1, 2]]})],
 )
 def test_a_job_is_running_while_its_longest_wait_is_brief(longest, expected):
     created = [9 * SECOND, round((10 - longest) * SECOND), 0]
@@ -221,19 +221,22 @@ def test_a_job_is_running_while_its_longest_wait_is_brief(longest, expected):
     assert cause(judged(*launches, taken=10 * SECOND)) == expected
 
 
+GIVEN_UP = [call(5, RETIRED)]
+
+
 @pytest.mark.parametrize(
-    ("launches", "backend", "may_hide"),
+    ("launches", "may_hide"),
     [
-        ([PAST_5, None], "gloo", True),
-        ([PAST_5, None], "nccl", False),
-        ([PAST_5, PAST_5], "gloo", False),
-        ([IN_5, None], "gloo", False),
-        ([PAST_5, BEFORE_5, None], "gloo", False),
-        ([PAST_5, [call(5, size=9)], None], "gloo", False),
+        ([GIVEN_UP, None], True),
+        ([PAST_5, None], False),
+        ([GIVEN_UP, GIVEN_UP], False),
+        ([IN_5, None], False),
+        ([GIVEN_UP, [call(4, RETIRED)], None], False),
+        ([GIVEN_UP, [call(5, RETIRED, size=9)], None], False),
     ],
 )
-def test_only_threads_can_hide_a_failure_in_a_missing_dump(launches, backend, may_hide):
-    assert judged(*launches, backend=backend).may_hide_failure == may_hide
+def test_only_a_call_without_a_sign_of_success_can_hide_a_dead_rank(launches, may_hide):
+    assert judged(*launches, backend="gloo").may_hide_failure == may_hide
 
 
 @pytest.mark.parametrize(

@@ -14,28 +14,37 @@ from rules.sketched_hangs import (
     send,
 )
 from rules.sketched_runs import a_run
-from trace_lint.model.flight import CallArguments, Channel
-from trace_lint_rules.cross_rank.hangs import dumps, sequence_alignment
+from trace_lint.model.flight import CallArguments, GroupCounters
+from trace_lint_rules.cross_rank.hangs import dump_state, sequence_alignment
 from trace_lint_rules.cross_rank.hangs.job_state import Launch
+from trace_lint_rules.cross_rank.hangs.this_launch import chosen_dumps
 
 
 def job_state(*files, **fields):
     run = a_run(*files, **fields)
-    return dumps.job_state(run, dumps.readable_dumps(run))
+    return dump_state.job_state(run, chosen_dumps(run).dumps)
 
 
 def test_a_launch_has_its_rows_facts():
     launches = call(0, created=40), send(1, group="a"), call(7, QUEUED, "a", created=990)
-    file = a_dump(0, *launches, taken=900, timeouts_ms={"a": 3}, sites={1: "train.py:9"})
-    dump = dumps.readable_dumps(a_run(file))[0]
+    file = a_dump(0, *launches, taken=900, timeout_ms=3, sites={1: "train.py:9"})
+    dump = chosen_dumps(a_run(file)).dumps[0]
     first, second, third = (each.arguments for each in launches)
     in_a = {"group": "a", "timeout": 3_000_000}
     assert [dump.launch(row) for row in range(3)] == [
-        Launch(group="0", seq=0, arguments=first, record="record 100", waited=860),
+        Launch(
+            group="0",
+            seq=0,
+            arguments=first,
+            record="record 100",
+            created=40,
+            waited=860,
+            timeout=3_000_000,
+        ),
         Launch(
             seq=None, arguments=second, record="record 101", started=True, site="train.py:9", **in_a
         ),
-        Launch(seq=7, arguments=third, record="record 102", waited=0, **in_a),
+        Launch(seq=7, arguments=third, record="record 102", created=990, waited=0, **in_a),
     ]
     assert {name: list(rows) for name, rows in dump.collectives.items()} == {"0": [0], "a": [2]}
 
@@ -58,21 +67,23 @@ def test_a_ranks_state_while_its_peer_has_issued_three(launches, current, last, 
     assert {group: launch.seq for group, launch in state.unfinished.items()} == unfinished
 
 
-def test_counters_say_how_far_a_rank_got_only_where_they_can_be_trusted():
-    wrapped = {"is_whole": False, "enqueued": {"0": 9, "a": 4, "p": 6}}
+@pytest.mark.parametrize(
+    ("writer", "reached"),
+    [
+        ({}, {"0": 8, "a": 4}),
+        ({"counts_operations": True}, {"0": 8}),
+        ({"hides_calls": True}, {"0": 8}),
+    ],
+)
+def test_counters_say_how_far_a_rank_got_only_where_they_count_collectives(writer, reached):
+    counters = {"0": GroupCounters(9, 9), "a": GroupCounters(4, 4), "p": GroupCounters(6, 6)}
     found = job_state(
-        a_dump(0, call(2, group="a"), call(3, group="a"), members={"b": [0, 1]}),
-        a_dump(1, call(8), **wrapped),
-        a_dump(2, call(7), call(8, RETIRED), **wrapped),
-        a_dump(3, channels=[Channel("p", True, 0)]),
+        a_dump(0, call(2, group="a"), call(3, group="a"), members={"b": [0, 1]}, **writer),
+        a_dump(1, call(8), is_whole=False, counters=counters),
+        a_dump(2, send(0, DONE, "p")),
     )
-    assert [state.reached for state in found.ranks.values()] == [
-        {"0": 0, "b": 0, "a": 3},
-        {"0": 8, "a": 4},
-        {"0": 8},
-        {"0": 0},
-    ]
-    assert [state.channels for state in found.ranks.values()][:3] == [{}, None, None]
+    expected = [{"0": 0, "b": 0, "a": 3}, reached, {"0": 0}]
+    assert [state.reached for state in found.ranks.values()] == expected
 
 
 @pytest.mark.parametrize(("world", "size"), [(None, 6), (8, 8)])
@@ -90,54 +101,64 @@ def test_members_are_listed_or_else_inferred_and_silence_may_be_excused(world, s
     assert found.excused == {1, 5, 7} & set(range(size))
 
 
-def went_on(rank):
-    return f"rank {rank} got through calls in the default group that others had yet to make"
-
-
 def retired(count):
     return [call(seq, RETIRED) for seq in range(2, 2 + count)]
 
 
 @pytest.mark.parametrize(
-    ("ahead", "progress"),
+    ("ahead", "out_of_step"),
     [
-        ([[call(2)]], went_on(1)),
-        ([[call(2, op="broadcast")]], None),
-        ([[call(2, RUNNING)]], None),
-        ([retired(1)], None),
-        ([retired(2)], went_on(1)),
-        ([retired(2)] * 2, None),
-        ([retired(32)] * 3, None),
-        ([retired(33)] * 2, went_on(1)),
-        ([retired(1), retired(3), retired(2)], went_on(2)),
-        ([[*retired(1), call(3, RETIRED, op="barrier")]] * 2, went_on(1)),
-        ([retired(1), [*retired(1), call(3, RUNNING)]], went_on(1)),
+        ([[call(2)]], [0, 1]),
+        ([[call(2, op="broadcast")]], []),
+        ([[call(2, RUNNING)]], []),
+        ([retired(1)], []),
+        ([retired(2)], []),
+        ([retired(32)] * 3, []),
+        ([retired(33)] * 2, [0, 1, 2]),
+        ([retired(1), retired(3), retired(2)], [0, 1, 2, 3]),
+        ([[*retired(1), call(3, RETIRED, op="barrier")]] * 2, [0, 1, 2]),
+        ([retired(2), [*retired(1), call(3, QUEUED)]], []),
     ],
 )
 def test_calls_that_ended_without_a_member_are_progress_unless_they_may_have_failed(
-    ahead, progress
+    ahead, out_of_step
 ):
     files = [a_dump(rank, call(1), *more) for rank, more in enumerate([[], *ahead])]
-    assert job_state(*files).progress == progress
+    assert sorted(job_state(*files).out_of_step) == out_of_step
+
+
+@pytest.mark.parametrize(("pause", "is_open"), [(5_999, False), (6_000, True)])
+def test_a_call_failed_if_the_next_came_a_timeout_later(pause, is_open):
+    calls = call(2, RETIRED, created=1), call(3, RETIRED, op="barrier", created=1 + pause * 10**6)
+    found = job_state(a_dump(0, call(1)), a_dump(1, call(1), *calls, timeout_ms=6_000))
+    assert bool(found.ranks[1].current) == is_open
 
 
 @pytest.mark.parametrize(
-    ("sent", "received", "is_progress"),
-    [(3, 4, True), (3, 3, False), (3, 2, False), (None, 1, True), (None, 0, False)],
+    ("sent", "received", "out_of_step"),
+    [(3, 4, [4, 6]), (3, 3, []), (3, 2, []), (0, 1, [4, 6]), (0, 0, [])],
 )
-def test_receiving_more_than_was_sent_is_progress(sent, received, is_progress):
-    sending = [Channel("p", True, 0, issued=sent)] if sent else []
+def test_receiving_more_than_was_sent_is_progress(sent, received, out_of_step):
     found = job_state(
-        a_dump(4, channels=[*sending, Channel("p", True, 2, 9, 9)], members={"p": [6, 4, 5]}),
-        a_dump(5),
-        a_dump(6, channels=[Channel("p", False, 1, issued=9, finished=received)]),
+        a_dump(4, *[send(0, DONE, "p")] * sent, send(2, DONE, "p"), members={"p": [6, 4, 5]}),
+        a_dump(5, call(1, RUNNING)),
+        a_dump(6, *[recv(1, DONE, "p")] * received),
     )
-    expected = "rank 6 got through calls in group p that others had yet to make"
-    assert found.progress == (expected if is_progress else None)
+    assert sorted(found.out_of_step) == out_of_step
+
+
+@pytest.mark.parametrize(("sent", "is_delivered"), [(1, False), (2, True)])
+def test_in_wrapped_dumps_messages_are_counted_from_the_last_common_collective(sent, is_delivered):
+    wrapped = {"is_whole": False, "members": {"0": [0, 1, 2]}}
+    found = job_state(
+        a_dump(0, *[send(1, DONE)] * 5, call(7), *[send(1, DONE)] * sent, **wrapped),
+        a_dump(1, call(6), recv(0, DONE), call(7), recv(0, DONE), recv(0), **wrapped),
+    )
+    assert bool(found.ranks[1].delivered) == is_delivered
 
 
 def mismatched(*files):
-    return sequence_alignment.find(job_state(*files), dumps.readable_dumps(a_run(*files)))
+    return sequence_alignment.find(job_state(*files), chosen_dumps(a_run(*files)).dumps)
 
 
 def test_each_group_has_its_first_mismatch_wherever_the_dumps_begin():
@@ -186,7 +207,7 @@ def test_what_a_rank_sends_in_an_all_to_all_is_what_its_peer_must_expect(files, 
     assert [(each.culprits, each.splits[0]) for each in mismatched(*files)] == expected
 
 
-@pytest.mark.parametrize(("peer", "members"), [(None, [0, 1]), (2, [0, 1]), (0, [0, 2])])
+@pytest.mark.parametrize(("peer", "members"), [(None, [0, 1]), (3, [0, 1]), (0, [0, 2])])
 def test_receives_from_a_rank_that_cannot_be_placed_show_no_progress(peer, members):
-    receiver = a_dump(1, channels=[Channel("p", False, peer, issued=3, finished=3)])
-    assert job_state(a_dump(0, members={"p": members}), receiver).progress is None
+    receiver = a_dump(1, *[recv(peer, DONE, "p")] * 3, call(1, RUNNING))
+    assert not job_state(a_dump(0, members={"p": [*members, 9]}), receiver).out_of_step

@@ -109,6 +109,8 @@ class Recording(msgspec.Struct, kw_only=True):
     counters: dict[str, GroupCounters] = {}
     #: Whether those count every operation from 0, so that they are no collective's number.
     counts_operations: bool = False
+    #: The groups in which it is known to have sent or received, which advances their counters too.
+    with_messages: list[str] = []
     #: The groups whose collectives have no numbers that other ranks share.
     unnumbered: list[str] = []
     #: The groups that have no name, only a number that other ranks give to other groups.

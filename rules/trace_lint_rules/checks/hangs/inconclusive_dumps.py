@@ -14,6 +14,7 @@ from trace_lint_rules.cross_rank.hangs.verdict import USES, Verdict, verdict_on
 from trace_lint_rules.job_logs.diagnosis import diagnosis_of
 
 _ADD_LOG = "if the job hung or failed, put its log beside the dumps, and check again"
+_DUMP_AGAIN = "if the job seems to hang, dump every rank again: a sound job has moved on"
 
 
 @rule(
@@ -54,6 +55,8 @@ def inconclusive_dumps(run: Run) -> Iterator[Problem]:
 
 def _doubts(verdict: Verdict) -> Iterator[Problem]:
     job = verdict.job
+    unseen = {Unseen.BATCH, Unseen.LOST, *[Unseen.MESSAGE] * job.hides_calls}
+    reasons = {rank: s.unseen for rank, s in job.ranks.items() if s.unseen and s.unseen in unseen}
     if calls := [call for call, sign in verdict.moving.items() if not sign.is_proof]:
         call = max(calls, key=lambda call: (call.launch.seq or 0, len(call.ranks)))
         problem = Problem(
@@ -61,28 +64,37 @@ def _doubts(verdict: Verdict) -> Iterator[Problem]:
             f" {wording.name_launch(job, call.launch)}",
             key="moving",
             cause=f"the job went on while they were taken: {verdict.moving[call].words}",
-            hint="if the job seems to hang, dump every rank again: a sound job has moved on",
+            hint=_DUMP_AGAIN,
             ranks=call.ranks,
         )
         yield wording.locate(problem, job, call.ranks[0], call.launch)
-    elif not verdict.moving:
-        unseen = {Unseen.BATCH, Unseen.LOST, *[Unseen.MESSAGE] * job.hides_calls}
-        states = [state for state in job.ranks.values() if state.unseen in unseen]
-        if states and states[0].unseen:
-            yield Problem(
-                f"the dumps cannot show whether {name_ranks(state.rank for state in states)}"
-                " got through all sends and receives",
-                states[0].file,
-                key="messages",
-                cause=f"nothing is pending, but {states[0].unseen.value}",
-                ranks=[state.rank for state in states],
-            )
-        elif job.failure_looks_finished:
-            yield Problem(
-                "every rank made the same calls, but the dumps cannot show that the last succeeded",
-                next(iter(job.ranks.values())).file,
-                key="failure",
-                severity=Severity.NOTE,
-                cause=Unseen.FAILURE.value,
-                ranks=list(job.ranks),
-            )
+    elif verdict.moving:
+        return
+    elif job.out_of_step and job.failure_looks_finished:
+        rank, group = min(job.out_of_step.items())
+        problem = Problem(
+            f"the members of {job.name_group(group)} made different numbers of calls",
+            key="moving",
+            cause=f"they were dumped in turn, or went on after an error: {Unseen.FAILURE.value}",
+            ranks=sorted(job.out_of_step),
+        )
+        yield wording.locate(problem, job, rank, job.ranks[rank].last)
+    elif reasons:
+        problem = Problem(
+            f"the dumps cannot show whether {name_ranks(reasons)} got through the last calls",
+            key="messages",
+            cause=f"nothing is pending, but {reasons[min(reasons)].value}",
+            ranks=sorted(reasons),
+        )
+        yield wording.locate(problem, job, min(reasons), None)
+    elif job.failure_looks_finished:
+        problem = Problem(
+            "the ranks made the same collectives, but the dumps cannot show that the job went well",
+            key="failure",
+            severity=Severity.NOTE,
+            cause=wording.sentences(
+                Unseen.FAILURE.value, Unseen.MESSAGE.value if job.records_no_messages else None
+            ),
+            ranks=list(job.ranks),
+        )
+        yield wording.locate(problem, job, min(job.ranks), None)

@@ -85,10 +85,7 @@ def _groups_counted_by_collective(dumps: dict[int, Dump]) -> set[str]:
     if any(recorded.counts_operations or recorded.hides_calls for recorded in recordings):
         return set()
     groups = {group for recorded in recordings for group in recorded.counters}
-    for dump in dumps.values():
-        with_messages = np.unique(dump.launches.group[dump.launches.seq < 0])
-        groups -= {dump.recording.group_names[index] for index in with_messages}
-    return groups
+    return groups.difference(*(r.with_messages + r.unnumbered for r in recordings))
 
 
 def _reached(dump: Dump, counted: set[str]) -> dict[str, int]:

@@ -58,7 +58,7 @@ class Launch:
 class Unseen(Enum):
     """Why a rank may be waiting although its dump shows nothing pending."""
 
-    MESSAGE = "gloo records no send, receive or `monitored_barrier` up to torch 2.14"
+    MESSAGE = "up to torch 2.14, gloo records no send, receive or `monitored_barrier`"
     BATCH = "a send or a receive can be marked as finished before it is"
     FAILURE = "this backend records a call that failed as one that finished"
     LOST = "its buffer was too small to keep the entries of that time"

@@ -90,6 +90,7 @@ def _clocks(dumps: dict[int, Dump], timeout: int) -> dict[int, int]:
             _, here, there = np.intersect1d(*numbers, return_indices=True)
             if len(here) > 1:
                 lags = dump.launches.created[ours[here]] - known.launches.created[theirs[there]]
-                lag = int(lags[np.abs(lags).argmin()])
+                # The last calls may be the late ones, and a wait only adds to a lag.
+                lag = int(min(lags[: max(2, len(lags) // 2)], key=abs))
                 clocks[dump.rank] = clocks[known.rank] + (lag if abs(lag) > timeout / 2 else 0)
     return {rank: clock for rank, clock in clocks.items() if clock}

@@ -84,7 +84,7 @@ class WaitGraph:
         """The other end of a send or receive, if the peer is blocked in it."""
         peer = self.job.peer(rank, launch.group, transfer)
         state = None if peer is None else self.job.ranks.get(peer)
-        theirs = filter(None, state.posted or [state.current]) if state else ()
+        theirs = state.posted or [state.current] if state and state.current else []
         for other in (t for call in theirs if call.group == launch.group for t in call.transfers):
             fits = other.peer is None or self.job.global_rank(launch.group, other.peer) == rank
             if fits and other.sends != transfer.sends:

@@ -118,6 +118,8 @@ def fill(recording: Recording, entries: list[Any]) -> None:
     kind_of = kinds.of_entries(entries)
     recording.group_names = list(kinds.groups)
     recording.taken = max(_discoveries(entries), default=None)
+    latest = {entry.process_group[0]: entry for entry in entries}
+    recording.with_messages = [group for group, entry in latest.items() if entry.p2p_seq_id]
     recording.has_stacks = any(entry.frames for entry in entries)
     if any(kind.closes or kind.inner or kind.arguments.transfers for kind in kinds.all):
         recording.unnumbered += _unnumbered(entries, kind_of, kinds)
