@@ -52,6 +52,8 @@ def admit(files: list[Summary], found: Sequence[Found], session: Session) -> Non
             elif file.kind == "unparsable" and (asked or in_set or by_name):
                 why = "the file is not valid JSON, and too little of it parses to tell what it is"
                 _fail(file, Fault("syntax", "unrecognised", why, 1, []))
+            elif in_set and file.content_key == others.EMPTY.key:
+                _fail(file, Fault("unreadable", "empty", "the file is empty", 1, []))
             elif in_set or (by_name and not asked and _cannot_be_other_json(file)):
                 why = f"the file is {file.description}, but is named like a trace"
                 _fail(file, Fault("unreadable", "content", why, 1, []))

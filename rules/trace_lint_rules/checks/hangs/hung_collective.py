@@ -170,9 +170,15 @@ def _last_to_enter(verdict: Verdict, blocked: BlockedCall) -> str | None:
     first = min(entered.values(), default=0)
     if not (late := [rank for rank, time in entered.items() if time - first >= BRIEF_WAIT]):
         return None
+    lag, early = duration(max(entered.values()) - first), entered.keys() - late
+    if len(early) < len(late):
+        return (
+            f"the entry of {name_ranks(early)} is {lag} older than the others': if its dump is left"
+            " from an earlier launch, suspect that rank"
+        )
     return (
-        f"by their clocks, {name_ranks(late)} entered it {duration(max(entered.values()) - first)}"
-        " after the first: if the job's timeout was shorter, that is the cause"
+        f"by their clocks, {name_ranks(late)} entered it {lag} after the first: if the job's timeout"
+        " was shorter, that is the cause"
     )
 
 
