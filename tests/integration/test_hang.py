@@ -138,5 +138,5 @@ time.sleep(1)
 """
     report = torchrun(writer, tmp_path, script, TORCH_DISTRIBUTED_DEBUG="DETAIL")
     assert report.passed
-    assert [len(run.ranks) for run in report.runs] == [4]
+    assert [len(run.files) for run in report.runs] == [4]
     assert fired(report) <= {"inconclusive-dumps"}

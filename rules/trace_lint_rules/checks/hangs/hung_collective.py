@@ -177,8 +177,8 @@ def _last_to_enter(verdict: Verdict, blocked: BlockedCall) -> str | None:
             " from an earlier launch, suspect that rank"
         )
     return (
-        f"by their clocks, {name_ranks(late)} entered it {lag} after the first: if the job's timeout"
-        " was shorter, that is the cause"
+        f"by their clocks, {name_ranks(late)} entered it {lag} after the first: if the job's"
+        " timeout was shorter, that is the cause"
     )
 
 
