@@ -38,9 +38,21 @@ def test_what_it_prints(cli, snapshot):
     snapshot("convert", output.partition("The check of the graphs:")[0])
     assert "Passed: no findings" in output
     assert helpers.snapshot(SOURCE) == before
-    snapshot("simulate", output[output.index("To simulate:") :])
+    snapshot("simulate", output[output.index("To simulate:") :].replace(str(Path.cwd()), "/job"))
     named = {Path(path) for path in re.findall(r"-configuration=(\S+)", output)}
-    assert set(OUT.iterdir()) ^ named == {OUT / f"chakra{end}" for end in ("", ".0.et", ".1.et")}
+    out = OUT.absolute()
+    assert set(out.iterdir()) ^ named == {out / f"chakra{end}" for end in ("", ".0.et", ".1.et")}
+
+
+def test_collectives_as_compute_are_said_to_answer_nothing_about_bandwidth(cli):
+    job = Job()
+    helpers.set_args(job.events(), {"In msg nelems": None, "Out msg nelems": None})
+    job.write(SOURCE, "kineto")
+    status, output, _ = cli(*CONVERT, "--for", "astra-sim")
+    said = " ".join(output.split())
+    assert (status, "change `bandwidth`" in said) == (1, False)
+    assert "every bandwidth gives the same time" in said
+    assert "cannot answer a question about bandwidth" in said.rpartition("Failed: ")[2]
 
 
 def test_the_command_keeps_the_word_empty_from_astra_sim(cli):

@@ -9,7 +9,7 @@ import re
 import pytest
 
 from rewrite.converted import OUT, SOURCE, attributes, convert
-from rewrite.programs import MB, RECORDED, WAITS, play, random_program
+from rewrite.programs import MB, RECORDED, WAITS, Cluster, play, random_program
 from rewrite.simulator import simulate
 
 SPEEDS = (0.1, 1, 10)
@@ -215,6 +215,66 @@ def test_a_transfer_starts_only_when_its_receiver_is_ready():
     assert {attributes(node)["comm_size"] for node in graphs[1].named("[ready]")} == {1}
 
 
+@pytest.mark.parametrize("size", [2, 4])
+@pytest.mark.parametrize("op", ["all_reduce", "all_gather"])
+def test_a_small_send_does_not_wait_for_the_end_of_an_open_collective(op, size):
+    def program(job):
+        work = job.call(op, 80 * MB + 1)
+        job.compute(300)
+        job.wait(job.transfer(0, 1, MB), "numbered")
+        job.compute(4000)
+        job.wait(work, "numbered")
+        job.wait(job.call("reduce_scatter", 40 * MB), "numbered")
+
+    result, graphs = assert_answers(program, size, tolerance=0.05)
+    for graph in graphs:
+        written = graph.comms("comm_size")
+        assert sum(size for name, size in written if name == op) == 2 * (80 * MB + 1)
+        assert written.count(("reduce_scatter", 40 * MB)) == 2
+    assert {row.collectives for row in result.ledger} == {2}
+    assert f"{op}: written in pieces" in " ".join(result.notes)
+
+
+def test_a_thread_that_only_polls_is_no_part_of_the_recorded_time():
+    job = play(lambda job: job.wait(job.call("all_reduce", 10 * MB)), 2)
+    steps_took = job.time
+    for device in job.devices:
+        device.thread, device.clock = 9, device.clock + 20_000
+        device.runtime("cudaEventQuery")
+    job.write(SOURCE)
+    result, _ = convert(None, for_tool="astra-sim")
+    assert [g.recorded_us for g in result.graphs] == pytest.approx([steps_took] * 2, abs=2)
+
+
+@pytest.mark.parametrize("late", [0, 5000])
+def test_the_wait_for_a_recording_that_began_later_is_no_part_of_a_step(late):
+    def program(job):
+        job.compute(1000)
+        job.wait(job.call("all_reduce", 10 * MB))
+
+    job = Cluster(2, RECORDED)
+    job.devices[1].clock = late
+    program(job)
+    job.sync()
+    job.write(SOURCE)
+    result, graphs = convert(None, for_tool="astra-sim")
+    assert simulate(graphs, OUT, RECORDED) == pytest.approx(job.time - late, rel=0.02)
+    assert ("recording began later" in " ".join(str(result).split())) == bool(late)
+
+
+def test_a_host_that_lags_hides_the_last_bucket_only_so_far():
+    def program(job):
+        work = job.call("all_reduce", 10 * MB)
+        job.wait(work)
+        for _ in range(10):
+            job.think(600)
+            job.compute(20)
+
+    _, graphs = assert_answers(program)
+    fast, slow, slower = (simulate(graphs, OUT, RECORDED / by) for by in (1, 10, 20))
+    assert (slow, slower > 1.5 * fast) == (fast, True)
+
+
 def test_the_starting_network_has_the_bandwidth_of_the_capture():
     def program(job):
         job.compute(3000, slow_rank=2)
@@ -226,6 +286,32 @@ def test_the_starting_network_has_the_bandwidth_of_the_capture():
     assert "npus_count: [3]" in network
     bandwidth = float(re.search(r"bandwidth: \[(.*)\]", network)[1])
     assert bandwidth * 2**30 / 10**6 == pytest.approx(RECORDED, rel=0.01)
+
+
+def test_the_bytes_of_small_collectives_are_not_taken_for_latency():
+    def program(job):
+        job.wait(job.call("all_reduce", 60 * MB))
+        job.wait(job.call("all_reduce", MB))
+
+    converted(program, 2)
+    latency = float(re.search(r"latency: \[(.*)\]", (OUT / "network.yml").read_text())[1])
+    # A collective here lasts a microsecond more than its bytes take, and crosses four links.
+    assert latency == pytest.approx(250, rel=0.05)
+
+
+def test_a_high_latency_is_not_paid_for_many_pieces():
+    def program(job):
+        job.bandwidth = 1
+        job.wait(job.call("all_reduce", 100))
+        job.bandwidth = RECORDED
+        work = job.call("all_reduce", 200 * MB)
+        job.wait(job.transfer(0, 1, 2 * MB), "numbered")
+        job.wait(work, "numbered")
+
+    _, (graph, _) = converted(program, 2)
+    pieces = [size for op, size in graph.comms("comm_size") if op == "all_reduce" and size > 100]
+    # Each further piece costs 100 us, and the whole takes 10,000.
+    assert len(pieces) in (2 * 4, 2 * 5)
 
 
 def mesh(job):

@@ -13,6 +13,7 @@ from trace_lint.toolkit.operations import P2P
 from trace_lint_rules.tools.astra_sim import facts
 from trace_lint_rules.tools.astra_sim.handshakes import add_handshakes
 from trace_lint_rules.tools.astra_sim.numbering import GROUP_FILE
+from trace_lint_rules.tools.astra_sim.pieces import cut_into_pieces
 from trace_lint_rules.tools.astra_sim.starter_files import add_starter_files
 
 #: For each operation that ASTRA-sim does not model, one that puts as many bytes on a ring's links.
@@ -56,6 +57,7 @@ def convert_for_astra_sim(plan: Conversion) -> None:
         _even_out(plan, issued)
     _number_groups(plan, groups)
     add_handshakes(plan)
+    cut_into_pieces(plan, groups)
     add_starter_files(plan, groups)
 
 

@@ -40,13 +40,18 @@ _SYSTEM = {
     # So fast that only the network sets the pace.
     "local-mem-bw": 1_000_000,
 }
-_ADVICE = (
-    "Trust each rank's `finished, N cycles`, which is in nanoseconds. To ask about another network,"
-    f" change `bandwidth` in {_NETWORK_FILE} and compare.",
+_TRUST = "Trust each rank's `finished, N cycles`, which is in nanoseconds."
+_COMPARE = (
+    f"To ask about another network, change `bandwidth` in {_NETWORK_FILE} and compare. The time"
+    " stays the same for as long as computation, or a host that is slower than its GPU, hides the"
+    " transfers."
+)
+_NO_TRAFFIC = "Nothing in these graphs uses the network, so every bandwidth gives the same time."
+_DISTRUST = (
     "Do not trust `exposed communication`: it is all the time without a GPU node, even where the"
     " GPU waits for the host. What the network costs is the difference from a run with a very high"
     " bandwidth and no latency. The message `Only GPU and COMM types are supported` comes with any"
-    " host work, and only drops the further statistics.",
+    " host work, and only drops the further statistics."
 )
 
 
@@ -68,10 +73,11 @@ def add_starter_files(plan: Conversion, groups: Groups) -> None:
         _NETWORK_FILE: (network.encode(), described),
         _MEMORY_FILE: (_as_json({"memory-type": "NO_MEMORY_EXPANSION"}), "no remote memory"),
     }
-    folder = plan.out
+    # So that the command can be run from any folder.
+    folder = os.path.abspath(plan.out)
     # ASTRA-sim takes any path with this word in it to mean that there is no group file.
     if "empty" in folder:
-        plan.commands.append(["cd", os.path.abspath(folder)])
+        plan.commands.append(["cd", folder])
         folder = ""
     files = {
         "workload": "chakra",
@@ -82,7 +88,14 @@ def add_starter_files(plan: Conversion, groups: Groups) -> None:
     }
     flags = [f"--{key}-configuration={os.path.join(folder, name)}" for key, name in files.items()]
     plan.commands.append([_PROGRAM, *flags])
-    plan.advice += _ADVICE
+    has_traffic = any(not comm.replayed for comms in plan.comms.values() for comm in comms)
+    plan.advice += [f"{_TRUST} {_COMPARE if has_traffic else _NO_TRAFFIC}", _DISTRUST]
+
+
+def bytes_in_flight(plan: Conversion, groups: Groups) -> float:
+    """How many bytes the starting network carries in the time of one message's latency."""
+    bandwidth, latency = _network(list(_timed(plan, groups)))
+    return (bandwidth or _USUAL_BANDWIDTH) * _GB / 1e9 * _HOPS * (latency or _USUAL_LATENCY)
 
 
 def _origin(measured: float | None) -> str:
@@ -111,7 +124,10 @@ def _network(timed: Sequence[_Traffic]) -> tuple[float | None, float | None]:
         return None, latency
     moved, hops, nanoseconds = map(sum, zip(*large, strict=True))
     if latency:
-        latency = min(latency, nanoseconds * _LATENCY_SHARE / hops)
+        # The small ones' bytes take time too, which is no latency.
+        carrying = sum(t.bytes_on_link for t in small) * nanoseconds / moved
+        latency -= carrying / sum(t.hops for t in small)
+        latency = min(max(latency, 1), nanoseconds * _LATENCY_SHARE / hops)
     return moved / _GB * 1e9 / (nanoseconds - hops * (latency or 0)), latency
 
 

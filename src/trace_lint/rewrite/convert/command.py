@@ -20,7 +20,7 @@ from trace_lint.model.run import Process
 from trace_lint.rewrite.convert import source
 from trace_lint.rewrite.convert.comms import plan_conversion
 from trace_lint.rewrite.convert.copies import fill_ranks
-from trace_lint.rewrite.convert.plan import Conversion, graph_name, ready_signal
+from trace_lint.rewrite.convert.plan import Conversion, graph_name, pieces_of, ready_signal
 from trace_lint.rewrite.convert.rank import Graph, Task, convert_rank
 from trace_lint.rewrite.convert.result import (
     Converted,
@@ -137,7 +137,8 @@ def _verify(plan: Conversion, written: Result) -> None:
         signals = [ready_signal(comm) for comm in comms if comm.ready_tag is not None]
         due = Counter(
             (c.op if c.op in (*CHAKRA_OPS, *P2P) else "unknown", c.size, c.source, c.destination)
-            for c in (*comms, *signals)
+            for comm in (*comms, *signals)
+            for c in pieces_of(comm)
             if not c.replayed
         )
         file = files.get(graph_name(rank))

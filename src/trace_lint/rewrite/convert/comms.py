@@ -137,6 +137,7 @@ def _describe(entry: Entry, origin: Origin, on_kernels: dict[int, Any]) -> Comm:
         comm.size = next(filter(None, (part.input_bytes for part in entry.host.parts[::-1])), None)
     comm.rf_id = next((rf_id for call in calls for rf_id in call.rf_ids), None)
     if entry.kernels:
+        comm.start = min(kernel.ts for kernel in entry.kernels)
         comm.duration = sum(kernel.dur for kernel in entry.kernels)
     elif origin.span:
         comm.duration = origin.span[1] - origin.span[0]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from trace_lint.model.labels import Label
-from trace_lint.rewrite.convert.plan import Comm, Layout, ready_signal
+from trace_lint.rewrite.convert.plan import Comm, Layout, pieces_of, ready_signal
 from trace_lint.rewrite.convert.slots import NO_SLOT, ON_DEVICE, ON_HOST, ON_NETWORK, Slots
 from trace_lint.rewrite.convert.timeline import HOST
 from trace_lint.toolkit import operations
@@ -43,6 +43,12 @@ class _Span(NamedTuple):
     start: int
     end: int
     held: int
+
+    def part(self, number: int, count: int) -> _Span:
+        """One of ``count`` equal parts."""
+        length = self.end - self.start
+        start, end = (self.start + length * n // count for n in (number, number + 1))
+        return _Span(start, end, self.held * (number + 1) // count - self.held * number // count)
 
 
 def make_nodes(slots: Slots, layout: Layout) -> list[PlannedNode]:
@@ -127,9 +133,17 @@ class _NodeMaker:
             sharing = sum(comm.op != "recv" or comm.replayed for comm in comms)
             span = span._replace(held=span.held // max(sharing, 1))
         return [
-            self._add_comm(c, [*needs, signals[c]] if c in signals else needs, span, begins)
+            self._add_pieces(c, [*needs, signals[c]] if c in signals else needs, span, begins)
             for c in comms
         ]
+
+    def _add_pieces(self, comm: Comm, needs: list[int], span: _Span, begins: int) -> int:
+        """The pieces follow one another and share the time. Returns the last."""
+        pieces = pieces_of(comm)
+        for number, piece in enumerate(pieces):
+            part = span.part(number, len(pieces))
+            needs = [self._add_comm(piece, needs, part, begins + part.start - span.start)]
+        return needs[0]
 
     def _add_comm(self, comm: Comm, needs: list[int], span: _Span, begins: int) -> int:
         slot = ON_DEVICE if comm.replayed else NO_SLOT if comm.op == "recv" else ON_NETWORK
@@ -162,6 +176,13 @@ def _by_recorded_end(nodes: list[PlannedNode]) -> list[PlannedNode]:
     due: list[int] = []
     for node in nodes:
         due.append(max((node.end, *map(due.__getitem__, node.needs))))
+    # A piece comes just before what needs it, so that a send which is ready goes first.
+    needed_by = [due[-1]] * len(nodes)
+    for position, node in reversed(list(enumerate(nodes))):
+        if isinstance(node.what, Comm) and node.what.pieces > 1:
+            due[position] = needed_by[position]
+        for earlier in node.needs:
+            needed_by[earlier] = min(needed_by[earlier], due[position])
     order = np.argsort(due, kind="stable")
     place = np.argsort(order).tolist()
     for node in nodes:

@@ -48,6 +48,10 @@ class Comm(msgspec.Struct, eq=False, gc=False):
     #: For a send or receive: the tag of a further message of one byte, by which the receiver tells
     #: the sender that it is ready. Without it, a tool may send before the receive is posted.
     ready_tag: int | None = None
+    #: When its first kernel started, in nanoseconds on this rank's clock.
+    start: int | None = None
+    #: How many nodes it is written as, which share its size. A send can go between two of them.
+    pieces: int = 1
 
     @property
     def unknowns(self) -> list[str]:
@@ -110,6 +114,14 @@ def ready_signal(transfer: Comm) -> Comm:
         destination=transfer.source,
         tag=transfer.ready_tag,
     )
+
+
+def pieces_of(comm: Comm) -> list[Comm]:
+    """What is written for a collective: itself, or pieces whose sizes add up to its own."""
+    if comm.pieces == 1 or comm.size is None:
+        return [comm]
+    size, larger = divmod(comm.size, comm.pieces)
+    return [msgspec.structs.replace(comm, size=size + (n < larger)) for n in range(comm.pieces)]
 
 
 def graph_name(rank: int) -> str:

@@ -48,6 +48,8 @@ class Graph(msgspec.Struct):
     in_slots_us: int | None = None
     #: The recorded rank that it was copied from, if it was.
     copy_of: int | None = None
+    #: How many profiler steps it covers; 0 if the trace marks none.
+    steps: int = 0
 
 
 def convert_rank(task: Task, session: Session) -> bytes:
@@ -61,7 +63,8 @@ def convert_rank(task: Task, session: Session) -> bytes:
             raise TraceLintError(
                 f"{task.path} holds several processes; convert the traces that it was merged from"
             )
-        nodes = make_nodes(_lay_out(trace, task.comms), task.layout)
+        slots = _lay_out(trace, task.comms)
+        nodes = make_nodes(slots, task.layout)
         with atomic_file(task.out) as file:
             encode.write_nodes(nodes, file, summary.world_size, task.copy_of)
         graph = Graph(
@@ -69,9 +72,10 @@ def convert_rank(task: Task, session: Session) -> bytes:
             name=task.out.name,
             nodes=len(nodes),
             critical_path_us=critical_path(nodes),
-            recorded_us=((summary.end or 0) - (summary.start or 0)) // 1000,
+            recorded_us=slots.timeline.window() // 1000,
             in_slots_us=time_in_slots(nodes) if task.layout.one_slot_each else None,
             copy_of=task.copy_of,
+            steps=len(summary.steps),
         )
     return msgspec.msgpack.encode(graph)
 

@@ -20,6 +20,8 @@ from trace_lint.toolkit.operations import P2P
 
 #: Without -v, a section shows no more ranks or tables than this.
 _SHOWN = 8
+#: Windows that differ by more than this share can put a simulation noticeably below the longest.
+_UNEVEN_WINDOWS = 0.05
 _RECORD_MORE = (
     "convert every rank's Kineto trace together with its host ET, or record again with"
     " `record_shapes=True` and an `ExecutionTraceObserver`. Even then, the kernels that a CUDA"
@@ -134,8 +136,22 @@ class Converted:
             parts = (("\\\n    " if w.startswith("--") else "") + quote(w) for w in words)
             yield "  " + " ".join(parts)
         yield ""
-        for paragraph in self.advice:
+        for paragraph in (*self.advice, *self._what_is_timed()):
             yield from [*terminal.wrap("", printable(paragraph)), ""]
+
+    def _what_is_timed(self) -> Iterator[str]:
+        steps = {graph.steps for graph in self.graphs}
+        if len(steps) == 1 and (count := steps.pop()):
+            divide = f", so divide a time by {count:,} for their mean" if count > 1 else ""
+            yield f"The graphs cover {plural(count, 'profiler step')}{divide}."
+        windows = [graph.recorded_us for graph in self.graphs]
+        ranks_meet = any(row.written_as != "compute" for row in self.ledger)
+        if ranks_meet and max(windows) - min(windows) > max(windows) * _UNEVEN_WINDOWS:
+            yield (
+                f"The ranks were recorded for {min(windows):,} to {max(windows):,} us. A simulation"
+                " starts them together, so it leaves out the time in which one waited for another"
+                " whose recording began later."
+            )
 
     def _shortfall(self, terminal: Terminal) -> Iterator[str]:
         """Report the collectives that became compute, which the check of the graphs cannot see."""
@@ -143,7 +159,8 @@ class Converted:
             total = plural(sum(row.collectives for row in self.ledger), "collective")
             said = (
                 f"the graphs have {self.undescribed:,} of {total} as compute, since the capture"
-                " does not describe them, so a simulation leaves out their traffic."
+                " does not describe them. These take their recorded time on any network, so the"
+                " graphs cannot answer a question about bandwidth or latency."
             )
             yield from terminal.wrap("Failed: ", said, "bold")
         if self:
