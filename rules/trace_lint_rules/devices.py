@@ -26,6 +26,7 @@ CUDA = DeviceFamily(
     stream_syncs=("StreamSynchronize",),
     event_syncs=("EventSynchronize",),
     implicit_syncs=(r"^(?:cuda|cuMem|hip|hipHost)Free(?:Host)?(?:_v2)?$",),
+    copy_calls=(r"^[a-z]+\w*Memcpy",),
     stream_waits=("StreamWaitEvent",),
     queries=(r"[a-z](?:Get|Is|Peek|Query|Synchronize|SetDevice)(?![a-z])",),
     event_records=("EventRecord",),

@@ -68,6 +68,23 @@ def test_flags_replace_or_extend_the_selection():
     assert "large-trace" in configured(text, extend_select="quality").checked
 
 
+def test_a_group_with_one_default_rule_selects_only_that():
+    rules = (
+        f'@rule(group="ours", hint="none", default={name == "usual"})\n'
+        f'def {name}(trace: KinetoTrace):\n    """A rule."""\n'
+        for name in ("usual", "rare", "rarer")
+    )
+    Path("ours.py").write_text("from trace_lint import KinetoTrace, rule\n" + "".join(rules))
+    Path("ours.toml").write_text('plugins = ["ours.py"]\nselect = ["ours"]')
+    assert list(check(BROKEN, config="ours.toml").checked) == ["usual"]
+
+
+def test_requiring_quality_goes_by_what_was_asked_for():
+    assert "large-trace" in configured('require = ["quality"]').checked
+    text = 'require = ["quality"]\nextend-select = ["large-trace"]'
+    assert configured(text, FIXTURES / "gloo/kineto").passed
+
+
 def test_severities_and_the_threshold():
     text = 'severity.missing-nccl-kernels = "warning"'
     assert configured(text).passed

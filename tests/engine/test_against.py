@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from helpers import FIXTURES, ROOT, code_blocks, cut, paced, set_args
-from timed_jobs import timed_job
+from timed_jobs import timed_job, with_peaks
 from trace_lint import TraceLintError
 from trace_lint.report.formats import FORMATS
 from trace_lint.testing import Collective, Job, fired, lint, only
@@ -196,6 +196,69 @@ def test_a_comparison_that_no_selected_rule_could_make_fails(cli):
     waived = lint(new, against=old, ignore="incomparable-runs")
     assert waived.passed
     assert "Not compared: every figure: the world sizes differ" in waived.render()
+
+
+def test_ignoring_another_rule_does_not_waive_a_comparison():
+    old, new = (Job(size).write(Path(f"job{size}"), "kineto") for size in (2, 4))
+    report = lint(new, against=old, select="slower-steps", ignore="more-host-syncs")
+    assert only(report, "slower-steps").key == "skipped"
+
+
+@pytest.mark.parametrize(
+    ("with_memory", "required", "fails"),
+    [
+        ((), "regressions", False),
+        ((), "more-memory", True),
+        (("old",), "regressions", True),
+        (("new",), "regressions", True),
+        (("old", "new"), "more-memory", False),
+    ],
+)
+def test_requiring_the_group_asks_for_memory_only_if_a_run_has_it(with_memory, required, fails):
+    for name in ("old", "new"):
+        (with_peaks(Job(), [5, 5]) if name in with_memory else Job()).write(Path(name), "kineto")
+    report = lint("new", against="old", require=required)
+    assert ("more-memory" in fired(report), report.passed) == (fails, not fails)
+
+
+def test_requiring_the_group_asks_no_memory_of_a_report_that_cannot_hold_it():
+    new = with_peaks(Job(), [5, 5]).write(Path("new"), "kineto")
+    assert "more-memory" not in fired(lint(new, against=STORED, require="regressions"))
+    assert "more-memory" in fired(lint(new, against=STORED, require="more-memory"))
+
+
+def test_a_job_that_starts_to_recompile_is_the_same_job():
+    old = timed_job(Path("old"), [{}] * 6)
+    new = timed_job(Path("new"), [{}, {}, {"compile": 300}] * 2)
+    for path in (old / "rank-0.json", new / "rank-0.json"):
+        trace = json.loads(path.read_text())
+        for mark in list(trace["traceEvents"]):
+            names = []
+            if "dynamo_timed" in mark["name"]:
+                names = [f"prims::op{n}" for n in range(70)]
+            elif mark["name"] == "aten::mm":
+                versions = range(20 if path.parent == new else 1)
+                names = [f"aten::op{n}" for n in range(8)]
+                names += [f"Torch-Compiled Region: 0/{n}" for n in versions]
+            inner = mark | {"cat": "cpu_op", "dur": 1, "args": {}}
+            trace["traceEvents"] += [inner | {"name": name} for name in names]
+        path.write_text(json.dumps(trace))
+    assert only(lint(new, against=old), "slower-steps").cause.startswith("compiling +100 ms")
+
+
+def test_a_stall_that_nothing_names_suggests_a_checkpoint_and_labels():
+    old = paced(Job(1, 6, []), [100] * 6).write(Path("old"), "kineto")
+    new = paced(Job(1, 6, []), [100, 100, 400] * 2).write(Path("new"), "kineto")
+    hint = only(lint(new, against=old), "slower-steps").hint
+    assert "`torch.save`" in hint
+    assert "`record_function`" in hint
+
+
+def test_exposed_communication_that_grows_on_one_rank_is_said_with_that_rank():
+    old = timed_job(Path("old"), [{}] * 5, [{}] * 5)
+    new = timed_job(Path("new"), [{"reduce": 60}] * 5, [{"load": 50}] * 5)
+    found = only(lint(new, against=old), "more-exposed-communication")
+    assert found.cause == "all_reduce +40 ms of the +40 ms, on rank 0"
 
 
 def test_each_run_meets_the_earlier_one_like_it():

@@ -28,6 +28,10 @@ def step(number, ts, dur):
     return label(f"ProfilerStep#{number}", ts, dur)
 
 
+def runtime(name, ts, dur):
+    return event("cuda_runtime", name, ts, dur)
+
+
 def gloo(ts, dur):
     """A call of 2 us, and the worker's span that follows it."""
     return [operator("c10d::allreduce_", ts, 2), label("gloo:all_reduce", ts + 2, dur - 2, tid=101)]
@@ -41,6 +45,8 @@ def phase(part, ts, dur, number, on_gpu):
         return [operator("Backward", ts, dur, tid=102), operator("Inner", ts + 1, 3, tid=102)]
     if part == "unrecorded":
         return [label("forward", ts, dur)]
+    if part == "waiting":
+        return [operator("aten::item", ts, dur), runtime("cudaStreamSynchronize", ts, dur)]
     if not on_gpu:
         if part == "communication":
             relu = (
@@ -63,11 +69,11 @@ def phase(part, ts, dur, number, on_gpu):
 @pytest.mark.parametrize("seed", range(20))
 def test_the_parts_are_those_that_a_trace_was_made_of(seed, on_gpu):
     pick, events, truth, now = random.Random(seed), [], [], 0
-    possible = [part for part in PARTS if on_gpu or part != "copies"]
+    possible = [part for part in PARTS if on_gpu or part not in ("copies", "waiting")]
     for number in range(pick.randrange(1, 6)):
         start, parts = now, Counter()
         for part in ["compute", "communication", *pick.choices(possible, k=pick.randrange(12))]:
-            length = pick.randrange(20, 900)
+            length = pick.randrange(200 if part == "waiting" else 20, 900)
             events += phase(part, now, length, len(events) + 1, on_gpu)
             parts[part] += length
             now += length
@@ -121,6 +127,39 @@ def test_a_backlog_from_before_the_window_is_no_part_of_the_first_step():
     events = [step(1, 0, 20), launch(5, 9), kernel("gemm", 300, 9, dur=100)]
     found = split(*events, kernel("earlier", 2, 8, dur=298))
     assert (found.step_us, found.names) == ([100], {"compute": {"gemm": 100}})
+
+
+def test_a_backlog_is_not_among_the_gpu_time_of_a_step():
+    events = [step(1, 0, 20), launch(5, 9), kernel("gemm", 300, 9, dur=100)]
+    found = kineto(*events, kernel("earlier", 2, 8, dur=298)).vitals
+    assert (found.by_step.gpu_busy_us, found.gpu_busy_us) == ([100], 398)
+
+
+@pytest.mark.parametrize("call", ["cudaDeviceSynchronize", "hipMemcpyWithStream"])
+def test_a_wait_for_work_that_is_not_recorded_is_no_host_operator(call):
+    work = launch(0, 1), kernel("gemm", 4000, 1, dur=1000)
+    found = split(step(1, 0, 5000), operator("aten::to", 0, 5000), runtime(call, 100, 4900), *work)
+    assert found.parts == {"compute": [1000], "waiting": [3900], "operators": [100]}
+    assert found.names["waiting"] == {call: 3900}
+
+
+def test_the_gaps_between_kernels_in_a_wait_are_no_unrecorded_work():
+    work = [[launch(10 * n, n + 1), kernel("add", 200 * n + 100, n + 1, dur=100)] for n in range(9)]
+    found = split(step(1, 0, 1800), runtime("cudaDeviceSynchronize", 100, 1700), *work)
+    assert (found.parts["compute"], "waiting" in found.parts) == ([900], False)
+
+
+def test_a_wait_is_told_from_operators_where_the_kernels_are_lost():
+    found = split(step(1, 0, 1000), launch(5, 1), runtime("cudaStreamSynchronize", 100, 900))
+    assert (found.subject, found.parts["waiting"]) == ("host", [900])
+
+
+def test_an_open_isend_is_exposed_only_once_its_thread_has_finished_other_work():
+    send = operator("c10d::send", 0, 4), label("gloo:send", 2, 98)
+    work = label(LOADER, 10, 30), operator("aten::mm", 50, 30)
+    found = kineto(step(1, 0, 100), *send, *work, world_size=2).vitals
+    assert found.by_step.exposed_comm_us == found.breakdown.parts["communication"] == [20]
+    assert (found.comm_us, found.overlap_pct) == (50, 60)
 
 
 def test_a_receive_that_is_posted_early_does_not_swallow_the_next_step():

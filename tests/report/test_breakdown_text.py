@@ -72,3 +72,15 @@ def test_the_page_has_a_bar_for_each_rank_and_a_name_stays_text():
     page = checked(job).render("html")
     assert (page.count('<div class="parts">'), "<script>" in page) == (2, False)
     assert 'title="idle: host operators, 50 ms (50%)"' in page
+
+
+def test_the_worst_step_names_its_rank_once():
+    job = paced(Job(2, 3, []), [100, 400, 100])
+    assert lines(job)["Worst step"].count("on rank") == 1
+
+
+def test_a_rank_that_is_waited_for_may_have_two_reasons():
+    job = waiting([(16, 1, 16)] * 3)
+    spend(job, 1, "user_annotation", "log", 8, start=30)
+    spend(job, 1, "cuda_runtime", "cudaStreamSynchronize", 7, start=50)
+    assert lines(job)["Waited for"].endswith("(`log` +8 ms, `cudaStreamSynchronize` +7 ms)")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fnmatch
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -150,14 +151,16 @@ class Session:
         members = [rule for rule in rules.values() if rule.group == selector]
         if not members:
             raise unknown("rule or group", selector, {*rules, *(r.group for r in rules.values())})
-        usual = {rule.name for rule in members if rule.default or opt_in}
-        is_opt_in_group = len(usual) < len(members) / 2
-        return {rule.name for rule in members} if is_opt_in_group else usual
+        is_whole = opt_in or not any(rule.default and rule.narrows_group for rule in members)
+        return {rule.name for rule in members if rule.default or is_whole}
 
     def selected_by(self, settings: Settings) -> set[str]:
         """The rules that ``select``, ``extend-select`` and ``ignore`` leave."""
-        rules = self.registry.rules
-        chosen = {name for name, rule in rules.items() if rule.default and settings.select is None}
+        return self._selected(settings, self.registry.rules.values())
+
+    def _selected(self, settings: Settings, candidates: Iterable[Rule]) -> set[str]:
+        """The same, where only these rules can be on by default."""
+        chosen = {rule.name for rule in candidates if rule.default and settings.select is None}
         selectors = [(s, True) for s in [*(settings.select or []), *settings.extend_select]]
         selectors += [(selector, False) for selector in settings.ignore]
         # The more specific selector wins, and among equals the ignore.
@@ -169,8 +172,9 @@ class Session:
     def _select(self) -> list[Rule]:
         settings, rules = self.settings, self.registry.rules
         chosen = self.selected_by(settings)
+        narrowing = self._selected(settings, (r for r in rules.values() if r.narrows_group))
         self.required = {
-            name for selector in settings.require for name in self._required_by(selector, chosen)
+            name for selector in settings.require for name in self._required_by(selector, narrowing)
         }
         chosen |= self.required
         if self.targets:
@@ -180,7 +184,7 @@ class Session:
         return [rule for name, rule in rules.items() if name in chosen]
 
     def _required_by(self, selector: str, chosen: set[str]) -> set[str]:
-        """The selected rules of a required group or, if none is selected, its default rules."""
+        """The selected rules of a required group or, if none is, those that selecting it gives."""
         return self.expand(selector) & chosen or self.expand(selector, opt_in=False)
 
     def _specificity(self, selector: str) -> tuple[bool, bool]:

@@ -131,9 +131,8 @@ def _compare(comparisons: list[Comparison], session: Session, collector: Collect
     if not comparisons:
         why = "no earlier run is named with `--against`"
         collector.skips.update(((rule.name, why), None) for rule in rules)
-    # Whoever ignores such a rule by name has chosen to let a comparison go unmade.
     ignored = filter(None, map(session.registry.rules.get, session.settings.ignore))
-    is_waived = any(Comparison in rule.scopes for rule in ignored)
+    is_waived = any(rule.guards_comparison for rule in ignored)
     for number, comparison in enumerate(comparisons):
         outcomes = [inspect_file.apply(rule, comparison, session, fold=False) for rule in rules]
         for outcome in outcomes:

@@ -58,6 +58,7 @@ class Collector:
         self.groups: dict[tuple[object, ...], ProblemGroup] = {}
         self.checked: set[str] = set()
         self.skips: dict[tuple[str, str], None] = {}
+        self._optional_skips: set[tuple[str, str]] = set()
         self.crashes: dict[str, Crash] = {}
         #: Everything that was found, as a baseline would list it.
         self.seen: set[Accepted] = set()
@@ -73,6 +74,7 @@ class Collector:
         if outcome.ran:
             self.checked.add(name)
         self.skips.update(((name, printable(why)), None) for why in outcome.skips if why)
+        self._optional_skips.update((name, printable(why)) for why in outcome.optional_skips)
         for problem in outcome.problems:
             problem.at = problem.at or file
             uses = self.session.rule(name).uses
@@ -119,7 +121,10 @@ class Collector:
     def fail_required(self) -> None:
         """Make an error of each skip of a required rule. No baseline or setting hides it."""
         for skip in self.skipped():
-            if skip.rule in self.session.required:
+            is_optional = (skip.rule, skip.reason) in self._optional_skips
+            if skip.rule in (
+                self.session.settings.require if is_optional else self.session.required
+            ):
                 problem = Problem(
                     f"this rule is required, but was skipped{' in part' if skip.partly else ''}",
                     key=_SKIPPED,

@@ -35,6 +35,13 @@ class Outcome(msgspec.Struct):
     ran: bool = True
     skips: list[str] = []
     crash: str | None = None
+    #: Those of ``skips`` that are for want of an optional input.
+    optional_skips: list[str] = []
+
+    def skip(self, why: Skip) -> None:
+        self.skips.append(str(why))
+        if why.optional:
+            self.optional_skips.append(str(why))
 
 
 class Inspection(msgspec.Struct):
@@ -65,7 +72,7 @@ def apply(rule: Rule, subject: Any, session: Session, fold: bool = True) -> Outc
     try:
         for item in rule.check(subject, **session.options(rule)) or ():
             if isinstance(item, Skip):
-                outcome.skips.append(str(item))
+                outcome.skip(item)
                 continue
             if not isinstance(item, Problem):
                 raise TypeError(f"a rule yields Problem or Skip, not {type(item).__name__}")
@@ -82,7 +89,7 @@ def apply(rule: Rule, subject: Any, session: Session, fold: bool = True) -> Outc
                 same.append(item)
     except Skip as skip:
         outcome.crash = undeclared_use(skip, rule.uses, session)
-        outcome.skips.append(str(skip))
+        outcome.skip(skip)
         outcome.ran = False
     except (Exception, SystemExit) as error:
         outcome.crash = describe_crash(error)

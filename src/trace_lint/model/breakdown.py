@@ -13,11 +13,13 @@ from typing import Literal, NamedTuple
 from trace_lint.text import duration
 
 #: The parts of a step, and what a sentence calls each. They are ``compute``, ``communication``
-#: (the exposed part), ``copies``, and those of ``IDLE_PARTS``.
+#: (the exposed part), ``copies``, ``waiting`` (the host waits for GPU work that is not recorded),
+#: and those of ``IDLE_PARTS``.
 PARTS = {
     "compute": "compute",
     "communication": "exposed communication",
     "copies": "copies",
+    "waiting": "unrecorded GPU work",
     "loading": "loading data",
     "compiling": "compiling",
     "checkpointing": "saving a checkpoint",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import statistics
 from dataclasses import dataclass
 from functools import cached_property
@@ -25,6 +26,8 @@ _DEVIATION_PER_MAD, _MEDIAN_ERROR = 1.4826, 1.2533
 #: Runs that have less than this share of their operators in common are of different jobs, provided
 #: that each has at least this many operators to judge by.
 _COMMON_OPERATORS, _TELLING_OPERATORS = 0.4, 8
+#: What tells one compilation of a function from the next, in the names of its events.
+_COMPILED_VERSION = re.compile(r"(?<=^Torch-Compiled Region).*|(?<=^## Call CompiledFxGraph).*")
 #: Windows without steps hold the same iterations if their operator counts are this close.
 _SAME_WINDOW = 0.1
 #: The figure ``pace_us``, which only a comparison has: the time that a step costs the job, on the
@@ -134,8 +137,14 @@ class Comparison:
     @cached_property
     def common_operators(self) -> float:
         """The share of the two runs' frequent operators that both have; 1 if that is unknown."""
-        old, new = set(self.before.workload.operators), set(self.after.workload.operators)
-        if min(len(old), len(new)) < _TELLING_OPERATORS:
+        old, new = (
+            {_COMPILED_VERSION.sub("", name) for name in run.workload.operators}
+            for run in (self.before, self.after)
+        )
+        # A report without breakdowns lists the compiler's operators too, which may be all it has.
+        is_older = not any(row.breakdown for row in self.before.vitals)
+        compiles = any(r.breakdown and "compiling" in r.breakdown.parts for r in self.after.vitals)
+        if min(len(old), len(new)) < _TELLING_OPERATORS or (is_older and compiles):
             return 1.0
         return len(old & new) / len(old | new)
 

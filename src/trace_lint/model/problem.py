@@ -76,4 +76,12 @@ class Problem(msgspec.Struct):
 
 
 class Skip(Exception):
-    """Raised or yielded by a rule that lacks its input, with the reason. It is never a pass."""
+    """Raised or yielded by a rule that lacks its input, with the reason. It is never a pass.
+
+    An ``optional`` input is one that sound captures often lack. Such a skip fails a check that
+    requires the rule by name, and not one that requires its group.
+    """
+
+    def __init__(self, *reason: object, optional: bool = False) -> None:
+        super().__init__(*reason)
+        self.optional = optional

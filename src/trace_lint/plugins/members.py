@@ -105,6 +105,10 @@ class Rule(msgspec.Struct, frozen=True):
     keys: tuple[str, ...] = ()
     #: Today's key for each one that baselines of earlier releases hold.
     renamed_keys: dict[str, str] = {}
+    #: Whether its being on by default keeps its group's name from selecting the opt-in rules.
+    narrows_group: bool = True
+    #: Whether it says that two runs cannot be compared, so that ignoring it accepts that.
+    guards_comparison: bool = False
 
     @property
     def headline(self) -> str:
@@ -130,6 +134,8 @@ def rule(
     fix: Sequence[str] = (),
     keys: Sequence[str] = (),
     renamed_keys: Mapping[str, str] | None = None,
+    narrows_group: bool = True,
+    guards_comparison: bool = False,
 ) -> Callable[[Check], Rule]:
     """Make a rule of a function that yields problems.
 
@@ -138,6 +144,10 @@ def rule(
     of Kineto events' ``args`` to collect; they appear in ``trace.fields``. ``uses`` lists the
     digests that it reads, and ``forecasts`` says that it reads ``run.forecasts``. ``fix`` lists
     the steps that carry out the hint, and ``keys`` the keys that its problems can have.
+
+    A group's name selects its default rules or, if it has none, all of them. A rule with
+    ``narrows_group=False`` is on by default without counting as such. ``guards_comparison`` marks
+    the rule that a user ignores by name to let a comparison go unmade.
     """
 
     def decorate(function: Check) -> Rule:
@@ -163,6 +173,8 @@ def rule(
             fix=tuple(fix),
             keys=tuple(keys),
             renamed_keys=dict(renamed_keys or {}),
+            narrows_group=narrows_group,
+            guards_comparison=guards_comparison,
         )
 
     return decorate

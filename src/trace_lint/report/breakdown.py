@@ -11,9 +11,9 @@ from trace_lint.model.vitals import Vitals
 from trace_lint.text import byte_size, duration, name_ranks, percent
 
 _HEADINGS = {
-    "compute": "compute", "communication": "exposed", "copies": "copies", "loading": "loading",
-    "compiling": "compiling", "checkpointing": "checkpoint", "operators": "operators",
-    "unrecorded": "unrecorded",
+    "compute": "compute", "communication": "exposed", "copies": "copies", "waiting": "waiting",
+    "loading": "loading", "compiling": "compiling", "checkpointing": "checkpoint",
+    "operators": "operators", "unrecorded": "unrecorded",
 }  # fmt: skip
 #: By subject: whose time is split.
 SUBJECTS = {"gpu": "GPU time", "cpu": "CPU time", "host": "Host time"}
@@ -23,6 +23,8 @@ _VISIBLE_SHARE = 0.005
 _SENTENCE_WIDTH = 89
 #: Ranks differ by this share of a step, and by these microseconds, without any being late.
 _JITTER_SHARE, _JITTER_US = 0.02, 100
+#: A second reason for being late is named if it has this share of the first.
+_SECOND_CAUSE = 0.5
 
 Ranked = tuple[Vitals, Breakdown]
 
@@ -99,8 +101,10 @@ def waited_for(ranks: Sequence[Ranked]) -> str:
     if not late:
         return ""
     delay, _, latest = max(late, key=lambda found: found[0])
-    causes = growth(peer[1], latest, *WORK_PARTS).causes[:1]
-    cause = "".join(f" ({cause.title} +{time(cause.us)})" for cause in causes)
+    causes = growth(peer[1], latest, *WORK_PARTS).causes
+    notable = [cause for cause in causes[:2] if cause.us >= _SECOND_CAUSE * causes[0].us]
+    said = ", ".join(f"{cause.title} +{time(cause.us)}" for cause in notable)
+    cause = said and f" ({said})"
     when = "a step" if peer[0].by_step.step else "in all"
     return f"{name_ranks(rank for _, rank, _ in late)}, {time(delay)} {when}{cause}"
 

@@ -112,7 +112,7 @@ def _steps(rows: Sequence[Vitals]) -> Iterator[tuple[str, str]]:
     if worst.pace >= max(_FAR_FACTOR * typical, typical + _FAR_US):
         number = worst.row.by_step.step[worst.position]
         where = f" on {name_ranks([worst.row.rank])}" * (len(rows) > 1)
-        why = _why_slower(usual, by_number[number])
+        why = _why_slower(usual, by_number[number], named=worst.row.rank)
         yield "Worst step: ", f"step {number}{where}, {_figures(worst)}{why}"
 
 
@@ -128,7 +128,7 @@ def _figures(step: _RankStep) -> str:
     return ", ".join(texts)
 
 
-def _why_slower(*steps: Sequence[_RankStep]) -> str:
+def _why_slower(*steps: Sequence[_RankStep], named: int | None) -> str:
     """The part that the second step adds most to the first. Names are known only for all steps."""
     usual, slowest = (
         {
@@ -142,7 +142,7 @@ def _why_slower(*steps: Sequence[_RankStep]) -> str:
     if not found or not found[1].causes:
         return ""
     cause = found[1].causes[0]
-    where = f" on {name_ranks([found[0]])}" * (len(slowest) > 1 and cause.part != "communication")
+    where = f" on {name_ranks([found[0]])}" * (found[0] != named and cause.part != "communication")
     return f"; {cause.title} +{breakdown.time(cause.us)}{where}"
 
 

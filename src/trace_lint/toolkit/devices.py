@@ -6,6 +6,7 @@ The engine names no device and no library. Readers and rules ask ``table()`` ins
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
@@ -64,6 +65,8 @@ class DeviceFamily(msgspec.Struct, frozen=True, kw_only=True):
     event_syncs: tuple[str, ...] = ()  #: the same, for one event
     #: Calls that wait for the whole device before they do work of their own, such as a free.
     implicit_syncs: tuple[str, ...] = ()
+    #: Calls that copy, and may first wait for the earlier work of their stream.
+    copy_calls: tuple[str, ...] = ()
     #: Calls that make a stream wait for an event, and do not hold up the host.
     stream_waits: tuple[str, ...] = ()
     #: Calls that record an event, for others to wait on.
@@ -126,11 +129,11 @@ def _by_name(rows: Iterable[Row]) -> dict[str, Row]:
 
 
 class _Patterns:
-    """One field's regular expressions, over all rows."""
+    """Some fields' regular expressions, over all rows."""
 
-    def __init__(self, rows: Iterable[DeviceFamily | Library], field: str) -> None:
+    def __init__(self, rows: Iterable[DeviceFamily | Library], *fields: str) -> None:
         self._searches = []
-        for row in rows:
+        for row, field in itertools.product(rows, fields):
             for pattern in getattr(row, field):
                 try:
                     self._searches.append((re.compile(pattern).search, (row.name, pattern)))
@@ -188,6 +191,10 @@ class DeviceTable:
         self.is_query = _Patterns(families, "queries")
         self.is_event_sync = _Patterns(families, "event_syncs")
         self.is_implicit_sync = _Patterns(families, "implicit_syncs")
+        #: Whether the host may wait for the device in a call: a synchronisation, or a copy.
+        self.may_wait = _Patterns(
+            families, "device_syncs", "stream_syncs", "event_syncs", "copy_calls"
+        )
         self.is_stream_wait = _Patterns(families, "stream_waits")
         #: Tests a runtime call's name: whether it records an event.
         self.records_event = _Patterns(families, "event_records")

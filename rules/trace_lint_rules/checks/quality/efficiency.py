@@ -57,8 +57,6 @@ _ONE_CALL = 0.5
 _FIRST_STEADY_STEP = 2
 #: For the same reason, only a third version of a function shows that it keeps being compiled.
 _VERSIONS_OF_RECOMPILING = 3
-#: A runtime call that copies, which can wait for all earlier work of its stream.
-_COPY_CALL = re.compile(r"[a-z]+\w*Memcpy")
 #: The number of a compiled function, and of its version.
 _REGION = re.compile(r"Torch-Compiled Region: (\d{1,9})/(\d{1,9})")
 
@@ -82,6 +80,7 @@ def _time(microseconds: float) -> str:
     hint="see what the host does meanwhile, with `trace-lint vitals`",
     keys=("gap", "idle"),
     caused_by=["lost-gpu-records"],
+    narrows_group=False,
 )
 def mostly_idle_gpu(
     trace: KinetoTrace, *, idle_share: float = 0.5, gap_share: float = 0.5, least_ms: float = 10
@@ -114,13 +113,9 @@ def mostly_idle_gpu(
 
 
 def _waiting_for_host(split: Breakdown) -> list[float]:
-    """Each step's idle time, less that in which the host itself waits for the GPU.
-
-    The GPU then runs work that is not recorded: another process's, or some from before the window.
-    """
-    known, calls = devices.table(), split.names.get("operators", {})
-    tests = known.is_device_sync, known.is_stream_sync, known.is_event_sync, _COPY_CALL.match
-    blocked = sum(us for name, us in calls.items() if any(test(name) for test in tests))
+    """Each step's idle time, less the short gaps in which the host itself waits for the GPU."""
+    calls = split.names.get("operators", {})
+    blocked = sum(us for name, us in calls.items() if devices.table().may_wait(name))
     weights = {"operators": max(0, 1 - blocked / (split.mean("operators") or 1))}
     parts = [(split.parts[p], weights.get(p, 1)) for p in IDLE_PARTS if p in split.parts]
     return [sum(us[i] * weight for us, weight in parts) for i in range(len(split.step_us))]
@@ -187,6 +182,7 @@ def _hint(trace: KinetoTrace, split: Breakdown, part: str) -> str:
         "rerun with `TORCH_LOGS=recompiles` to see which guard fails. Then pad the shape that"
         " changes or `torch._dynamo.mark_dynamic` it, or pass a changing number as a tensor"
     ),
+    narrows_group=False,
 )
 def recompilation(trace: KinetoTrace, *, share: float = 0.1) -> Iterator[Problem]:
     """`torch.compile` compiles again in steps that should be steady.
@@ -212,7 +208,9 @@ def recompilation(trace: KinetoTrace, *, share: float = 0.1) -> Iterator[Problem
     function, versions = _most_compiled(trace)
     steady = [i for i in range(1, len(split.step_us)) if steps[i].number >= _FIRST_STEADY_STEP]
     if not steady and len(versions) < _VERSIONS_OF_RECOMPILING:
-        raise Skip("no steady step is marked, so its compiling may be the job's first")
+        raise Skip(
+            "no steady step is marked, so its compiling may be the job's first", optional=True
+        )
     judged = split.of_steps(steady) if steady else split
     if judged.mean("compiling") > share * judged.mean():
         message = _compiling(judged, [steps[i].number for i in steady])

@@ -26,6 +26,7 @@ _ROWS = 8
     severity=Severity.ERROR,
     hint="name a capture of the same job with `--against`, or make this run the one that it names",
     keys=("job", "no-collectives", "no-figures", "no-vitals", "ranks", "steps", "world-size"),
+    guards_comparison=True,
 )
 def incomparable_runs(runs: Comparison) -> Iterator[Problem]:
     """The run that `--against` names is of another job or world size, or lacks what is compared.

@@ -53,6 +53,7 @@ def more_memory(
     The cause says whether the peak rises from step to step, as in a leak.
     `torch.cuda.memory._record_memory_history()` finds the code that allocates it.
     """
+    _need_memory(runs)
     yield from left_out(runs, "peak_memory")
     for rank in runs.ranks_with("peak_memory"):
         before, after = change = runs.change("peak_memory", [rank])
@@ -64,6 +65,17 @@ def more_memory(
         margin = max(least_mb * 1e6, tolerance * max(before) + spread)
         if max(_without_unseen_frees(after, runs.after.ranks[rank])) > max(before) + margin:
             yield _higher_peak(runs, rank, Change(before, after), margin)
+
+
+def _need_memory(runs: Comparison) -> None:
+    """Skip, as optional, where memory was never part of the comparison."""
+    before, after = ([run.ranks[rank] for rank in runs.ranks] for run in (runs.before, runs.after))
+    if any(row.series("peak_memory") for row in before):
+        return
+    if not any(row.series("peak_memory") for row in after):
+        raise Skip("neither run has its memory, which `profile_memory=True` records", optional=True)
+    if not any("peak_memory" in row.absent for row in before):
+        raise Skip("the earlier report is too old to hold memory; write it again", optional=True)
 
 
 def _rises(peaks: list[float]) -> bool:

@@ -39,12 +39,18 @@ _HINTS = {
     "compute": "look for larger shapes, another dtype or a kernel that is no longer fused",
     "communication": "look for a collective that grew or lost its `async_op`, or a slower network",
     "copies": "look for a new `.to()` or `.cpu()`, or for memory that is no longer pinned",
+    "waiting": "look for another process on the same GPU, with `nvidia-smi` or the like",
     "loading": "look at the dataset, its storage and the loader's `num_workers`",
     "compiling": "run with `TORCH_LOGS=recompiles` to see which guard fails",
     "checkpointing": "save less often, or with `torch.distributed.checkpoint.async_save`",
     "operators": "look for new work on the host, or for more and smaller operators",
-    "unrecorded": "record both runs with `with_stack=True`, which names Python's frames",
+    "unrecorded": "look for new Python code, I/O or sleep in it",
 }
+#: For time outside any operator that no label or frame names. torch.save writes no event.
+_UNNAMED_HINT = (
+    "it is Python, I/O or sleep, such as `torch.save` or garbage collection: put `record_function`"
+    " labels around the suspects, or record both runs with `with_stack=True`"
+)
 #: The findings that say why a part grew.
 _EXPLAINED_BY = {
     "communication": ("collectives-changed", "straggler", "more-exposed-communication"),
@@ -147,7 +153,8 @@ def _with_cause(problem: Problem, runs: Comparison) -> Problem:
         usual = statistics.median_low(added.values())
         is_alone = part != "communication" and usual < _ALONE * added[rank]
         problem.cause = grown.describe() + (f", on {name_ranks([rank])}" if is_alone else "")
-        problem.hint = f"{_HINTS[part]}; {ACCEPT_CHANGE}"
+        is_unnamed = part == "unrecorded" and not grown.causes[0].name
+        problem.hint = f"{_UNNAMED_HINT if is_unnamed else _HINTS[part]}; {ACCEPT_CHANGE}"
         problem.caused_by = _EXPLAINED_BY.get(part, ("straggler",))
     else:
         problem.cause = _figure_that_grew(runs)
@@ -256,10 +263,16 @@ def more_exposed_communication(
 
 def _exposed_collective(runs: Comparison) -> str | None:
     """The collective that is exposed for longer, on the median rank, and the overlap if it fell."""
-    pairs = _breakdowns(runs, "exposed_comm_us").values()
-    by_rank = sorted((growth(*pair, "communication") for pair in pairs), key=lambda g: g.total_us)
-    named = [g for g in by_rank[len(by_rank) // 2 :] if g.causes and g.causes[0].name]
-    said = [grown.describe() for grown in named[:1]]
+    pairs = _breakdowns(runs, "exposed_comm_us")
+    grown = {rank: growth(*pair, "communication") for rank, pair in pairs.items()}
+    ordered = sorted(grown, key=lambda rank: grown[rank].total_us)
+    said = []
+    for rank in ordered[len(ordered) // 2 :]:
+        if grown[rank].causes and grown[rank].causes[0].name:
+            # The message has the mean over the ranks, which this rank's figure may be far from.
+            is_uneven = grown[ordered[0]].total_us < _ALONE * grown[rank].total_us
+            said.append(grown[rank].describe() + f", on {name_ranks([rank])}" * is_uneven)
+            break
     if ranks := [rank for rank in runs.ranks if not runs.why_absent("overlap_pct", rank)]:
         overlap = runs.change("overlap_pct", ranks)
         if overlap.before - overlap.after >= _LOST_OVERLAP:

@@ -18,6 +18,7 @@ from trace_lint.formats.traffic import whole_steps
 from trace_lint.model.breakdown import DATA_LOADER, NAMES_KEPT, PARTS, WORK_PARTS, Breakdown
 from trace_lint.model.kineto import KinetoTrace
 from trace_lint.text import printable, shorten
+from trace_lint.toolkit import devices
 from trace_lint.toolkit.arrays import Floats, Ints, Mask, among, blocks, np
 from trace_lint.toolkit.intervals import Intervals
 
@@ -32,6 +33,8 @@ _LABELS_MERGED = 64
 #: bounds the cost, and is exact to about 0.2% of the step. The parts are always exact.
 _SAMPLES = 1 << 15
 _NAME_WIDTH = 80
+#: A shorter wait for a GPU that shows no work is the call's own cost, or a gap between kernels.
+_LEAST_WAIT_NS = 200_000
 #: So many bits hold the number of a layer.
 _LAYER_BITS = 4
 #: Floats are exact up to so many nanoseconds, 104 days. Steps that far apart have false times.
@@ -92,7 +95,7 @@ def break_down(
     if communication and "communication" in parts:
         tables["communication"] = by_name.of_spans([communication], "communication")
     innermost = [_innermost(trace, rows) for rows in trace.by_track(host.operators).values()]
-    for part in ("operators", "compute") if subject == "cpu" else ("operators",):
+    for part in ("operators", "compute" if subject == "cpu" else "waiting"):
         if part in parts:
             tables[part] = by_name.of_spans(innermost, part)
     labels = host.split(host_work.LABEL)[0]
@@ -170,12 +173,30 @@ def _layers(
         ("checkpointing", saving_elsewhere),
         ("loading", loading_elsewhere),
     )
-    exposed = [("communication", Intervals(*communication[:2]))] if communication else []
+    exposed = [("communication", Intervals.union_of(*communication[:2]))] if communication else []
     if device:
         copies = covered(("copies", trace.sane(trace.with_role("copy"))))
-        return [("compute", device.computing), *exposed, *copies, *activities, *rest]
-    computing = [("compute", host.computing)] if subject == "cpu" else []
-    return [*activities, *computing, *exposed, *rest]
+        busy = [("compute", device.computing), *exposed, *copies]
+        return [*busy, *_waiting(trace, busy), *activities, *rest]
+    if subject == "host":
+        return [*activities, *exposed, *_waiting(trace, []), *rest]
+    return [*activities, ("compute", host.computing), *exposed, *rest]
+
+
+def _waiting(trace: KinetoTrace, busy: list[tuple[str, Intervals]]) -> list[tuple[str, Intervals]]:
+    """When the host waits for a GPU that shows no work.
+
+    The GPU then runs another process's work, or some that was launched before the window.
+    """
+    calls = trace.sane(trace.runtime_calls(devices.table().may_wait))
+    waits = Intervals.of_rows(trace, calls[trace.dur[calls] >= _LEAST_WAIT_NS])
+    for _, work in busy:
+        is_long = waits.ends - waits.starts - work.within(*waits) >= _LEAST_WAIT_NS
+        if not is_long.any():
+            return []
+        waits = Intervals(waits.starts[is_long], waits.ends[is_long]) - work
+    is_long = waits.ends - waits.starts >= _LEAST_WAIT_NS
+    return [("waiting", Intervals(waits.starts[is_long], waits.ends[is_long]))]
 
 
 @functools.cache

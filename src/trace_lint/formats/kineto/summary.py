@@ -57,7 +57,8 @@ def summarize(trace: KinetoTrace) -> None:
     _categories(trace)
     _losses(trace, found)
     _activity(trace)
-    summary.vitals, summary.workload = vitals.measure(trace), vitals.workload(trace)
+    summary.vitals = vitals.measure(trace)
+    summary.workload = vitals.workload(trace, summary.vitals)
     summary.vitals.bus_bandwidth = bus_bandwidths(summary)
 
 

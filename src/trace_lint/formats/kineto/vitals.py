@@ -8,7 +8,7 @@ from typing import cast
 
 from trace_lint.formats import traffic
 from trace_lint.formats.kineto.breakdown import DeviceWork, NamedSpans, break_down
-from trace_lint.formats.kineto.host_work import HostWork
+from trace_lint.formats.kineto.host_work import COMPILING, HostWork
 from trace_lint.formats.kineto.memory import measure_peaks
 from trace_lint.model.kineto import KinetoTrace
 from trace_lint.model.vitals import Vitals, Workload
@@ -37,17 +37,29 @@ def measure(trace: KinetoTrace) -> Vitals:
     return meter.vitals
 
 
-def workload(trace: KinetoTrace) -> Workload:
+def _calls_by_name(trace: KinetoTrace, rows: Ints) -> Counter[str]:
     calls: Counter[str] = Counter()
-    counts = trace.label_counts(trace.with_role("op"))
+    counts = trace.label_counts(rows)
     for label in np.flatnonzero(counts).tolist():
         if not operations.call_role(name := trace.labels.names[label]):
             calls[name] += int(counts[label])
+    return calls
+
+
+def workload(trace: KinetoTrace, vitals: Vitals) -> Workload:
+    rows = trace.with_role("op")
+    calls = _calls_by_name(trace, rows)
+    total = calls.total()
+    if vitals.breakdown and "compiling" in vitals.breakdown.parts:
+        # The compiler's own operators would make a job that starts to recompile look like another.
+        compiling = Intervals.of_rows(trace, HostWork(trace).rows(COMPILING))
+        starts = trace.ts[rows]
+        calls = _calls_by_name(trace, rows[compiling.within(starts, starts + 1) == 0])
     frequent = sorted(calls, key=lambda name: (-calls[name], name))[:_OPERATORS_KEPT]
     return Workload(
         libraries=sorted(map(printable, filter(None, trace.summary.calls.tally("backend")))),
         operators=sorted(map(printable, frequent)),
-        operator_calls=calls.total(),
+        operator_calls=total,
     )
 
 
@@ -85,7 +97,8 @@ class _Meter:
         self._numbers = np.array(self.vitals.by_step.step, dtype=np.int64)
         self._work = trace.sane(trace.with_role("kernel", "copy", "device"))
         self._host = HostWork(trace)
-        self._communication: NamedSpans | None = None
+        #: When each collective held the rank up, with no moment counted twice.
+        self._waits: NamedSpans | None = None
         self._syncs = self._work[:0]
         self._unusable = _MERGED if trace.is_merged else None
         if trace.is_merged:
@@ -154,7 +167,8 @@ class _Meter:
             self._omit(why, "gpu_busy_us")
             return
         starts, ends = _new_parts(self.trace.ts[self._work], self.trace.end(self._work))
-        times = self._times(self._work_steps, ends - starts)
+        is_backlog = among(self._work, self.trace.launched_before_window)
+        times = self._times(np.where(is_backlog, -1, self._work_steps), ends - starts)
         self.vitals.gpu_busy_us, self.vitals.by_step.gpu_busy_us = times
 
     @cached_property
@@ -200,16 +214,25 @@ class _Meter:
         else:
             names, op = self.file.kernels.coded("op")
             op = op[self._comm_kernel[communicates]]
-        self._communication = (
-            NamedSpans(starts, starts + lengths, op, names) if len(starts) else None
-        )
-        starts, ends = _new_parts(starts, starts + lengths)
+        spans = NamedSpans(starts, starts + lengths, op, names)
+        starts, ends = _new_parts(spans.starts, spans.ends)
         computing = self._device.computing if self.file.uses_gpu else self._host.computing
         hidden = computing.within(starts, ends)
-        vitals.comm_us, vitals.by_step.comm_us = self._times(steps, ends - starts)
-        exposed = self._times(steps, ends - starts - hidden)
+        bare = ends - starts - hidden
+        if vitals.on_threads and any(name in operations.P2P for name in names):
+            starts, ends = _new_parts(self._held_up_since(spans), spans.ends)
+            bare = ends - starts - computing.within(starts, ends)
+        self._waits = NamedSpans(starts, ends, op, names) if len(starts) else None
+        vitals.comm_us, vitals.by_step.comm_us = self._times(steps, bare + hidden)
+        exposed = self._times(steps, bare)
         vitals.exposed_comm_us, vitals.by_step.exposed_comm_us = exposed
         self._shares(vitals.comm_us, vitals.exposed_comm_us)
+
+    def _held_up_since(self, spans: NamedSpans) -> Ints:
+        """The label of an `isend` is open until it is waited for, while its thread goes on."""
+        starts, ends, op, names = spans
+        is_message = np.array([name in operations.P2P for name in names])[op]
+        return np.where(is_message, self._host.still_since(starts, ends), starts)
 
     def _shares(self, comm: float, exposed: float) -> None:
         vitals, by_step = self.vitals, self.vitals.by_step
@@ -246,24 +269,13 @@ class _Meter:
         else:
             measure_peaks(self.trace, self.vitals)
 
-    def _waits(self) -> NamedSpans | None:
-        """When the rank was held up by each collective, with no moment counted twice."""
-        if self._communication is None:
-            return None
-        starts, ends, op, names = self._communication
-        if self.vitals.on_threads and any(name in operations.P2P for name in names):
-            # The label of an `isend` is open until it is waited for, while its thread goes on.
-            is_message = np.array([name in operations.P2P for name in names])[op]
-            starts = np.where(is_message, self._host.still_since(starts, ends), starts)
-        return NamedSpans(*_new_parts(starts, ends), op, names)
-
     def breakdown(self) -> None:
         if not self._unusable:
             launched = len(self.trace.kernel_launches)
             stop_early = self.file.lost_other_work > _MISSING_SHARE * launched
             is_whole = self.file.uses_gpu and not self._why_kernels_lack and not stop_early
             device = self._device if is_whole else None
-            self.vitals.breakdown = break_down(self._host, device, self._waits(), self._syncs)
+            self.vitals.breakdown = break_down(self._host, device, self._waits, self._syncs)
         if not self.vitals.breakdown:
             why = "the steps have impossible times" if self.file.steps else "nothing was recorded"
             self._omit(self._unusable or why, "breakdown")
