@@ -146,3 +146,18 @@ def test_a_stated_group_whose_recorded_members_differ_is_not_filled_in():
 def test_a_whole_job_has_nothing_to_fill_in():
     result, _ = convert(Job(2, 1), fill_ranks=True)
     assert [graph.copy_of for graph in result.graphs] == [None, None]
+
+
+def test_a_stated_group_of_another_size_is_told_the_size_to_have(cli):
+    job = of_old_torch(Collective("all_reduce", 60), Collective("all_gather", 60))
+    for event in job.events("record_param_comms"):
+        if "gather" in event["args"].get("Collective name", ""):
+            event["args"]["Group size"] = 2
+    job.write(SOURCE, "kineto")
+    status, _, errors = cli(*CONVERT, "--group", "all", "--fill-ranks")
+    assert (status, "must list 2 ranks" in errors, "--group all" in errors) == (2, True, False)
+    result, _ = convert(None, groups=["all"])
+    assert (
+        "all_gather: the capture gives no group; a `--group` for it must have 2 ranks"
+        in result.notes
+    )

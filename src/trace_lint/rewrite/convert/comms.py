@@ -33,7 +33,7 @@ def plan_conversion(
             comm = _describe(entry, origin, on_kernels)
             if comm.group is not None or _is_of_torch(entry):
                 comm.members = members.get(comm.group)
-            size = _first(_calls(entry), "group_size")
+            size = comm.group_size = _first(_calls(entry), "group_size")
             if comm.group is None and size:
                 comm.members = _members_by_size(size, comm.members, rank, run)
             if (
@@ -56,7 +56,10 @@ def plan_conversion(
     for rank, comms in plan.comms.items():
         for comm in comms:
             if not comm.replayed and (unknowns := comm.unknowns):
-                plan.note(rank, f"{comm.op}: the capture gives no {' and no '.join(unknowns)}")
+                said = f"{comm.op}: the capture gives no {' and no '.join(unknowns)}"
+                if "group" in unknowns and comm.group_size:
+                    said += f"; a `--group` for it must have {comm.group_size:,} ranks"
+                plan.note(rank, said)
     return plan
 
 

@@ -105,9 +105,12 @@ def _refuse_unknowns(called: dict[int, list[Comm]]) -> None:
                     " rank's role: convert its host ET too, or record every rank"
                 )
             if comm.op not in P2P and comm.members is None:
+                how = "as in `--group all`"
+                if comm.group_size:
+                    how = f"which must list {comm.group_size:,} ranks, as its group has that many"
                 raise TraceLintError(
                     f"the capture does not say which ranks take part in rank {rank}'s {comm.op}, so"
-                    " its role is not known: state them with `--group`, as in `--group all`"
+                    f" its role is not known: state them with `--group`, {how}"
                 )
 
 

@@ -52,6 +52,8 @@ class Comm(msgspec.Struct, eq=False, gc=False):
     start: int | None = None
     #: How many nodes it is written as, which share its size. A send can go between two of them.
     pieces: int = 1
+    #: How many members its group has, which the capture may say without naming them.
+    group_size: int | None = None
 
     @property
     def unknowns(self) -> list[str]:
