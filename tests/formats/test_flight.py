@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import pickle
+import shutil
 import tracemalloc
 
 import pytest
@@ -171,3 +172,20 @@ def test_gloo_dumps_without_that_of_a_dead_rank_do_not_pass(tmp_path):
 def test_the_ledger_does_not_deny_the_collectives_of_dumps(tmp_path, cli):
     _, out, _ = cli("collectives", HUNG.write(tmp_path))
     assert "counts collectives in traces, and this run has none" in out
+
+
+def test_empty_dumps_fail_when_files_are_checked_alone(tmp_path):
+    assert only(lint(FlightJob().write(tmp_path), files_only=True), "empty-trace").count == 4
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_of_hidden_folders_only_that_of_torchs_dumps_is_read(tmp_path, packed):
+    for node, ranks in (("gpu-a", [0, 1]), ("gpu-b", [2, 3])):
+        HUNG.write(tmp_path / node / ".cache" / "torch", ranks=ranks)
+        for other in (".cache/torch/hub", ".cache/other", ".git"):
+            FlightJob().write(tmp_path / node / other)
+    nodes = sorted(tmp_path.iterdir())
+    report = lint([shutil.make_archive(n, "gztar", n) for n in nodes] if packed else tmp_path)
+    assert [(finding.rule, finding.culprits) for finding in report.findings] == [
+        ("absent-rank", [2])
+    ]

@@ -237,7 +237,8 @@ class Session:
     def digests(self) -> dict[str, Digest[Any]]:
         """The digests that something in this check may read."""
         if self.files_only:
-            return {}
+            alone = (rule for rule in self.rules if rule.standalone)
+            return {digest.name: digest for rule in alone for digest in rule.uses or ()}
         registry = self.registry
         uses: list[Uses] = [rule.uses for rule in self.rules if not rule.in_worker]
         if self.needs_forecasts:

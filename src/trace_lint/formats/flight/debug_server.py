@@ -21,7 +21,7 @@ def read(source: Source, summary: Summary, fields: Sequence[str]) -> RankStacks:
     if len(data) > limits.MAX_DUMP_BYTES:
         message = f"the stacks exceed {limits.MAX_DUMP_BYTES >> 20} MiB"
         raise limits.LimitExceeded("dump-size", message)
-    _, *parts = _RANK.split(data.decode(errors="replace"))
+    _, *parts = _RANK.split(data.decode(errors="replace").replace("\r", "\n"))
     sites = {}
     for rank, threads in zip(parts[::2], parts[1::2], strict=True):
         # Python lists the newest thread first, and so the main thread last.
