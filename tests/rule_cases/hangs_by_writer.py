@@ -199,3 +199,9 @@ def the_dumps_have_only_counters(folder):
     job = begun().call(ranks=[0, 1, 3], **OPEN)
     for rank in range(4):
         (folder / DUMP.format(rank)).write_bytes(pickle.dumps(job.dump(rank) | {"entries": []}))
+
+
+@finds("absent-rank")
+def a_call_fails_on_one_survivor_only_as_its_peer_exits(folder):
+    job = begun(groups=PAIRS, backend="gloo", writer="hook").call(group="1", ranks=[0])
+    job.call(group="1", ranks=[1], **OPEN).call(ranks=[0, 2], **OPEN).write(folder, ranks=range(3))

@@ -6,6 +6,7 @@ it. What other groups did meanwhile says nothing of it.
 
 from __future__ import annotations
 
+from collections.abc import Container
 from typing import NamedTuple
 
 from trace_lint.text import duration
@@ -28,20 +29,24 @@ def moving_calls(waits: WaitGraph) -> dict[BlockedCall, SignOfLife]:
         return {}
     timed_out = [call for call in waits.blocked_calls if _has_timed_out(waits, call)]
     stuck = reach(timed_out, waits.ahead)
-    lively = _lively_ranks(waits)
     moving = {}
     for call in (call for call in waits.blocked_calls if call not in stuck):
         waited = [launch.waited for launch in waits.launches(call) if launch.waited is not None]
         if waited and max(waited) < BRIEF_WAIT:
             moving[call] = SignOfLife(f"a call had waited only {duration(max(waited))}", True)
-        elif ranks := lively.keys() & {*call.ranks, *call.lacks}:
-            moving[call] = SignOfLife(lively[min(ranks)], False)
-    queue = sorted(moving, key=lambda call: not moving[call].is_proof)
-    for call in queue:
-        for other in waits.behind(call):
-            if other not in moving and other not in stuck:
-                moving[other] = moving[call]
-                queue.append(other)
+        elif ranks := job.out_of_step.keys() & {*call.ranks, *call.lacks}:
+            group = job.name_group(job.out_of_step[min(ranks)])
+            words = f"some dumps show calls of {group} as finished that others lack"
+            moving[call] = SignOfLife(words, False)
+    _spread(moving, waits, stuck)
+    if _are_one_call_apart(waits):
+        # That is also how a job ends that has lost a rank, so it excuses no other absence.
+        stopped = set(waits.ends) - waits.overtaken.keys()
+        stuck |= dict.fromkeys((call for rank in stopped for call in waits.waiting_for[rank]), 0)
+        sign = SignOfLife("calls that are unfinished in some dumps are finished in others", False)
+        behind = (call for rank in waits.overtaken for call in waits.waiting_for.get(rank, ()))
+        moving = dict.fromkeys((call for call in behind if call not in stuck), sign) | moving
+        _spread(moving, waits, stuck)
     return moving
 
 
@@ -49,17 +54,24 @@ def _has_timed_out(waits: WaitGraph, call: BlockedCall) -> bool:
     return any(launch.timed_out for launch in waits.launches(call))
 
 
-def _lively_ranks(waits: WaitGraph) -> dict[int, str]:
-    """The ranks that went on while the dumps were being taken, and what shows it."""
-    job, overtaken = waits.job, waits.overtaken
-    lively = {
-        rank: f"some dumps show calls of {job.name_group(group)} as finished that others lack"
-        for rank, group in job.out_of_step.items()
-    }
-    # One GPU can fail in a collective that its peers finish, but half of a job's rarely do at once,
-    # and a library on threads has no GPU to fail.
-    are_many = len(overtaken) > 1 and len(overtaken) >= len(job.ranks) / 2
-    if (are_many or job.on_threads) and not job.timed_out:
-        words = "calls that are unfinished in some dumps are finished in others"
-        lively = dict.fromkeys(overtaken, words) | lively
-    return lively
+def _spread(
+    moving: dict[BlockedCall, SignOfLife], waits: WaitGraph, stuck: Container[BlockedCall]
+) -> None:
+    """Add the calls that wait for a rank in one of these."""
+    queue = sorted(moving, key=lambda call: not moving[call].is_proof)
+    for call in queue:
+        for other in waits.behind(call):
+            if other not in moving and other not in stuck:
+                moving[other] = moving[call]
+                queue.append(other)
+
+
+def _are_one_call_apart(waits: WaitGraph) -> bool:
+    """Whether ranks that are still in a call which their peers have left were only dumped sooner.
+
+    One GPU can fail in a collective that its peers finish, but half of a job's rarely do at once,
+    and a library on threads has no GPU to fail.
+    """
+    job, overtaken = waits.job, len(waits.overtaken)
+    are_many = overtaken > 1 and overtaken >= len(job.ranks) / 2
+    return (are_many or job.on_threads) and not job.timed_out

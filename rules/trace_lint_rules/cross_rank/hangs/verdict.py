@@ -135,9 +135,9 @@ def _find_cause(verdict: Verdict) -> None:
     awaited = list(filter(holds_others_up, waits.ends))
     unknown = [rank for rank in awaited if waits.is_unknown(rank)]
     in_doubt = _in_doubt(waits, [rank for rank in awaited if rank not in unknown])
-    # If most ranks are overtaken, the fault is not in each one's GPU.
+    # If most ranks are overtaken, the fault is not in each one's GPU. Threads have none.
     most_are_overtaken = len(waits.overtaken) > len(job.ranks) / 2
-    cleared = waits.overtaken if most_are_overtaken else ()
+    cleared = waits.overtaken if most_are_overtaken or job.on_threads else ()
     verdict.absent = sorted(set(awaited).difference(unknown, in_doubt, cleared))
     circles = [
         circle
@@ -220,9 +220,8 @@ def _silence_is_telling(unknown: list[int], waits: WaitGraph) -> bool:
     if job.only_failed_ranks_dump and len(job.silent()) > 1:
         # The first rank to fail ends the job, so one that waited for another may be silent too,
         # unless the job has no other call to wait in.
-        are_all_given = not any(state.file.named for state in job.ranks.values())
-        if len(unknown) == 1:
-            return are_all_given
+        if len(unknown) == 1:  # Unless the user has picked one dump out of many.
+            return len(job.ranks) > 1 or not next(iter(job.ranks.values())).file.named
         if len(job.members) > 1 or any(call.launch.seq is None for call in waits.blocked_calls):
             return False
     heard = sum(not state.partial or bool(state.current) for state in job.ranks.values())
@@ -244,7 +243,7 @@ def _hung(verdict: Verdict) -> list[BlockedCall]:
     overtaken = {
         rank: launch
         for rank, launch in waits.overtaken.items()
-        if rank in awaited or waits.job.from_logs or (launch.waited or 0) >= BRIEF_WAIT
+        if rank in awaited or waits.job.timed_out or (launch.waited or 0) >= BRIEF_WAIT
     }
     if overtaken:
         launch = overtaken[min(overtaken)]
