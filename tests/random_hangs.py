@@ -274,7 +274,7 @@ def write(seed, folder):
     if fault and writer != "nccl" and pick.random() < 0.5:
         ranks = played.blocked
     ranks = [rank for rank in ranks if (fault, rank) != ("kill", plan.culprit)]
-    skew = pick.choice([0, 0, 0, 2, 3600])
+    skew = pick.choice([0, 0, 0, 2, 3600, -3600])
     clocks = [skew * SECOND * (rank % 4 == 1) + pick.randrange(10**6) for rank in plan.groups["0"]]
     # A call that all entered, and that gloo gave up on everywhere, is recorded as a finished one.
     after_error = played.failed or (played.blocked if pick.random() < 0.5 else ())

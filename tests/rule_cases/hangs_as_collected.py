@@ -61,8 +61,9 @@ def the_second_download_is_the_newer(folder):
 @finds("absent-rank", calls=5, age=60)
 @finds("absent-rank", calls=1, age=DAY, state="scheduled")
 @finds("hung-collective", calls=1, age=3600, state="scheduled")
+@finds("missing-rank", calls=1, age=3600, state="scheduled")
 def rank_2_has_only_the_dump_of_an_earlier_launch(folder, calls, age, state="completed"):
-    """One that fits the others and is less than a day older may only have a wrong clock."""
+    """One that fits the others and is only hours older may have a wrong clock, so is not blamed."""
     earlier = begun()
     for _ in range(calls):
         earlier.call(state=state)

@@ -3,7 +3,7 @@
 import pickle
 
 from rule_cases import finds, passes
-from rule_cases.hangs import DUMP, begun
+from rule_cases.hangs import DUMP, begun, write_log
 from rule_cases.hangs_waits import OPEN
 from trace_lint.testing import FlightJob
 
@@ -205,3 +205,45 @@ def the_dumps_have_only_counters(folder):
 def a_call_fails_on_one_survivor_only_as_its_peer_exits(folder):
     job = begun(groups=PAIRS, backend="gloo", writer="hook").call(group="1", ranks=[0])
     job.call(group="1", ranks=[1], **OPEN).call(ranks=[0, 2], **OPEN).write(folder, ranks=range(3))
+
+
+@finds("absent-rank", writer="backend")
+@finds("absent-rank", writer="hook")
+def a_rank_exits_before_its_last_call_is_marked_and_ddp_broadcasts_its_buffers(folder, writer):
+    """Rank 2 gets through the broadcast without rank 1, and so is a call ahead of rank 0."""
+    failed = {"state": "completed"} if writer == "backend" else OPEN
+    job = begun(3, backend="gloo", writer=writer).call(ranks=[0, 2]).call(ranks=[1], **OPEN)
+    job.call("broadcast", ranks=[0], **failed).call("broadcast", ranks=[2])
+    job.call(ranks=[2], **failed).write(folder)
+
+
+@finds("deadlock", posted=[0, 1])
+@finds("deadlock", posted=[1])
+@finds("absent-rank", posted=[0, 1], logged=True)
+def gloo_ranks_have_only_posted_their_receives(folder, posted, logged=False):
+    job = begun(2, backend="gloo", writer="hook")
+    for rank in range(2):
+        job.exchange(rank, ("recv", 1 - rank), **OPEN)
+    for entry in (job.entries[rank][-1] for rank in posted):
+        entry["frames"] = [entry["frames"][0] | {"name": "irecv"}, *entry["frames"][1:]]
+    job.write(folder)
+    if logged:
+        timeout = "RuntimeError: Timed out waiting 2000ms for recv operation to complete"
+        write_log(folder, f"[rank0]: {timeout}\n")
+
+
+@finds("collective-mismatch")
+def the_check_of_detail_finds_only_other_sequence_numbers(folder):
+    line = (
+        "[rank{0}]: RuntimeError: Detected mismatch between collectives on ranks. Rank {0} is"
+        " running collective: CollectiveFingerPrint(SequenceNumber={1}, OpType=SCATTER)\n"
+    )
+    write_log(folder, "".join(line.format(*pair) for pair in enumerate([8, 6, 6])))
+
+
+@finds("failed-rank", second=1024)
+@finds("failed-rank", second=2048)
+def gloo_aborts_rank_0_on_a_larger_message(folder, second):
+    job = begun(3, backend="gloo", writer="hook").call(ranks=[1], size=2048, **OPEN)
+    job.call(ranks=[2], size=second, **OPEN).write(folder, ranks=[1, 2])
+    write_log(folder, "[rank0]:   what():  op.preamble.length <= op.nbytes. 24 vs 12\n")

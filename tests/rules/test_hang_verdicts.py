@@ -182,7 +182,7 @@ OUT_OF_STEP = {"running": "calls that are unfinished in some dumps are finished 
         ([IN_5, PAST_5], {}, {}),
         ([IN_5] * 3 + [IN_6] * 3, {}, OUT_OF_STEP),
         ([IN_5] * 3 + [IN_6] * 4, {}, {"absent": [0, 1, 2]}),
-        ([IN_5, IN_6, IN_6], {"backend": "gloo"}, OUT_OF_STEP),
+        ([IN_5, PAST_5 + IN_6, PAST_5 + IN_6], {"backend": "gloo"}, {"absent": [0]}),
         ([IN_5, IN_6], {}, {"absent": [0]}),
         # If a member died in it, the others may have failed there or not.
         ([IN_5, IN_6, IN_6, None], {}, {"absent": [3]}),

@@ -153,7 +153,7 @@ FINGERPRINT = LogMessage(
     role="mismatch",
     marks=("Detected mismatch between collectives",),
     pattern=rf"Rank (?P<member>{_N}) is running (?:inconsistent )?collective: "
-    r"CollectiveFingerPrint\((?:SequenceNumber=\d+,? ?)?"
+    r"CollectiveFingerPrint\((?:SequenceNumber=(?P<count>\d+),? ?)?"
     r"(?P<own>OpType=\w+(?:, TensorShape=\[[\d, ]*\])?"
     rf"(?:, TensorDtypes=\w+)?)(?:.{{0,600}}?but Rank (?P<peer>{_N}) is)?",
     title="the check of `TORCH_DISTRIBUTED_DEBUG=DETAIL`",

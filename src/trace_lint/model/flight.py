@@ -128,6 +128,8 @@ class Recording(msgspec.Struct, kw_only=True):
     taken: int | None = None
     #: The line of the user's code, by row, for the launches that a finding is likely to name.
     sites: dict[int, str] = {}
+    #: Of those rows, the sends and receives that return before they end, as ``irecv`` does.
+    posted: list[int] = []
     packed_launches: bytes = b""
     packed_arguments: bytes = b""
 

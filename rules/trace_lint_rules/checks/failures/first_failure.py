@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from trace_lint import LogMessage, Problem, Run, Severity, Skip, rule
 from trace_lint.text import listing, name_ranks
 from trace_lint_rules.cross_rank.hangs import log_evidence
-from trace_lint_rules.cross_rank.hangs.verdict import USES
+from trace_lint_rules.cross_rank.hangs.verdict import USES, verdict_on
 from trace_lint_rules.cross_rank.hangs.wording import sentences
 from trace_lint_rules.job_logs import messages, wording
 from trace_lint_rules.job_logs.diagnosis import Diagnosis, diagnosis_of
@@ -61,6 +61,9 @@ def failed_rank(run: Run) -> Iterator[Problem]:
         line = found.first[0]
         problem = _lost(found) if found.role == "lost-peer" else _failed(found, line)
         problem.culprits = found.culprits
+        if line.row.name == messages.OTHER_SIZE.name and _peers_disagree(run):
+            # The rank that aborts is the one with the smaller size, which may be the right one.
+            problem.culprits, problem.caused_by = [], ("collective-mismatch",)
         yield log_evidence.completed(run, problem, line)
 
 
@@ -131,6 +134,13 @@ def _first(run: Run, *roles: str) -> Diagnosis | None:
     if not found.launches:
         raise Skip("no job's log")
     return found if found.role in roles else None
+
+
+def _peers_disagree(run: Run) -> bool:
+    try:
+        return bool(verdict_on(run).mismatches)
+    except Skip:
+        return False
 
 
 def _stop_by(number: int | None) -> LogMessage:

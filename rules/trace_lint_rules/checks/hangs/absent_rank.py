@@ -185,7 +185,7 @@ def _known_of(run: Run, verdict: Verdict, fate: str, rank: int) -> tuple[str, st
         return "the GPU of ", f"never finished {call}, although its peers did"
     state = job.ranks[rank]
     if state.current:
-        return "", f"had posted a {name_with_site(job, state.current)}, and no collective after it"
+        return "", f"had posted a {name_with_site(job, state.current)}, and went no further"
     last = f", and last finished {name_with_site(job, state.last)}" if state.last else ""
     if state.resumed_after is not None:
         return "", f"went on {duration(state.resumed_after)} after the timeout{last}"

@@ -8,7 +8,14 @@ from trace_lint import Problem, Run, Severity, Skip, rule
 from trace_lint.text import listing, name_ranks
 from trace_lint_rules.cross_rank import blame
 from trace_lint_rules.cross_rank.hangs import log_evidence, wording
-from trace_lint_rules.cross_rank.hangs.verdict import USES, Verdict, skip_if_unclear, verdict_on
+from trace_lint_rules.cross_rank.hangs.stack_evidence import whereabouts
+from trace_lint_rules.cross_rank.hangs.verdict import (
+    USES,
+    Verdict,
+    only_posted,
+    skip_if_unclear,
+    verdict_on,
+)
 from trace_lint_rules.cross_rank.hangs.waits import BlockedCall
 from trace_lint_rules.cross_rank.hangs.wording import name_launch
 
@@ -29,7 +36,8 @@ def deadlock(run: Run) -> Iterator[Problem | Skip]:
     None of them can go on, so no timeout is long enough.
 
     ## When it is harmless
-    Never, if the dumps are of one moment.
+    Never, if the dumps are of one moment. But a gloo rank that has posted an `irecv` and then
+    stalls looks the same, and the finding then says so.
 
     ## Fix
     Use the groups in the same order on every rank, and let one side of each exchange send while
@@ -40,10 +48,10 @@ def deadlock(run: Run) -> Iterator[Problem | Skip]:
     verdict = verdict_on(run)
     for circle in verdict.circles:
         in_order = sorted(circle, key=lambda blocked: (len(blocked.ranks), blocked.ranks))
-        yield log_evidence.qualified(run, _deadlock(verdict, in_order))
+        yield log_evidence.qualified(run, _deadlock(run, verdict, in_order))
 
 
-def _deadlock(verdict: Verdict, circle: list[BlockedCall]) -> Problem:
+def _deadlock(run: Run, verdict: Verdict, circle: list[BlockedCall]) -> Problem:
     job = verdict.job
     ranks = [rank for blocked in circle for rank in blocked.ranks]
     places = (
@@ -61,4 +69,15 @@ def _deadlock(verdict: Verdict, circle: list[BlockedCall]) -> Problem:
         culprits=blame.for_deadlock([blocked.ranks for blocked in circle]),
         waits=wording.chain(verdict.waits, circle),
     )
+    if posted := only_posted(circle, job):
+        problem.culprits = posted if len(posted) == 1 else []
+        problem.cause = wording.sentences(
+            f"{name_ranks(posted)} only posted a message, and may be stalled elsewhere",
+            whereabouts(run, ranks),
+            problem.cause,
+        )
+        problem.hint = (
+            "add the job's log, in which a stalled rank has no timeout. If all of them wait for"
+            f" their messages, {deadlock.hint}"
+        )
     return wording.locate(problem, job, ranks[0], job.ranks[ranks[0]].current)

@@ -125,9 +125,11 @@ def _hang(run: Run, verdict: Verdict, blocked: BlockedCall) -> Problem:
     elif blocked.lacks:
         lacking = name_ranks(blocked.lacks)
         key, why = "incomplete", f"nothing tells what {lacking} did, so no rank can be blamed"
-        hint = _UNFOLD if job.folded else f"add whole files for {lacking}, and check again"
+        unheard = name_ranks(blocked.lacks if job.from_logs else blocked.lacks | job.silent())
+        hint = f"add whole files for {unheard}, and check again; if those left none, suspect them"
+        hint = _UNFOLD if job.folded else hint
         if job.only_failed_ranks_dump:
-            hint += f". If there are none: {dump_hints.EVERY_RANK}"
+            hint += f"; {dump_hints.EVERY_RANK}"
     elif first in verdict.waits.overtaken:
         key, why = "partly", "other members did finish it, so no rank can be blamed"
     elif not job.knows_parties(first, launch):
@@ -170,12 +172,7 @@ def _last_to_enter(verdict: Verdict, blocked: BlockedCall) -> str | None:
     first = min(entered.values(), default=0)
     if not (late := [rank for rank, time in entered.items() if time - first >= BRIEF_WAIT]):
         return None
-    lag, early = duration(max(entered.values()) - first), entered.keys() - late
-    if len(early) < len(late):
-        return (
-            f"the entry of {name_ranks(early)} is {lag} older than the others': if its dump is left"
-            " from an earlier launch, suspect that rank"
-        )
+    lag = duration(max(entered.values()) - first)
     return (
         f"by their clocks, {name_ranks(late)} entered it {lag} after the first: if the job's"
         " timeout was shorter, that is the cause"

@@ -14,7 +14,7 @@ from trace_lint_rules.cross_rank.hangs.verdict import USES, Verdict, verdict_on
 from trace_lint_rules.job_logs.diagnosis import diagnosis_of
 
 _ADD_LOG = "if the job hung or failed, put its log beside the dumps, and check again"
-_DUMP_AGAIN = "if the job seems to hang, dump every rank again: a sound job has moved on"
+_DUMP_AGAIN = f"dump every rank again: a sound job has moved on. Or, {_ADD_LOG}"
 
 
 @rule(
@@ -72,8 +72,11 @@ def _doubts(verdict: Verdict) -> Iterator[Problem]:
         return
     elif job.out_of_step and job.failure_looks_finished:
         rank, group = min(job.out_of_step.items())
+        reached = {r: s.reached[group] for r, s in job.ranks.items() if group in s.reached}
+        fewest = min(reached.values(), default=0)
         problem = Problem(
-            f"the members of {job.name_group(group)} made different numbers of calls",
+            f"the members of {job.name_group(group)} made different numbers of calls,"
+            f" {name_ranks(r for r, n in reached.items() if n == fewest)} the fewest",
             key="moving",
             cause=f"they were dumped in turn, or went on after an error: {Unseen.FAILURE.value}",
             ranks=sorted(job.out_of_step),

@@ -94,12 +94,14 @@ def copied_dumps(run: Run) -> Iterator[Problem]:
 
 
 def stale_dumps(run: Run) -> Iterator[Problem]:
-    for file, age in chosen_dumps(run).stale.items():
+    chosen = chosen_dumps(run)
+    why = ", unless its clock is wrong" if chosen.may_be_clocks else ", and does not fit it"
+    for file, age in chosen.stale.items():
         yield Problem(
             f"{file.name} was set aside: it is from an earlier launch",
             file,
             key="stale",
-            cause=f"it ends {duration(age)} before the newest dump, and does not fit it",
+            cause=f"it ends {duration(age)} before the newest dump{why}",
             hint="give each launch's dumps a folder of their own",
         )
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from trace_lint import CallState, Run, Summary, Transfer
 from trace_lint.toolkit import devices
-from trace_lint.toolkit.arrays import Ints, Mask, np
+from trace_lint.toolkit.arrays import Mask, np
 from trace_lint.toolkit.operations import BATCH, DEFAULT_GROUP
 from trace_lint_rules.common.kinds import FLIGHT
 from trace_lint_rules.cross_rank.hangs.dumps import Dump
@@ -38,6 +38,9 @@ def job_state(run: Run, dumps: dict[int, Dump]) -> JobState:
     pairs = MessagePairs(job, dumps)
     is_open = {rank: _pending(dump, job, pairs) for rank, dump in dumps.items()}
     Unproven(job, dumps, pairs, is_open).settle()
+    finished = _finished(job, dumps, is_open)
+    if job.on_threads:
+        _close_unmarked(job, dumps, is_open, finished)
     for rank, dump in dumps.items():
         state = job.ranks[rank]
         _place(state, dump, is_open[rank], pairs)
@@ -45,7 +48,7 @@ def job_state(run: Run, dumps: dict[int, Dump]) -> JobState:
             state.posted = list(map(dump.launch, _open_messages(dump, is_open[rank])))
         if dump.recording.lost_pending:
             _allow_for_lost_entries(state, dump, is_open[rank], counted)
-    _find_outdated(job, dumps, is_open, pairs)
+    _find_outdated(job, dumps, finished, pairs)
     return job
 
 
@@ -146,16 +149,40 @@ def _allow_for_lost_entries(state: RankState, dump: Dump, is_open: Mask, counted
             state.current, state.unfinished[group] = state.current or launch, launch
 
 
-def _find_outdated(
-    job: JobState, dumps: dict[int, Dump], is_open: dict[int, Mask], pairs: MessagePairs
-) -> None:
-    """At any one moment, nothing can be finished that another rank has yet to issue."""
+def _finished(
+    job: JobState, dumps: dict[int, Dump], is_open: dict[int, Mask]
+) -> dict[str, dict[int, int]]:
+    """By group and rank, the last finished collective that no member can finish alone."""
     finished: dict[str, dict[int, int]] = defaultdict(dict)
     for rank, dump in dumps.items():
-        proves: Mask = ~is_open[rank] & (dump.launches.synchronizes > 0)
+        proves = ~is_open[rank] & (dump.launches.synchronizes > 0)
         for group in dump.collectives.keys() - job.unnumbered:
-            rows: Ints = dump.collectives[group]
+            rows = dump.collectives[group]
             finished[group][rank] = int(dump.launches.seq[rows[proves[rows]]].max(initial=0))
+    return finished
+
+
+def _close_unmarked(
+    job: JobState,
+    dumps: dict[int, Dump],
+    is_open: dict[int, Mask],
+    finished: dict[str, dict[int, int]],
+) -> None:
+    """A thread marks a call a moment after it ends, so a rank that exits often has one pending."""
+    for group, numbers in finished.items():
+        furthest = max(numbers.values())
+        for rank in () if job.has_silent_member(group) else numbers:
+            rows = dumps[rank].collectives[group]
+            over = rows[is_open[rank][rows] & (dumps[rank].launches.seq[rows] <= furthest)]
+            if len(over):
+                is_open[rank][over] = False
+                job.ranks[rank].unseen = job.ranks[rank].unseen or Unseen.UNMARKED
+
+
+def _find_outdated(
+    job: JobState, dumps: dict[int, Dump], finished: dict[str, dict[int, int]], pairs: MessagePairs
+) -> None:
+    """At any one moment, nothing can be finished that another rank has yet to issue."""
     issued_by_all = job.issued_by_all()
     furthest = {group: max(numbers.values()) for group, numbers in finished.items()}
     for rank, state in job.ranks.items():

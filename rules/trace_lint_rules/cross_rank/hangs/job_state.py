@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum
+from functools import cached_property
 from typing import NamedTuple
 
 from trace_lint import CallArguments, Summary, Transfer
@@ -29,6 +30,8 @@ class Launch:
     #: None if a log gives only the number.
     arguments: CallArguments | None
     started: bool = False
+    #: Whether the host did not wait for it in the call itself, as with ``irecv``.
+    is_posted: bool = False
     site: str | None = None
     record: str | None = None
     line: int | None = None
@@ -61,6 +64,7 @@ class Unseen(Enum):
     MESSAGE = "up to torch 2.14, gloo records no send, receive or `monitored_barrier`"
     BATCH = "a send or a receive can be marked as finished before it is"
     FAILURE = "this backend records a call that failed as one that finished"
+    UNMARKED = "a call that its peers finished may have failed on it"
     LOST = "its buffer was too small to keep the entries of that time"
 
 
@@ -115,6 +119,8 @@ class JobState:
     inferred: set[str] = field(default_factory=set)
     #: Ranks whose silence is no sign of failure: their dump is damaged, or none was expected.
     excused: set[int] = field(default_factory=set)
+    #: Beside dumps: the ranks that a log shows to have given up on a call.
+    gave_up: set[int] = field(default_factory=set)
     #: By rank, where its watchdog was itself reported stuck.
     stuck_watchdogs: dict[int, tuple[Summary, int]] = field(default_factory=dict)
     #: The ranks whose dumps are of another moment than a peer's, each with a group that shows it.
@@ -172,6 +178,18 @@ class JobState:
     def silent(self) -> set[int]:
         """The ranks that left neither a dump nor a log line."""
         return set(self.members[DEFAULT_GROUP]) - self.ranks.keys()
+
+    def has_silent_member(self, group: str) -> bool:
+        """If a member died in a call, some may have got through it while it failed on others."""
+        if not self._suspected:
+            return False
+        return group in self.inferred or any(
+            rank in self._suspected for rank in self.members[group]
+        )
+
+    @cached_property
+    def _suspected(self) -> set[int]:
+        return self.silent() - self.excused
 
     def issued_by_all(self) -> dict[str, int]:
         """By group, the last collective that every member has issued, as far as is known."""

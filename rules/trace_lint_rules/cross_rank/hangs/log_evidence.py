@@ -16,6 +16,11 @@ from trace_lint_rules.job_logs.diagnosis import Diagnosis, diagnosis_of
 from trace_lint_rules.job_logs.lines import Line
 from trace_lint_rules.job_logs.ranks import numbers_in
 
+_OTHER_COUNTS = (
+    "a rank skipped or added a call of this kind. But the check also counts sends, receives and"
+    " `monitored_barrier`: if ranks rightly differ in those, turn `TORCH_DISTRIBUTED_DEBUG` off"
+)
+
 
 def completed(run: Run, problem: Problem, line: Line) -> Problem:
     """Point a problem at its line, and add what the dumps know."""
@@ -111,6 +116,10 @@ def disagreement(run: Run) -> Iterator[Problem]:
         for other in found.first:
             if (rank := other.number(side)) is not None:
                 told[rank] = other.event.values.get(what) or told.get(rank) or "something else"
+    counts = {other.number("member"): other.number("count") for other in found.first}
+    only_counts_differ = len(set(told.values())) == 1 and len(set(counts.values()) - {None}) > 1
+    if only_counts_differ:
+        told = {rank: f"sequence number {counts.get(rank)}" for rank in told if counts.get(rank)}
     sides: dict[str, list[int]] = {}
     for rank, what in sorted(told.items()):
         sides.setdefault(what, []).append(rank)
@@ -124,7 +133,7 @@ def disagreement(run: Run) -> Iterator[Problem]:
         f"{line.row.title or 'a check'} found {listing(accounts, limit=3) or 'that ranks differ'}",
         key="arguments",
         cause=wording.sentences(*said),
-        hint=line.row.hint or None,
-        culprits=culprits,
+        hint=_OTHER_COUNTS if only_counts_differ else line.row.hint or None,
+        culprits=[] if only_counts_differ else culprits,
     )
     yield completed(run, problem, line)

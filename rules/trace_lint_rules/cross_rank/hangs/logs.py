@@ -293,6 +293,7 @@ def _find_members(job: JobState, timeouts: list[_Timeout], highest_known: int) -
 
 def add_to(job: JobState, logged: JobState) -> None:
     """Add what a log knows to the state from the dumps, if it tells of the same failure."""
+    job.gave_up = {rank for rank, state in logged.ranks.items() if state.current}
     same_failure = False
     for rank, theirs in logged.ranks.items():
         ours, timed_out = job.ranks.get(rank), theirs.current

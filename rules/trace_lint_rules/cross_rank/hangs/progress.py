@@ -69,9 +69,8 @@ def _spread(
 def _are_one_call_apart(waits: WaitGraph) -> bool:
     """Whether ranks that are still in a call which their peers have left were only dumped sooner.
 
-    One GPU can fail in a collective that its peers finish, but half of a job's rarely do at once,
-    and a library on threads has no GPU to fail.
+    One GPU can fail in a collective that its peers finish, but half of a job's rarely do at once.
     """
     job, overtaken = waits.job, len(waits.overtaken)
     are_many = overtaken > 1 and overtaken >= len(job.ranks) / 2
-    return (are_many or job.on_threads) and not job.timed_out
+    return are_many and not (job.timed_out or job.on_threads)

@@ -118,15 +118,26 @@ class Unproven:
 def _may_have_failed(ahead: dict[Dump, Ints]) -> bool:
     """Whether the calls that these ranks made ahead of the others may have failed.
 
-    A rank ends at its first failed call, unless it had queued several alike, as DDP does. If it
-    caught the error and went on, its next call came a timeout later.
+    A rank can get through a broadcast without some members, but ends at its first other call,
+    unless it had queued several alike, as DDP does. If it caught the error and went on, its next
+    call came a timeout later.
     """
-    dump, rows = next(iter(ahead.items()))
-    launches = dump.launches
-    pause = np.diff(launches.created[rows[0] : rows[0] + 2]).sum()
-    if dump.original or 0 < int(launches.timeout_ms[rows[0]]) * MILLISECOND <= pause:
-        return True
-    got_as_far = len({int(d.launches.seq[calls[-1]]) for d, calls in ahead.items()}) == 1
-    if not got_as_far or len(rows) > _MAX_QUEUED:
-        return False
-    return len({(call.op, call.site) for call in map(dump.launch, rows.tolist())}) == 1
+    ends = set()
+    for dump, rows in ahead.items():
+        launches = dump.launches
+        if len(rows) > _MAX_QUEUED and not dump.original:
+            return False
+        needing_all = rows[np.logical_or.accumulate(launches.synchronizes[rows] > 0)].tolist()
+        if dump.original or _has_run_out(dump, needing_all[:1]):
+            return True
+        if len({(call.op, call.site) for call in map(dump.launch, needing_all)}) > 1:
+            return False
+        ends.update(launches.seq[needing_all[-1:]].tolist())
+    return len(ends) <= 1
+
+
+def _has_run_out(dump: Dump, rows: list[int]) -> bool:
+    """Whether the call after one of these came only when its time was up."""
+    created, timeouts = dump.launches.created, dump.launches.timeout_ms
+    pauses = ((row, int(np.diff(created[row : row + 2]).sum())) for row in rows)
+    return any(0 < int(timeouts[row]) * MILLISECOND <= pause for row, pause in pauses)

@@ -71,8 +71,8 @@ def skip_if_unclear(run: Run) -> Iterator[Skip]:
 
 
 def _judge(run: Run) -> Verdict:
-    found, logged, told = chosen_dumps(run).dumps, logs.job_state(run), diagnosis_of(run)
-    verdict = None
+    chosen, logged, told = chosen_dumps(run), logs.job_state(run), diagnosis_of(run)
+    found, verdict = chosen.dumps, None
     if any(dump.file.records or dump.recording.counters for dump in found.values()):
         names_cause = told.role in ("network", "startup", "mismatch") or (
             told.role in ("cause", "exit") and bool(told.culprits)
@@ -81,6 +81,8 @@ def _judge(run: Run) -> Verdict:
 
         def judged(dumped: dict[int, dumps.Dump]) -> Verdict:
             job = dump_state.job_state(run, dumped)
+            if chosen.may_be_clocks:
+                job.excused |= {file.rank for file in chosen.stale if file.rank is not None}
             logs.add_to(job, logged)
             return _weigh(job, dumped, is_explained)
 
@@ -188,11 +190,17 @@ def _in_doubt(waits: WaitGraph, awaited: list[int]) -> list[int]:
     return doubted
 
 
+def only_posted(circle: list[BlockedCall], job: JobState) -> list[int]:
+    """The ranks whose message is pending whether or not they wait for it. A GPU always waits."""
+    return [call.ranks[0] for call in circle if call.launch.is_posted and job.on_threads]
+
+
 def _stopped_hosts(circle: list[BlockedCall], waits: WaitGraph) -> list[int]:
     """The ranks of a circle that only seem to wait in a message, because their host has stopped.
 
     A pipeline posts its messages ahead of time. Such a rank stands out if it has failed to issue a
-    collective that its peers wait in, and at most half of the circle's messages are like that.
+    collective that its peers wait in, and at most half of the circle's messages are like that; or
+    if the log has the others' timeouts, and none of its own.
     """
 
     def has_stopped(rank: int) -> bool:
@@ -203,6 +211,10 @@ def _stopped_hosts(circle: list[BlockedCall], waits: WaitGraph) -> list[int]:
             for launch in awaited
         )
 
+    gave_up = waits.job.gave_up
+    silent = [rank for rank in only_posted(circle, waits.job) if rank not in gave_up]
+    if silent and any(rank in gave_up for blocked in circle for rank in blocked.ranks):
+        return silent
     messages = [blocked for blocked in circle if blocked.launch.seq is None]
     stopped = [blocked.ranks[0] for blocked in messages if has_stopped(blocked.ranks[0])]
     at_most_half = len(stopped) <= len(messages) / 2

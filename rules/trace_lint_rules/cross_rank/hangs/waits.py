@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -24,8 +25,6 @@ class BlockedCall:
 class WaitGraph:
     def __init__(self, job: JobState) -> None:
         self.job = job
-        self._silent = job.silent() - job.excused
-        self._with_silent_members: dict[str, bool] = {}
         #: By rank, a launch that it has not finished although its peers have.
         self.overtaken = dict(self._overtaken())
         #: The ranks whose GPU has not started a launch although a peer's has.
@@ -49,6 +48,8 @@ class WaitGraph:
         for numbers in finished.values():
             numbers.sort()
 
+        has_silent_member = functools.cache(job.has_silent_member)
+
         def is_over(launch: Launch) -> bool:
             numbers = finished[launch.group]
             if launch.seq is None or not numbers:
@@ -61,20 +62,12 @@ class WaitGraph:
 
         for rank, state in job.ranks.items():
             if launch := next(filter(is_over, state.unfinished.values()), None):
-                # If a member died in it, some may have got through while it failed on the others.
-                if job.from_logs or not self._has_silent_member(launch.group):
+                if job.from_logs or not has_silent_member(launch.group):
                     yield rank, launch
             elif (
                 state.delivered and state.current and state.delivered >= {*state.current.transfers}
             ):
                 yield rank, state.current
-
-    def _has_silent_member(self, group: str) -> bool:
-        if group not in self._with_silent_members:
-            self._with_silent_members[group] = bool(self._silent) and (
-                group in self.job.inferred or not self._silent.isdisjoint(self.job.members[group])
-            )
-        return self._with_silent_members[group]
 
     def launches(self, blocked: BlockedCall) -> Iterator[Launch]:
         """What each rank that is blocked in a call knows of it."""

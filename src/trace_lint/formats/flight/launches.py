@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from trace_lint.formats.flight.stacks import user_line
+from trace_lint.formats.flight.stacks import is_posted, user_line
 from trace_lint.model.flight import (
     CallArguments,
     CallState,
@@ -132,6 +132,8 @@ def fill(recording: Recording, entries: list[Any]) -> None:
         frames = entries[row].frames
         if isinstance(frames, list) and (site := user_line(frames)):
             recording.sites[row] = site
+            if launches.seq[row] < 0 and is_posted(frames):
+                recording.posted.append(row)
 
 
 def _lost_pending(entries: list[Any], recording: Recording) -> bool:

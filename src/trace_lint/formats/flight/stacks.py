@@ -29,3 +29,9 @@ def user_line(frames: Iterable[Any]) -> str | None:
             return f"{place}, through {library}" if library else place
         library = library or place
     return library
+
+
+def is_posted(frames: Iterable[Any]) -> bool:
+    """Whether a message came from ``isend`` or ``irecv``, and not from their blocking callers."""
+    names = [frame.get("name") for frame in islice(frames, _MAX_FRAMES) if isinstance(frame, dict)]
+    return ("isend" in names and "send" not in names) or ("irecv" in names and "recv" not in names)
