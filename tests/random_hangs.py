@@ -248,7 +248,7 @@ def outcome(truth, report):
 def acceptable(truth):
     """The outcomes that are right, given what the writer records."""
     nothing = {"nothing recorded"} if truth.writer == "gloo" else set()
-    if truth.fault is None or (truth.fault == "running" and truth.has_timing):
+    if truth.fault is None or (truth.fault == "running" and truth.has_timing and truth.is_complete):
         return {"passed"} | nothing
     if truth.fault == "running":  # Without times, a moment of a running job can look like a hang.
         return {"passed", "false alarm"} | nothing

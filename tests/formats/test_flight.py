@@ -189,3 +189,8 @@ def test_of_hidden_folders_only_that_of_torchs_dumps_is_read(tmp_path, packed):
     assert [(finding.rule, finding.culprits) for finding in report.findings] == [
         ("absent-rank", [2])
     ]
+
+
+def test_requiring_the_rules_about_hangs_asks_no_dumps_of_a_log(tmp_path):
+    (tmp_path / "slurm-1.out").write_text(HUNG.log())
+    assert [finding.rule for finding in lint(tmp_path, require="hangs").findings] == ["absent-rank"]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from trace_lint import Problem, Run, Severity, Skip, rule
+from trace_lint import Problem, Run, Severity, rule
 from trace_lint.text import name_ranks
 from trace_lint_rules.common.kinds import FLIGHT, STACKS
 from trace_lint_rules.cross_rank.hangs import dump_hints, wording
@@ -38,7 +38,7 @@ def inconclusive_dumps(run: Run) -> Iterator[Problem]:
     Add the job's log, which has the timeouts. Dump a running job again: a sound one has moved on.
     """
     if diagnosis_of(run).first:
-        raise Skip("a log says how the job ended")
+        return
     if len(run.files) == len(run.of_kind(STACKS)) and (stacks := latest_stacks(run)):
         yield Problem(
             "stacks alone cannot show a hang",

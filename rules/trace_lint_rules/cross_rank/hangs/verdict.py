@@ -158,7 +158,7 @@ def _find_cause(verdict: Verdict) -> None:
     elif _silence_is_telling(unknown, waits):
         verdict.absent = unknown
     elif in_doubt:
-        verdict.suspects = sorted(_possibly_stopped(job))
+        verdict.suspects = sorted(_possibly_stopped(job).union(in_doubt))
         verdict.hung = list(dict.fromkeys(c for r in in_doubt for c in waits.waiting_for[r]))
     elif circles:
         verdict.circles = circles
@@ -179,15 +179,15 @@ def _in_doubt(waits: WaitGraph, awaited: list[int]) -> list[int]:
         unpaired = job.ranks[call.ranks[0]].unpaired
         return any(job.peer(call.ranks[0], call.launch.group, end) == rank for end in unpaired)
 
-    doubted = [
+    lost = [rank for rank in awaited if job.ranks[rank].unseen is Unseen.LOST]
+    idle = [rank for rank in awaited if not job.ranks[rank].current and rank not in lost]
+    if not idle or len(_possibly_stopped(job)) == 1:
+        return lost
+    return lost + [
         rank
-        for rank in awaited
-        if not job.ranks[rank].current
-        and (job.ranks[rank].unseen or all(may_be_served(c, rank) for c in waits.waiting_for[rank]))
+        for rank in idle
+        if job.ranks[rank].unseen or all(may_be_served(c, rank) for c in waits.waiting_for[rank])
     ]
-    if doubted and len(_possibly_stopped(job)) == 1:
-        return [rank for rank in doubted if job.ranks[rank].unseen is Unseen.LOST]
-    return doubted
 
 
 def only_posted(circle: list[BlockedCall], job: JobState) -> list[int]:
