@@ -13,7 +13,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import random_hangs  # type: ignore[import-not-found]
 
 #: The tests use the seeds below this one.
-FIRST_SEED = 200_000
+FIRST_SEED = 300_000
 
 
 def main(jobs: int) -> None:

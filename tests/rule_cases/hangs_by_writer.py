@@ -247,3 +247,12 @@ def gloo_aborts_rank_0_on_a_larger_message(folder, second):
     job = begun(3, backend="gloo", writer="hook").call(ranks=[1], size=2048, **OPEN)
     job.call(ranks=[2], size=second, **OPEN).write(folder, ranks=[1, 2])
     write_log(folder, "[rank0]:   what():  op.preamble.length <= op.nbytes. 24 vs 12\n")
+
+
+@passes("absent-rank")
+@finds("collective-mismatch")
+def a_rank_may_wait_unseen_for_two_that_disagree(folder):
+    job = FlightJob(groups=PAIRS, **NCCL2)
+    ring(ring(ring(job)), ranks=[0, 1]).call(ranks=[1], **OPEN)
+    job.call(group="2", ranks=[2], **OPEN).call(group="2", ranks=[3], size=8, **OPEN)
+    job.write(folder, keep=4)

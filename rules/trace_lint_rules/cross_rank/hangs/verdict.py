@@ -136,7 +136,7 @@ def _find_cause(verdict: Verdict) -> None:
 
     awaited = list(filter(holds_others_up, waits.ends))
     unknown = [rank for rank in awaited if waits.is_unknown(rank)]
-    in_doubt = _in_doubt(waits, [rank for rank in awaited if rank not in unknown])
+    in_doubt = _in_doubt(verdict, [rank for rank in awaited if rank not in unknown])
     # If most ranks are overtaken, the fault is not in each one's GPU. Threads have none.
     most_are_overtaken = len(waits.overtaken) > len(job.ranks) / 2
     cleared = waits.overtaken if most_are_overtaken or job.on_threads else ()
@@ -171,9 +171,9 @@ def _possibly_stopped(job: JobState) -> set[int]:
     return job.silent() | {rank for rank, state in job.ranks.items() if not state.current}
 
 
-def _in_doubt(waits: WaitGraph, awaited: list[int]) -> list[int]:
+def _in_doubt(verdict: Verdict, awaited: list[int]) -> list[int]:
     """Those that may be waiting unseen for another rank, or may not be waited for after all."""
-    job = waits.job
+    job, waits = verdict.job, verdict.waits
 
     def may_be_served(call: BlockedCall, rank: int) -> bool:
         unpaired = job.ranks[call.ranks[0]].unpaired
@@ -181,7 +181,7 @@ def _in_doubt(waits: WaitGraph, awaited: list[int]) -> list[int]:
 
     lost = [rank for rank in awaited if job.ranks[rank].unseen is Unseen.LOST]
     idle = [rank for rank in awaited if not job.ranks[rank].current and rank not in lost]
-    if not idle or len(_possibly_stopped(job)) == 1:
+    if not idle or (len(_possibly_stopped(job)) == 1 and not verdict.mismatches):
         return lost
     return lost + [
         rank
