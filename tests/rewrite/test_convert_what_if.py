@@ -235,7 +235,7 @@ def test_a_small_send_does_not_wait_for_the_end_of_an_open_collective(op, size):
     assert f"{op}: written in pieces" in " ".join(result.notes)
 
 
-def test_a_thread_that_only_polls_is_no_part_of_the_recorded_time():
+def test_a_thread_that_only_polls_lengthens_the_window_and_not_the_graph():
     job = play(lambda job: job.wait(job.call("all_reduce", 10 * MB)), 2)
     steps_took = job.time
     for device in job.devices:
@@ -243,7 +243,8 @@ def test_a_thread_that_only_polls_is_no_part_of_the_recorded_time():
         device.runtime("cudaEventQuery")
     job.write(SOURCE)
     result, _ = convert(None, for_tool="astra-sim")
-    assert [g.recorded_us for g in result.graphs] == pytest.approx([steps_took] * 2, abs=2)
+    assert [g.in_slots_us for g in result.graphs] == pytest.approx([steps_took] * 2, rel=0.02)
+    assert all(graph.recorded_us > 20_000 for graph in result.graphs)
 
 
 @pytest.mark.parametrize("late", [0, 5000])

@@ -63,8 +63,7 @@ def convert_rank(task: Task, session: Session) -> bytes:
             raise TraceLintError(
                 f"{task.path} holds several processes; convert the traces that it was merged from"
             )
-        slots = _lay_out(trace, task.comms)
-        nodes = make_nodes(slots, task.layout)
+        nodes = make_nodes(_lay_out(trace, task.comms), task.layout)
         with atomic_file(task.out) as file:
             encode.write_nodes(nodes, file, summary.world_size, task.copy_of)
         graph = Graph(
@@ -72,7 +71,7 @@ def convert_rank(task: Task, session: Session) -> bytes:
             name=task.out.name,
             nodes=len(nodes),
             critical_path_us=critical_path(nodes),
-            recorded_us=slots.timeline.window() // 1000,
+            recorded_us=((summary.end or 0) - (summary.start or 0)) // 1000,
             in_slots_us=time_in_slots(nodes) if task.layout.one_slot_each else None,
             copy_of=task.copy_of,
             steps=len(summary.steps),

@@ -150,7 +150,7 @@ class Converted:
             yield (
                 f"The ranks were recorded for {min(windows):,} to {max(windows):,} us. A simulation"
                 " starts them together, so it leaves out the time in which one waited for another"
-                " whose recording began later."
+                " whose recording began later, or did no work."
             )
 
     def _shortfall(self, terminal: Terminal) -> Iterator[str]:

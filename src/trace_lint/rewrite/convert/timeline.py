@@ -58,17 +58,6 @@ class RankTimeline:
         known = [-1 if event is None else event for event in events]
         return lookup(self.trace.index, np.array(known, dtype=np.int64))
 
-    def window(self) -> int:
-        """The time that the threads and streams with work span, with all their slices.
-
-        Other threads only poll, as NCCL's watchdog does long after the last step.
-        """
-        trace = self.trace
-        rows = trace.sane(np.arange(len(trace.ts)))
-        rows = rows[np.isin(trace.track_of(rows), trace.track_of(self.row[self.row >= 0]))]
-        starts, ends = np.append(trace.ts[rows], self.start), np.append(trace.end(rows), self.end)
-        return int(ends.max() - starts.min()) if len(starts) else 0
-
     def ready(self) -> Ints:
         """When the last of what each activity is known to wait for had ended."""
         ready = np.full(len(self), self.start.min(initial=2**62))
