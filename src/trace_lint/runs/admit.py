@@ -20,7 +20,7 @@ from trace_lint.text import listing, plural
 
 def admit(files: list[Summary], found: Sequence[Found], session: Session) -> None:
     per_rank = {name for name, known in session.registry.formats.items() if known.per_rank}
-    sets = {_set_of(file) for file in files if file.kind in per_rank}
+    sets = {_set_of(file): file.stage for file in files if file.kind in per_rank}
     folders = {file.folder for file in files if file.stage}
     has_log_text = any(file.size for file in files if file.kind == LOG_KIND)
     has_more_than_documents = any(f.is_trace and not _is_document(f) for f in files)
@@ -52,7 +52,7 @@ def admit(files: list[Summary], found: Sequence[Found], session: Session) -> Non
             elif file.kind == "unparsable" and (asked or in_set or by_name):
                 why = "the file is not valid JSON, and too little of it parses to tell what it is"
                 _fail(file, Fault("syntax", "unrecognised", why, 1, []))
-            elif in_set and file.content_key == others.EMPTY.key:
+            elif in_set and not sets[_set_of(file)] and file.content_key == others.EMPTY.key:
                 _fail(file, Fault("unreadable", "empty", "the file is empty", 1, []))
             elif in_set or (by_name and not asked and _cannot_be_other_json(file)):
                 why = f"the file is {file.description}, but is named like a trace"
