@@ -194,3 +194,13 @@ def test_of_hidden_folders_only_that_of_torchs_dumps_is_read(tmp_path, packed):
 def test_requiring_the_rules_about_hangs_asks_no_dumps_of_a_log(tmp_path):
     (tmp_path / "slurm-1.out").write_text(HUNG.log())
     assert [finding.rule for finding in lint(tmp_path, require="hangs").findings] == ["absent-rank"]
+
+
+def test_a_batch_of_one_is_not_taken_for_the_cut_batch_that_opens_the_buffer():
+    job = FlightJob(2)
+    for _ in range(2):
+        job.exchange(0, ("send", 1), ("recv", 1))
+    del job.entries[0][-2]
+    recording = read(pickle.dumps(job.dump(0, keep=3)), NAME)[1].recording
+    transfers = [recording.arguments[kind].transfers for kind in recording.launches.arguments]
+    assert [[transfer.sends for transfer in batch] for batch in transfers] == [[], [True]]

@@ -72,7 +72,7 @@ class _Kinds:
 
     def of_pieces(self, run: list[int], is_first: bool) -> int:
         """A coalesced collective, such as an uneven all-gather, with the sizes inside it."""
-        if (key := (is_first, *run)) not in self._known:
+        if (key := (is_first, tuple(run))) not in self._known:
             *inner, closing = (self.all[kind] for kind in run)
             pieces = tuple(sum(kind.arguments.sizes) for kind in inner)
             dtypes = tuple(sorted({dtype for kind in inner for dtype in kind.arguments.dtypes}))

@@ -15,7 +15,7 @@ SURE_DUMP_NAME = r"trace_rank_\w*\d$"
 #: time, nor that of a copy, as in ``NAME (1)``.
 RANK_IN_NAME = (
     r"(?:(?<!local_)rank[-_]?|(?<!\d)(?!.*(?<!local_)rank[-_]?\d)"
-    r"(?=\d+(?:\D|\d{7,}(?!\d)|(?<=[ (])\d+(?!\d))*$))(\d{1,6})(?!\d)"
+    r"(?=\d+(?:\D|\d{7,}(?!\d)|(?<=[ (])\d{1,6}(?!\d))*$))(\d{1,6})(?!\d)"
 )
 
 _TORCH_DUMP_NAME = re.compile(r"(nccl|comm_lib)_trace_rank_\d+$")
