@@ -124,13 +124,11 @@ def _sets(files: list[Summary]) -> list[list[Summary]]:
     jobs: list[_JobFiles] = []
     for part in (part for together in by_folder.values() for part in _divided(together)):
         # Each node's files may be in a folder or an archive of its own, under any name.
-        fitting = [job for job in jobs[-_NEIGHBOURS:] if job.is_other_part(part)]
-        if fitting:
-            depths = [filenames.shared_depth(j.files[-1].folder, part[0].folder) for j in fitting]
-            max(zip(depths, range(len(fitting)), fitting, strict=True))[2].add(part)
-        else:
-            jobs.append(_JobFiles())
-            jobs[-1].add(part)
+        fitting = (job for job in reversed(jobs[-_NEIGHBOURS:]) if job.is_other_part(part))
+        home = max(fitting, key=lambda job: job.shared_depth(part[0]), default=None)
+        if home is None:
+            jobs.append(home := _JobFiles())
+        home.add(part)
     return [job.files for job in jobs]
 
 
@@ -144,6 +142,9 @@ class _JobFiles:
         self.files += files
         self.ranks.update(file.rank for file in files if file.rank is not None)
         self.folders.add(files[0].folder)
+
+    def shared_depth(self, file: Summary) -> int:
+        return filenames.shared_depth(self.files[-1].folder, file.folder)
 
     def is_other_part(self, files: list[Summary]) -> bool:
         ours, theirs = self.files[-1], files[0]

@@ -17,10 +17,10 @@ from trace_lint_rules.cross_rank.hangs.waits import BlockedCall
 from trace_lint_rules.cross_rank.hangs.wording import name_launch, name_with_site
 from trace_lint_rules.job_logs.diagnosis import diagnosis_of
 
-_PY_SPY = "while it hangs, `py-spy dump --pid PID` on that rank shows where"
 _STUCK_HOST = (
-    f"the host is stuck, or took another path: {_PY_SPY}. Look between its last call and the missed"
-    " one for data loading, a checkpoint, a lock, or a branch that only some ranks take"
+    "the host is stuck, or took another path: while it hangs, `py-spy dump --pid PID` on that rank"
+    " shows where. Look between its last call and the missed one for data loading, a checkpoint,"
+    " a lock, or a branch that only some ranks take"
 )
 _AT_THAT_LINE = (
     "look at what that rank does at that line: data loading, a checkpoint, a lock, or a branch that"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -89,3 +90,12 @@ class Dump:
         kept = RecordedCalls(*(column[:count] for column in self.launches))
         state = np.where(kept.state < CallState.RETIRED, CallState.SCHEDULED, CallState.RETIRED)
         return replace(self, launches=kept._replace(state=state), taken=moment, original=self)
+
+
+def by_group(dumps: Iterable[Dump], unnumbered: Iterable[str]) -> dict[str, list[Dump]]:
+    """For each group whose collectives have common numbers, the dumps that hold some."""
+    left_out, holders = set(unnumbered), defaultdict(list)
+    for dump in dumps:
+        for group in dump.collectives.keys() - left_out:
+            holders[group].append(dump)
+    return holders

@@ -6,12 +6,11 @@ What shows the fault is a pause in that rank's entries, across the moment when t
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator
 
 from trace_lint import CallState
 from trace_lint.toolkit.arrays import Ints, np
-from trace_lint_rules.cross_rank.hangs.dumps import Dump
+from trace_lint_rules.cross_rank.hangs.dumps import Dump, by_group
 from trace_lint_rules.cross_rank.hangs.job_state import MILLISECOND
 
 #: A job ends at a timeout, so the call that failed is among a rank's last. DDP queues the most.
@@ -76,10 +75,8 @@ def _until(dump: Dump, moment: int) -> Dump:
 
 def _clocks(dumps: dict[int, Dump], timeout: int) -> dict[int, int]:
     """By how much ranks' clocks are ahead, where no wait could explain that they differ."""
-    holders = defaultdict(list)
-    for dump in dumps.values():
-        for group in dump.collectives.keys() - dump.recording.unnumbered:
-            holders[group].append(dump)
+    unnumbered = (group for dump in dumps.values() for group in dump.recording.unnumbered)
+    holders = by_group(dumps.values(), unnumbered)
     clocks: dict[int, int] = {}
     for group, holding in sorted(holders.items(), key=lambda item: (-len(item[1]), item[0])):
         known = next((dump for dump in holding if dump.rank in clocks), holding[0])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from trace_lint.toolkit.arrays import np
 from trace_lint_rules.cross_rank import agreement, blame
-from trace_lint_rules.cross_rank.hangs.dumps import Dump
+from trace_lint_rules.cross_rank.hangs.dumps import Dump, by_group
 from trace_lint_rules.cross_rank.hangs.job_state import JobState, Launch, UnequalSizes
 
 
@@ -48,11 +48,7 @@ _LinedUp = Iterator[tuple[str, int, dict[int, Launch]]]
 
 def _in_history(job: JobState, dumps: dict[int, Dump]) -> _LinedUp:
     """For each group, the first number at which the dumps' checksums differ."""
-    holders = defaultdict(list)
-    for dump in dumps.values():
-        for group in dump.collectives.keys() - job.unnumbered:
-            holders[group].append(dump)
-    for group, holding in sorted(holders.items()):
+    for group, holding in sorted(by_group(dumps.values(), job.unnumbered).items()):
         seqs = np.concatenate([d.launches.seq[d.collectives[group]] for d in holding])
         signatures = np.concatenate([d.launches.signature[d.collectives[group]] for d in holding])
         order = np.argsort(seqs, kind="stable")

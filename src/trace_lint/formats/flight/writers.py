@@ -86,4 +86,4 @@ def _recount(entries: list[Any], recording: Recording) -> None:
         entry.collective_seq_id, entry.p2p_seq_id = counts[group, False], counts[group, True]
         entry.process_group = [group, ""]  # Its description is only the backend's name.
     if not recording.is_whole:
-        recording.unnumbered += {group: None for group, _ in counts}
+        recording.unnumbered += dict.fromkeys(group for group, _ in counts)
