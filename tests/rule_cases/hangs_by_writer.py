@@ -256,3 +256,10 @@ def a_rank_may_wait_unseen_for_two_that_disagree(folder):
     ring(ring(ring(job)), ranks=[0, 1]).call(ranks=[1], **OPEN)
     job.call(group="2", ranks=[2], **OPEN).call(group="2", ranks=[3], size=8, **OPEN)
     job.write(folder, keep=4)
+
+
+@finds("absent-rank")
+def the_other_end_of_rank_0s_batch_is_queued_behind_one_that_waits_for_rank_2(folder):
+    job = begun(**NCCL2).exchange(1, ("send", 2), ("recv", 2))
+    job.exchange(1, ("send", 0), ("recv", 0)).exchange(0, ("send", 1), ("recv", 1))
+    job.call(ranks=[3], **OPEN).write(folder)
