@@ -1,4 +1,4 @@
-"""Writes docs/rules from the rules' docstrings, docs/reference.md, and the README's picture."""
+"""Writes docs/rules, docs/reference.md, the README's picture, and the output of every example."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import os
 import shutil
 from pathlib import Path
 
+import doc_examples
 import make_reference
 from rich.console import Console
 from rich.text import Text
@@ -50,3 +51,5 @@ if __name__ == "__main__":
     write_rules(ROOT / "docs" / "rules")
     (ROOT / "docs" / "reference.md").write_text(make_reference.page())
     write_picture(ROOT / "docs" / "terminal.svg")
+    for page in doc_examples.PAGES:
+        page.write_text(doc_examples.with_output(page.read_text("utf-8")), "utf-8")

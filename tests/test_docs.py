@@ -1,15 +1,10 @@
-"""Runs the examples in the README and the docs.
-
-A block with a title is written to that file, a Python block without one is run, and each command
-of a console block must print the lines that follow it, however they are wrapped.
-"""
+"""Checks the README and the docs: their examples, their links, and that they leave nothing out."""
 
 import re
 import runpy
 import shlex
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -19,28 +14,25 @@ import trace_lint
 from helpers import FIXTURES, ROOT, code_blocks
 from trace_lint.config.settings import Settings
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLES = runpy.run_path(str(ROOT / "scripts/doc_examples.py"))
+PAGES = EXAMPLES["PAGES"]
 RUNNABLE = [p for p in PAGES if re.search(r"^```(console|python)$", p.read_text(), re.M)]
 
 
-def squeezed(text):
-    return " ".join(text.split())
-
-
 @pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)
-def test_examples(page, cli):
-    shutil.copytree(FIXTURES, "fixtures")
-    for language, title, text in code_blocks(page):
-        if title:
-            Path(title).write_text(text)
-        elif language == "python":
-            subprocess.run([sys.executable, "-c", text], check=True)
-        elif language == "console":
-            for example in text.split("$ ")[1:]:
-                command, *expected = example.splitlines()
-                status, output, _ = cli(*shlex.split(command)[1:])
-                assert status in (0, 1), command
-                assert [line for line in expected if squeezed(line) not in squeezed(output)] == []
+def test_examples_show_their_whole_output(page):
+    text = page.read_text("utf-8")
+    assert text == EXAMPLES["with_output"](text), "run scripts/make_docs.py, and read the diff"
+
+
+def test_a_shortened_example_is_filled_in():
+    shortened = "```console\n$ trace-lint fixtures/truncated\nthe file ends after\n```"
+    assert "the file ends after 49 whole events" in EXAMPLES["with_output"](shortened)
+
+
+def test_an_example_that_cannot_run_is_an_error():
+    with pytest.raises(RuntimeError, match="no-such-folder"):
+        EXAMPLES["with_output"]("```console\n$ trace-lint no-such-folder\n```")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
