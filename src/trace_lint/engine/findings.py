@@ -209,6 +209,7 @@ class Collector:
                 WaitRow(ranks=w.ranks, awaited=w.awaited, call=printable(w.call), hops=w.hops)
                 for w in sorted((w for p in problems for w in p.waits), key=lambda w: w.hops)
             ],
+            figures=[printable(figure) for figure in first.figures],
             repairable=all(problem.repairable for problem in problems),
             is_forecast=rule.gate,
             is_aside=rule.gate and not group.cause and not self._is_wanted(rule, group.severity),

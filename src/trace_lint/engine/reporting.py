@@ -8,6 +8,7 @@ from collections import defaultdict
 from trace_lint.config.session import Session
 from trace_lint.engine.findings import Collector
 from trace_lint.model.ledger_rows import count_rows
+from trace_lint.model.pauses import pauses
 from trace_lint.model.problem import Problem, Severity
 from trace_lint.model.run import Run
 from trace_lint.model.summary import Summary
@@ -149,7 +150,7 @@ def _timeline(
         return round((file.base_time + ts - origin) / 1e9, 6)
 
     until = end if file.active_until is None else file.active_until
-    marks = _collective_marks(file, start, end, closest=(until - start) // _MARKS)
+    marks = _collective_marks(file, start, end)
     steps = file.steps[: -1 : 1 + len(file.steps) // _MARKS] + file.steps[-1:]
     stall, message = next(((p.interval, p.message) for p in problems if p.interval), (None, ""))
     stop = next((p.records_stop for p in problems if p.records_stop is not None), None)
@@ -161,6 +162,10 @@ def _timeline(
         steps=[(step.number, seconds(step.ts), seconds(step.ts + step.dur)) for step in steps],
         gpu_end=seconds(until),
         gpu=file.gpu_activity.translate(_DIGITS).decode(),
+        gpu_pieces=[
+            (seconds(begin), seconds(finish), shares.translate(_DIGITS).decode())
+            for begin, finish, shares in file.gpu_pieces
+        ],
         collectives=[(seconds(begin), seconds(finish)) for begin, finish in marks],
         gpu_stops=None if stop is None else seconds(stop),
         cut=file.is_cut,
@@ -169,13 +174,15 @@ def _timeline(
     )
 
 
-def _collective_marks(file: Summary, start: int, end: int, closest: int) -> list[tuple[int, int]]:
+def _collective_marks(file: Summary, start: int, end: int) -> list[tuple[int, int]]:
     """When collectives ran, with those merged that are too close to draw apart."""
     if file.kernels:
         begins, lengths = file.kernels.numbers("ts"), file.kernels.numbers("dur")
     else:
         begins, lengths = file.calls.where(~file.calls.runs_kernels).host_waits
     inside = (start <= begins) & (begins <= end)
-    finishes = begins + lengths
-    merged = Intervals.union_of(begins[inside], finishes[inside] + closest)
+    ran = Intervals.union_of(begins[inside] - start, (begins + lengths)[inside] - start)
+    paused = sum(finish - begin for begin, finish in pauses(ran, end - start))
+    closest = (end - start - paused) // _MARKS
+    merged = Intervals.union_of(ran.starts + start, ran.ends + start + closest)
     return list(zip(merged.starts.tolist(), (merged.ends - closest).tolist(), strict=True))

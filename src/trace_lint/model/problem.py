@@ -29,7 +29,8 @@ class Wait(msgspec.Struct, kw_only=True):
     #: The ranks that they wait for. Empty if every member is there.
     awaited: list[int]
     call: str  #: the call that they wait in, in words
-    #: 1 for the waits nearest to the fault, 2 for those that wait for these, and so on.
+    #: 1 for the waits nearest to the fault, 2 for those that wait for these, and so on. 0 for
+    #: calls that are themselves at odds, as in a mismatch.
     hops: int
 
 
@@ -73,6 +74,8 @@ class Problem(msgspec.Struct):
     #: The steps that carry out its own ``hint``, such as ``("repair", "link-again")``. With
     #: neither a hint nor steps, it has the rule's.
     fix: tuple[str, ...] = ()
+    #: In a comparison, the figures that it is about, such as ``peak_memory``, to mark in the table.
+    figures: tuple[str, ...] = ()
 
 
 class Skip(Exception):

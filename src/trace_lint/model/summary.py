@@ -171,6 +171,9 @@ class Summary(msgspec.Struct, eq=False):
     lost_other_work: int = 0
     #: For a log: whether it holds an exception or a line about a failure, even a caught one.
     has_errors: bool = False
+    #: If long pauses take most of the window: ``gpu_activity`` again, with its slices spent on the
+    #: rest, as each stretch's start, end and slices.
+    gpu_pieces: list[tuple[int, int, bytes]] = []
 
     def __post_init__(self) -> None:
         """Lists are accepted in place of the tables."""

@@ -32,7 +32,9 @@ class WaitRow(_Model):
     ranks: list[int]
     awaited: list[int] = Field(description="Empty if every member is there.")
     call: str
-    hops: int = Field(description="1 for the waits nearest to the fault.")
+    hops: int = Field(
+        description="1 for the waits nearest to the fault; 0 for calls that are themselves at odds."
+    )
 
 
 class Finding(_Model):
@@ -57,6 +59,9 @@ class Finding(_Model):
         default=[], description="The ranks at fault, not those who waited. Empty if unknown."
     )
     waits: list[WaitRow] = Field(default=[], description="For a hang, from the fault outwards.")
+    figures: list[str] = Field(
+        default=[], description="With `--against`: the figures of `changes` that it is about."
+    )
     commands: list[str] = Field(
         default=[], description="Lines for a POSIX shell that carry out the hint, in order."
     )
@@ -147,6 +152,11 @@ class Timeline(_Model):
     cut: bool
     stall: tuple[float, float] | None
     stall_message: str = ""
+    gpu_pieces: list[tuple[float, float, str]] = Field(
+        default=[],
+        description="If long pauses take most of the trace: each stretch's start, end and slices,"
+        " which are finer than those of `gpu`.",
+    )
 
 
 class ChangeRow(_Model):

@@ -211,7 +211,8 @@ def at_fault(finding: Finding) -> str:
 
 def chain(finding: Finding, limit: int = _LINKS) -> list[str]:
     """Who waits for whom, a sentence for each link, unless the message has said it all."""
-    if len(finding.waits) < 2:
+    hops = [wait.hops for wait in finding.waits if wait.hops]
+    if len(finding.waits) < 2 or hops in ([], [1]):
         return []
     links = [
         f"{name_ranks(wait.ranks)} {'wait' if len(wait.ranks) > 1 else 'waits'}"
@@ -305,7 +306,9 @@ def ledger_tables(run: RunReport) -> list[tuple[list[int | None], list[Collectiv
         by_rank[row.rank].append(row)
     alike: dict[object, tuple[list[int | None], list[CollectiveRow]]] = {}
     for rank, rows in by_rank.items():
-        key = tuple((r.op, r.group, r.host, r.kineto, r.linked, r.chakra, r.note) for r in rows)
+        key = tuple(
+            (r.op, r.group, r.calls, r.host, r.kineto, r.linked, r.chakra, r.note) for r in rows
+        )
         alike.setdefault(key, ([], rows))[0].append(rank)
     return sorted(alike.values(), key=lambda pair: not any(row.lost for row in pair[1]))
 

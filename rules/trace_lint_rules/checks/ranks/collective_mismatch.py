@@ -250,7 +250,7 @@ def _mismatch(verdict: Verdict, mismatch: Mismatch) -> Problem:
     blocked_calls = [call for call in verdict.stuck if call.launch.group == mismatch.group]
     problem.culprits = mismatch.culprits
     problem.ranks = problem.culprits or sorted(disagreeing)
-    problem.waits = wording.chain(verdict.waits, blocked_calls)
+    problem.waits = wording.chain(verdict.waits, blocked_calls, mismatch=mismatch)
     problem.about = [f"group {mismatch.group}"]
     waiting = [rank for call in blocked_calls for rank in call.ranks]
     problem.cause = _circumstances(verdict.job, mismatch, waiting)

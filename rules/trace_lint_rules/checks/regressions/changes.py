@@ -117,4 +117,5 @@ def _changed(
         table=[["collective", "on", "before", "after"], *rows[:_ROWS]],
         about=[change.kind for change in found],
         ranks=ranks,
+        figures=("collectives", "bytes"),
     )

@@ -114,6 +114,7 @@ def _higher_peak(runs: Comparison, rank: int | None, change: Change, margin: flo
         f"peak {device} memory went from {byte_size(old)} to {byte_size(new)}{share},"
         f" where up to {byte_size(margin)} more is allowed",
         runs.file(rank),
+        figures=("peak_memory",),
     )
     if len(peaks) >= _LEAKING_STEPS and _rises(peaks) and peaks[-1] - peaks[0] > margin:
         problem.cause = f"it rises by {byte_size(_rise(peaks))} a step, as in a leak"

@@ -140,7 +140,7 @@ def slower_steps(
         message = (
             f"{what} went {_from_to(change)}, where up to {_time(found.margin)} more is allowed"
         )
-    yield _with_cause(Problem(message, runs.file(), ranks=[]), runs)
+    yield _with_cause(Problem(message, runs.file(), ranks=[], figures=(PACE,)), runs)
 
 
 def _with_cause(problem: Problem, runs: Comparison) -> Problem:
@@ -206,6 +206,7 @@ def more_host_syncs(runs: Comparison, *, allowed: int = 0) -> Iterator[Problem |
                 f"the host synchronises {now} in a {runs.unit}, up from {change.before:,.0f}",
                 runs.file(rank),
                 cause=_waiting_operators(runs, rank),
+                figures=("host_syncs",),
             )
 
 
@@ -258,7 +259,8 @@ def more_exposed_communication(
         message = _slow_steps(found, "have exposed communication of")
     else:
         message = f"exposed communication in a {runs.unit} went {_from_to(found.change)}"
-    yield Problem(message, runs.file(), cause=_exposed_collective(runs), ranks=[])
+    cause = _exposed_collective(runs)
+    yield Problem(message, runs.file(), cause=cause, ranks=[], figures=("exposed_comm_us",))
 
 
 def _exposed_collective(runs: Comparison) -> str | None:

@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 from trace_lint import Problem, Wait
 from trace_lint.text import duration, listing, name_ranks
 from trace_lint_rules.cross_rank.hangs.job_state import UNKNOWN_NUMBER, JobState, Launch
+from trace_lint_rules.cross_rank.hangs.sequence_alignment import Mismatch
 from trace_lint_rules.cross_rank.hangs.waits import BlockedCall, WaitGraph, reach
 
 #: Up to this many waits at one distance from the fault are told one by one.
 _SEPARATE = 4
 
 
-def name_launch(job: JobState, launch: Launch) -> str:
+def name_launch(job: JobState, launch: Launch, signature: str = "") -> str:
     """``all_reduce #12 of group 3 (tp)``, or ``recv from rank 2 in the default group``."""
-    group = job.name_group(launch.group)
+    group, op = job.name_group(launch.group), signature or launch.op
     if launch.seq == UNKNOWN_NUMBER and launch.line:
-        return f"{launch.op} in {group}" if launch.arguments else "the call that timed out"
+        return f"{op} in {group}" if launch.arguments else "the call that timed out"
     if launch.seq is not None:
-        return f"{launch.op} #{launch.seq} of {group}"
+        return f"{op} #{launch.seq} of {group}"
     parts = []
     for transfer in launch.transfers:
         peer = job.global_rank(launch.group, transfer.peer)
@@ -51,7 +52,12 @@ def sentences(*parts: str | None) -> str:
     return ". ".join([first, *(part[0].upper() + part[1:] for part in others)])
 
 
-def chain(waits: WaitGraph, first: Iterable[BlockedCall], ends: Collection[int] = ()) -> list[Wait]:
+def chain(
+    waits: WaitGraph,
+    first: Iterable[BlockedCall],
+    ends: Collection[int] = (),
+    mismatch: Mismatch | None = None,
+) -> list[Wait]:
     """Who waits for whom, from these calls outwards. Alike waits at one distance are one row."""
     job = waits.job
     distances = reach(
@@ -66,12 +72,15 @@ def chain(waits: WaitGraph, first: Iterable[BlockedCall], ends: Collection[int] 
         distance for distance, count in Counter(distances.values()).items() if count > _SEPARATE
     }
     alike: dict[tuple[int, str, str, BlockedCall | None], list[BlockedCall]] = defaultdict(list)
+    rows: list[Wait] = []
     for blocked, distance in distances.items():
+        if mismatch and _is_at(blocked.launch, mismatch):
+            rows += _sides(job, blocked, mismatch)
+            continue
         description = job.descriptions.get(blocked.launch.group, "")
-        alike[
-            distance, blocked.launch.op, description, None if distance in crowded else blocked
-        ].append(blocked)
-    rows = []
+        for part in _by_operation(job, blocked):
+            alone = None if distance in crowded else part
+            alike[distance, part.launch.op, description, alone].append(part)
     for (distance, op, _, _), blocked_calls in alike.items():
         lacked = {rank for blocked in blocked_calls for rank in blocked.lacks}
         nearer = {rank for rank in lacked if of_rank.get(rank, distance) < distance}
@@ -85,6 +94,41 @@ def chain(waits: WaitGraph, first: Iterable[BlockedCall], ends: Collection[int] 
             Wait(ranks=ranks, awaited=sorted(nearer or lacked), call=what, hops=distance + 1)
         )
     return sorted(rows, key=lambda row: (row.hops, -len(row.ranks), row.ranks))
+
+
+def _by_operation(job: JobState, blocked: BlockedCall) -> list[BlockedCall]:
+    """Ranks that are blocked at one number of a group need not have called the same operation."""
+    parts: dict[str, BlockedCall] = {}
+    for rank in blocked.ranks:
+        current = job.ranks[rank].current
+        differs = current and current.arguments and current.op != blocked.launch.op
+        launch = current if current and differs else blocked.launch
+        parts.setdefault(launch.op, BlockedCall(launch, lacks=blocked.lacks)).ranks.append(rank)
+    return list(parts.values())
+
+
+def _is_at(launch: Launch, mismatch: Mismatch) -> bool:
+    """Whether the ranks of a mismatch made different calls, and this is one of them."""
+    is_there = launch.group == mismatch.group and launch.seq == mismatch.seq
+    return is_there and not mismatch.splits
+
+
+def _sides(job: JobState, blocked: BlockedCall, mismatch: Mismatch) -> Iterator[Wait]:
+    """Each side of a mismatch in the call that it made. The others wait for the culprits."""
+    unplaced, culprits = set(blocked.ranks), set(mismatch.culprits)
+    awaited = sorted(blocked.lacks | culprits)
+    for variant in mismatch.variants:
+        launch = mismatch.launches[variant.ranks[0]]
+        if launch.arguments and (ranks := sorted(unplaced.intersection(variant.ranks))):
+            unplaced.difference_update(ranks)
+            call = name_launch(job, launch, launch.arguments.signature)
+            if culprits and culprits.isdisjoint(ranks):
+                yield Wait(ranks=ranks, awaited=awaited, call=call, hops=1)
+            else:
+                yield Wait(ranks=ranks, awaited=sorted(blocked.lacks), call=call, hops=0)
+    if unplaced:
+        call = name_launch(job, Launch(group=mismatch.group, seq=mismatch.seq, arguments=None))
+        yield Wait(ranks=sorted(unplaced), awaited=awaited, call=call, hops=1)
 
 
 def locate(problem: Problem, job: JobState, rank: int, launch: Launch | None) -> Problem:

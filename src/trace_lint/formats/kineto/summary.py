@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from itertools import chain, pairwise
+from math import ceil
+
 from trace_lint.formats.bandwidth import bus_bandwidths
 from trace_lint.formats.identity import implied_rank, sample_record_ids
 from trace_lint.formats.kineto import vitals
@@ -9,6 +12,7 @@ from trace_lint.formats.kineto.collectives import Collectives
 from trace_lint.formats.kineto.false_ends import find_false_ends
 from trace_lint.model.kineto import DEVICE_ROLES, HOST_ROLES, KinetoTrace
 from trace_lint.model.labels import Label
+from trace_lint.model.pauses import pauses
 from trace_lint.model.summary import Step
 from trace_lint.toolkit import devices, operations
 from trace_lint.toolkit.arrays import Ints, among, blocks, np
@@ -134,10 +138,22 @@ def _activity(trace: KinetoTrace) -> None:
     summary.active_until = summary.start + latest * 5 // 4
     if summary.end - summary.start < _LONG_TAIL * latest or not latest:
         summary.active_until = summary.end
-    edges = np.linspace(0, max(1, summary.active_until - summary.start), ACTIVITY_SLICES + 1)
-    active = Intervals(*(times - summary.start for times in Intervals.of_rows(trace, rows)))
-    busy = np.diff(active.before(edges))
-    summary.gpu_activity = np.ceil((busy / edges[1]).clip(0, 1) * 255).astype(np.uint8).tobytes()
+    origin, length = summary.start, summary.end - summary.start
+    active = Intervals(*(times - origin for times in Intervals.of_rows(trace, rows)))
+    summary.gpu_activity = _busy(active, 0, summary.active_until - origin, ACTIVITY_SLICES)
+    if paused := pauses(active, length):
+        rest = length - sum(end - start for start, end in paused)
+        for start, end in pairwise(sorted({0, *chain(*paused), length})):
+            slices = 1 if (start, end) in paused else ceil(ACTIVITY_SLICES * (end - start) / rest)
+            shares = _busy(active, start, end, slices)
+            summary.gpu_pieces.append((origin + start, origin + end, shares))
+
+
+def _busy(active: Intervals, start: int, end: int, slices: int) -> bytes:
+    """The busy share of each slice from 0 to 255, rounded up so that any work shows."""
+    edges = np.linspace(start, max(start + 1, end), slices + 1)
+    shares = np.diff(active.before(edges)) / (edges[1] - start)
+    return bytes(np.ceil(shares.clip(0, 1) * 255).astype(np.uint8))
 
 
 def _losses(trace: KinetoTrace, collectives: Collectives) -> None:
