@@ -1,4 +1,4 @@
-"""Writes docs/rules, docs/reference.md, the README's picture, and the output of every example."""
+"""Writes docs/rules, docs/reference.md, the terminal's picture, and the output of every example."""
 
 from __future__ import annotations
 

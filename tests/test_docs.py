@@ -16,6 +16,7 @@ from trace_lint.config.settings import Settings
 
 EXAMPLES = runpy.run_path(str(ROOT / "scripts/doc_examples.py"))
 PAGES = EXAMPLES["PAGES"]
+LINKING = [*PAGES, ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md"]
 RUNNABLE = [p for p in PAGES if re.search(r"^```(console|python)$", p.read_text(), re.M)]
 
 
@@ -35,14 +36,20 @@ def test_an_example_that_cannot_run_is_an_error():
         EXAMPLES["with_output"]("```console\n$ trace-lint no-such-folder\n```")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", LINKING, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
         assert target.exists(), path
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            slugs = [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+            assert anchor in slugs
+
+
+def test_the_readme_lists_every_page():
+    text = (ROOT / "README.md").read_text()
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in text] == []
 
 
 def test_every_setting_is_documented():

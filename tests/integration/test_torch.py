@@ -47,7 +47,7 @@ def test_a_broken_trace_is_logged_and_training_goes_on(tmp_path, caplog):
 
 
 def test_the_recipe_in_the_docs_records_a_sound_run():
-    (_, title, script), _ = code_blocks(ROOT / "docs" / "recording.md")
+    _, title, script = next(b for b in code_blocks(ROOT / "docs" / "recording.md") if b[1])
     Path(title).write_text(script)
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
