@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterable
 
@@ -18,6 +19,7 @@ _UNPRINTABLE = re.compile(
 )
 
 
+@functools.lru_cache(maxsize=1024)
 def printable(text: str) -> str:
     """Text that is safe to show: without a URL's secrets, and with control characters spelled out.
 

@@ -1,10 +1,17 @@
+import numpy as np
 import pytest
 
 from trace_lint import Label
 from trace_lint.model.labels import Labels
 
-FRAMES = [Label("python_function", f"frame {n}", 1, 1 + n % 2, None, None) for n in range(300)]
-ALL = [*FRAMES[:100], Label("kernel", "gemm", 0, 7, 7, None), *FRAMES[100:]]
+FRAMES = [
+    Label("python_function", f"frame {n}", 1, 1 + n % 2, None, None, "python") for n in range(300)
+]
+ALL = [*FRAMES[:100], Label("kernel", "gemm", 0, 7, 7, None, "kernel"), *FRAMES[100:]]
+
+
+def labels_of(labels):
+    return Labels.of([label[:-1] for label in labels])
 
 
 @pytest.mark.parametrize(
@@ -21,12 +28,25 @@ ALL = [*FRAMES[:100], Label("kernel", "gemm", 0, 7, 7, None), *FRAMES[100:]]
     ],
 )
 def test_any_test_gives_what_it_gives_for_each_label(value, dtype):
-    labels = Labels.of(ALL)
+    labels = labels_of(ALL)
     assert labels == ALL
     assert labels.each(value, dtype).tolist() == list(map(value, ALL))
 
 
 def test_names_are_not_looked_at_where_the_role_decides():
     asked = []
-    passing = Labels.of(ALL).each(lambda e: e.role == "kernel" and not asked.append(e.name), bool)
+    passing = labels_of(ALL).each(lambda e: e.role == "kernel" and not asked.append(e.name), bool)
     assert (passing.nonzero()[0].tolist(), asked) == ([100], ["gemm"])
+
+
+@pytest.mark.parametrize("count", [3, len(ALL)])
+def test_only_the_given_labels_are_tested_if_they_are_few(count):
+    labels, asked = labels_of(ALL[:count]), []
+    passing = labels.passing(np.array([2, 0, 2]), lambda e: not asked.append(e) and e.tid == 1)
+    assert (passing.tolist(), asked) == ([True, True, True], [ALL[0], ALL[2]])
+
+
+def test_many_given_labels_are_tested_as_few_are():
+    positions = np.arange(len(ALL))[::-1]
+    passing = labels_of(ALL).passing(positions, lambda e: e.name.endswith("7"))
+    assert passing.tolist() == [label.name.endswith("7") for label in reversed(ALL)]

@@ -47,6 +47,9 @@ def test_a_table_gives_back_its_records_and_their_columns(records):
     assert list(table.tally("in_elements").items()) == [
         (size, sizes.count(size)) for size in dict.fromkeys(sizes)
     ]
+    for field in ("in_elements", "group"):
+        values, codes = table.coded(field)
+        assert [values[code] for code in codes] == [getattr(call, field) for call in records]
     kinds, kind = table.kinds("op", "group")
     assert [kinds[at] for at in kind] == [(call.op, call.group) for call in records]
     assert table.where(table.mask("group")) == [call for call in records if call.group]

@@ -42,7 +42,8 @@ def record_hint(file: Summary) -> str:
 
 def missing_calls(file: Summary) -> Calls:
     """The calls that should have a kernel, and have none."""
-    bare = file.calls_without_kernel
+    if not (bare := file.calls_without_kernel):
+        return bare
     # A call near the end is usually excused, as its kernel may still have been queued. That
     # does not explain a trace without any communication kernel.
     queued = bare.mask("excuse", lambda excuse: excuse == "window-end") & (not file.kernels)

@@ -42,7 +42,7 @@ def compare_ends(files: list[Summary]) -> Iterator[ClockPair]:
     first_end = np.concatenate([ran.end for ran in by_file])[first]
     first_file = np.repeat(np.arange(len(by_file)), [len(ran.end) for ran in by_file])[first]
     for position, (file, ran) in enumerate(zip(files, by_file, strict=True)):
-        rows = np.searchsorted(identities, ran.identity)
+        rows = identities.searchsorted(ran.identity)
         grouped = file.calls.mask("group")[ran.call]
         seen_in, later_by = first_file[rows], ran.end - first_end[rows]
         for other in seen_in[different_rows([seen_in])[0]].tolist():

@@ -27,7 +27,7 @@ def comparable_files(run: Run) -> list[Summary]:
     """A file for each rank, all of the stage that best shows groups and order."""
     options = []
     for stage in ("kineto", "host", "linked", "chakra"):
-        files = whole_files(run, stage)
+        files = whole_files(run, stage) if stage in run.stages else []
         if len(files) > 1 and any(f.comm_nodes or f.calls.mask("group").any() for f in files):
             options.append(files)
     return max(options, key=len, default=[])

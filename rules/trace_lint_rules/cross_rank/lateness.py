@@ -91,7 +91,7 @@ def _pairwise_share(file: Summary) -> float:
     is_pairwise = calls.mask("op", PAIRWISE.__contains__)
     if not is_pairwise.any():
         return 0.0
-    on_device = kernels.numbers("dur")[among(kernels.numbers("call"), np.flatnonzero(is_pairwise))]
+    on_device = kernels.numbers("dur")[among(kernels.numbers("call"), is_pairwise.nonzero()[0])]
     on_threads = calls.numbers("wait_dur")[is_pairwise]
     window = max(1, (file.end or 0) - (file.start or 0))
     return float(on_device.sum() + on_threads.sum()) / window
@@ -157,7 +157,7 @@ def _lengths(members: list[_Arrivals]) -> tuple[Floats, Ints]:
     common = np.ones(len(first), dtype=bool)
     for rows in others.values():
         common &= rows >= 0
-    rows = np.flatnonzero(common)
+    rows = common.nonzero()[0]
     lengths = [
         m.length[others[index][rows] if index in others else rows]
         for index, m in enumerate(members)
@@ -170,7 +170,7 @@ def _waits(files: list[Summary], steps: list[int]) -> _Waits:
     exposed = np.stack(
         [_in_steps(v, v.series("exposed_comm_us"), steps) for v in map(_vitals, files)]
     )
-    peer = files[int(np.argsort(exposed.sum(axis=1), kind="stable")[middle])]
+    peer = files[int(exposed.sum(axis=1).argsort(kind="stable")[middle])]
     less = (np.sort(exposed, axis=0)[middle] - exposed).clip(0)
     return _Waits(
         less=less,
@@ -244,7 +244,7 @@ def stage_lateness(files: list[Summary], steps: list[int]) -> list[Lateness]:
     work = pace - wait
     works_more = work - np.sort(work, axis=0)[-1 - middle]
     lost = np.minimum(works_more, np.sort(wait, axis=0)[middle] - wait).clip(0)
-    peer = stages[int(np.argsort(wait.sum(axis=1), kind="stable")[middle])]
+    peer = stages[int(wait.sum(axis=1).argsort(kind="stable")[middle])]
     lost[[not _is_evidently_slower(splits[file], splits[peer]) for file in stages]] = 0
     more, step_us = wait - wait.min(axis=0), pace[stages.index(peer)]
     return [

@@ -172,7 +172,7 @@ def _ends(run: Run, file: Summary) -> list[MessageEnd] | None:
     calls = file.calls.where(pairwise)
     # Ranks may give one name to groups with different members, so the file's table comes first.
     groups = ChainMap(file.known_groups if calls else {}, run.groups)
-    for row, call in zip(np.flatnonzero(pairwise).tolist(), calls, strict=True):
+    for row, call in zip(pairwise.nonzero()[0].tolist(), calls, strict=True):
         peer = call.global_peer
         if peer is None and (group := groups.get(call.group or "")):
             peer = p2p.global_rank(group.members, call.peer)

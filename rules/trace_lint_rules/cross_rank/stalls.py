@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from trace_lint import Run, Summary
 from trace_lint.text import duration, name_ranks
-from trace_lint.toolkit.arrays import np
+from trace_lint.toolkit.arrays import rows_where
 from trace_lint.toolkit.operations import PAIRWISE
 from trace_lint_rules.cross_rank.comparable_files import comparable_files, is_graph
 from trace_lint_rules.cross_rank.member_calls import is_conclusive, members_by_group
@@ -47,7 +47,7 @@ def stalls_in(file: Summary, seconds: float) -> list[Stall]:
         found.append(Stall(file, op, group, step, kernel.record, kernel.ts or 0, kernel.dur))
     # A library without kernels waits on the host.
     starts, lengths = file.calls.host_waits
-    for row in np.flatnonzero(~file.calls.runs_kernels & (lengths >= least)).tolist():
+    for row in rows_where(~file.calls.runs_kernels & (lengths >= least)).tolist():
         call, start, length = file.calls[row], int(starts[row]), int(lengths[row])
         found.append(Stall(file, call.op, call.group, call.step, call.record, start, length))
     return sorted(found, key=lambda stall: stall.start)

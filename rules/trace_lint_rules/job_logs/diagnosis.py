@@ -174,7 +174,7 @@ def diagnose(launches: list[JobLaunch], earlier: list[JobLaunch]) -> Diagnosis:
     reasons = found.having("cause", "network", "wait", "mismatch", "lost-peer")
     if any(not _is_aftermath(line) and (line.is_fatal or line.row.title) for line in reasons):
         found.lines = [line for line in found.lines if not _is_aftermath(line)]
-    found.first = next(filter(None, _candidates(found)), [])
+    found.first = next(filter(None, _candidates(found)), []) if launches else []
     return found
 
 

@@ -141,7 +141,7 @@ class Session:
 
             self._warned.add((who, name))
             logging.getLogger("trace_lint").warning("trace-lint: warning: %s", message)
-        return tuple(name for name in names if name in rules)
+        return tuple(filter(rules.__contains__, names))
 
     def expand(self, selector: str, *, opt_in: bool = True) -> set[str]:
         """The rules that a name, a group or ``ALL`` stands for."""
@@ -215,10 +215,16 @@ class Session:
                 raise TraceLintError(f"{table}.{owner.name}.{key} must be a value like {default!r}")
 
     def options(self, rule: Rule) -> dict[str, Any]:
-        return _as_keywords(self.settings.rules.get(rule.name, {}))
+        given = self.settings.rules
+        return _as_keywords(given[rule.name]) if rule.name in given else {}
 
     def tool_options(self, tool: str) -> dict[str, Any]:
         return _as_keywords(self.settings.tools.get(tool, {}))
+
+    @cached_property
+    def file_rules(self) -> list[Rule]:
+        """The rules that run in a worker, on a whole trace."""
+        return [rule for rule in self.rules if rule.in_worker]
 
     @cached_property
     def needs_forecasts(self) -> bool:

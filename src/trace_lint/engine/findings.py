@@ -73,8 +73,10 @@ class Collector:
             return
         if outcome.ran:
             self.checked.add(name)
-        self.skips.update(((name, printable(why)), None) for why in outcome.skips if why)
-        self._optional_skips.update((name, printable(why)) for why in outcome.optional_skips)
+        for why in filter(None, outcome.skips):
+            self.skips[name, printable(why)] = None
+        for why in outcome.optional_skips:
+            self._optional_skips.add((name, printable(why)))
         for problem in outcome.problems:
             problem.at = problem.at or file
             uses = self.session.rule(name).uses

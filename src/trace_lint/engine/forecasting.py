@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from typing import Any
 
 from trace_lint.config.session import Session, Target
 from trace_lint.execution.inspect_file import Outcome, describe_crash, undeclared_use
@@ -11,6 +11,8 @@ from trace_lint.model.forecast import OUTCOMES, Forecast
 from trace_lint.model.problem import Skip
 from trace_lint.model.run import Run
 from trace_lint.plugins.members import Forecaster
+
+_BADNESS = {outcome: position for position, outcome in enumerate(OUTCOMES)}
 
 
 def forecast(runs: list[Run], session: Session) -> Iterator[Outcome]:
@@ -46,16 +48,14 @@ def _forecast_tool(tool: Forecaster, runs: list[Run], session: Session) -> Itera
             for step, caused_by in zip(steps, causes, strict=True):
                 asking = {t for t in targets if t.version == version and _asks(t, step, steps)}
                 unmet -= asking
-                run.forecasts.append(
-                    replace(
-                        step,
-                        tool=tool.name,
-                        version=version,
-                        shown=version in shown,
-                        asked=bool(asking),
-                        caused_by=caused_by,
-                    )
-                )
+                filled_in: dict[str, Any] = {
+                    "tool": tool.name,
+                    "version": version,
+                    "shown": version in shown,
+                    "asked": bool(asking),
+                    "caused_by": caused_by,
+                }
+                run.forecasts.append(Forecast(**vars(step) | filled_in))
     if runs:
         for target in sorted(unmet, key=str):
             runs[0].forecasts.append(_without_input(tool, target, runs[0]))
@@ -75,14 +75,9 @@ def _worst_by_step(tool: Forecaster, steps: Iterable[Forecast]) -> list[Forecast
             raise ValueError(f"{step.step!r} is not among the steps of {tool.name}")
         if step.outcome not in OUTCOMES:
             raise ValueError(f"{step.outcome!r} is not among the outcomes {', '.join(OUTCOMES)}")
-        earlier = worst.setdefault(step.step, step)
-        if _badness(step) > _badness(earlier):
+        if step.step not in worst or _BADNESS[step.outcome] > _BADNESS[worst[step.step].outcome]:
             worst[step.step] = step
     return [worst[name] for name in tool.steps if name in worst]
-
-
-def _badness(step: Forecast) -> int:
-    return OUTCOMES.index(step.outcome)
 
 
 def _without_input(tool: Forecaster, target: Target, run: Run) -> Forecast:

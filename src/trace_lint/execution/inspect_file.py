@@ -93,7 +93,8 @@ def apply(rule: Rule, subject: Any, session: Session, fold: bool = True) -> Outc
         outcome.ran = False
     except (Exception, SystemExit) as error:
         outcome.crash = describe_crash(error)
-    outcome.problems = [problem for same in kept.values() for problem in same]
+    if kept:
+        outcome.problems = [problem for same in kept.values() for problem in same]
     return outcome
 
 
@@ -163,8 +164,8 @@ def inspect(file: Found, session: Session) -> bytes:
 
 
 def _examine(trace: Any, session: Session) -> Iterable[Outcome]:
-    for rule in session.rules:
-        if rule.in_worker and isinstance(trace, rule.scopes):
+    for rule in session.file_rules:
+        if isinstance(trace, rule.scopes):
             yield apply(rule, trace, session)
     digests = trace.summary.digests
     for digest in session.digests.values():

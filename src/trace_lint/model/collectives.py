@@ -209,9 +209,11 @@ class Calls(Table[Call]):
 
         That is its span on a worker thread, unless the call itself blocked for far longer.
         """
-        on_worker = self.numbers("wait_dur") * 2 > self.numbers("dur")
-        start = np.where(on_worker, self.numbers("wait_ts"), self.numbers("ts"))
-        return start, np.where(on_worker, self.numbers("wait_dur"), self.numbers("dur"))
+        start, length, waited = map(self.numbers, ("ts", "dur", "wait_dur"))
+        if (on_worker := (waited * 2 > length).nonzero()[0]).size:
+            start[on_worker] = self.numbers("wait_ts")[on_worker]
+            length[on_worker] = waited[on_worker]
+        return start, length
 
     def answered(self, served: Ints) -> Mask:
         """The calls that have a kernel, or share one. ``served`` holds each kernel's ``call``."""

@@ -112,44 +112,39 @@ class KinetoTrace(Trace):
 
     def mask(self, test: Callable[[Label], Any]) -> Mask:
         """For each row, whether its label passes the test."""
-        return self._spread(self.per_label(test))
+        return blockwise(self.labels.each(test, bool).take, self.label)
 
     def mask_named(self, test: Callable[[str], Any]) -> Mask:
         """For each row, of any category, whether its name passes the test."""
-        return self._spread(self.labels.named(test))
-
-    def _spread(self, passing: Mask) -> Mask:
-        """From a value for each label to a value for each row."""
-        return blockwise(passing.take, self.label)
+        return blockwise(self.labels.named(test).take, self.label)
 
     def rows(self, test: Callable[[Label], Any]) -> Ints:
         """The rows whose label passes the test. It is quickest if it looks at the name last."""
-        return self._rows_of(self.per_label(test))
+        return self._rows_of(self.labels.each(test, bool))
 
     def rows_named(self, test: Callable[[str], Any]) -> Ints:
         """The rows of any category whose name passes the test."""
         return self._rows_of(self.labels.named(test))
 
     def _rows_of(self, passing: Mask) -> Ints:
-        return (self._spread(passing) if np.count_nonzero(passing) else passing[:0]).nonzero()[0]
+        passed: Ints = passing.nonzero()[0]
+        return blockwise(passing.take, self.label).nonzero()[0] if passed.size else passed
 
     def with_role(self, *roles: str) -> Ints:
         """The rows whose events have one of these roles."""
         if roles in self._roles:
             return self._roles[roles]
-        known = devices.table().roles
-        for role in set(roles) - known.keys():
-            raise unknown("role", role, known)
-        categories = {category for role in roles for category in known[role]}
-        rows = rows_where(self.mask(lambda label: label.cat in categories))
+        for role in roles:
+            if role not in devices.COMMON_ROLES:
+                raise unknown("role", role, devices.COMMON_ROLES)
+        rows = rows_where(blockwise(self.labels.have_role(roles).take, self.label))
         if len(rows) <= _MOST_ROWS_KEPT:
             self._roles[roles] = rows
         return rows
 
     def label_of(self, row: Any) -> Label:
         """The label of one row."""
-        label: Label = self.labels[self.label[row]]
-        return label
+        return self.labels.at(self.label.item(row))
 
     def record(self, row: Any) -> str:
         """What a problem's ``record`` calls the row."""
@@ -162,7 +157,15 @@ class KinetoTrace(Trace):
 
     def runtime_calls(self, test: Callable[[str], Any]) -> Ints:
         """The runtime calls whose name passes the test, such as ``table().is_device_sync``."""
-        return self.rows(lambda label: label.role == "runtime" and test(label.name))
+        calls = self._runtime_labels
+        passing = np.zeros(len(self.labels.names), bool)
+        passing[[number for number, name in calls if test(name)]] = True
+        return self._rows_of(passing)
+
+    @cached_property
+    def _runtime_labels(self) -> list[tuple[int, str]]:
+        numbers = self.labels.have_role(("runtime",)).nonzero()[0].tolist()
+        return [(number, self.labels.names[number]) for number in numbers]
 
     def step_of(self, rows: Ints) -> Ints:
         """The number of the step that each row belongs to, or -1.
@@ -176,15 +179,11 @@ class KinetoTrace(Trace):
     @cached_property
     def track_of_label(self) -> Ints:
         """A number for each (pid, tid), by label."""
-        tracks: dict[tuple[str, str], int] = {}
-        numbers: Ints = self.per_label(
-            lambda label: tracks.setdefault((str(label.pid), str(label.tid)), len(tracks)), np.int32
-        )
-        return numbers
+        return self.labels.numbered([(str(k.pid), str(k.tid)) for k in self.labels.kinds])
 
     def track_of(self, rows: Ints) -> Ints:
         """A number for each row's thread or stream."""
-        return blockwise(lambda part: self.track_of_label.take(self.label[part]), rows)
+        return blockwise(lambda part: self.track_of_label[self.label[part]], rows)
 
     @cached_property
     def launches(self) -> Launches:
@@ -204,13 +203,13 @@ class KinetoTrace(Trace):
     def _pair_in_file_order(self, device: Ints, launch: Ints) -> None:
         """Merged processes reuse ids, so pair the nth kernel of an id with its nth launch."""
         calls = self.runtime_calls(operations.is_kernel_launch)
-        calls = calls[np.argsort(self.correlation[calls], kind="stable")]
-        kernels = np.flatnonzero(among(device, self.with_role("kernel")) & (launch >= 0))
-        kernels = kernels[np.argsort(self.correlation[device[kernels]], kind="stable")]
+        calls = calls[self.correlation[calls].argsort(kind="stable")]
+        kernels = (among(device, self.with_role("kernel")) & (launch >= 0)).nonzero()[0]
+        kernels = kernels[self.correlation[device[kernels]].argsort(kind="stable")]
         ids = self.correlation[device[kernels]]
-        nth = np.arange(len(ids)) - np.searchsorted(ids, ids)
-        position = np.searchsorted(self.correlation[calls], ids) + nth
-        exists = position < np.searchsorted(self.correlation[calls], ids, side="right")
+        nth = np.arange(len(ids)) - ids.searchsorted(ids)
+        position = self.correlation[calls].searchsorted(ids) + nth
+        exists = position < self.correlation[calls].searchsorted(ids, side="right")
         launch[kernels[exists]] = calls[position[exists]]
 
     @cached_property
@@ -272,7 +271,7 @@ class KinetoTrace(Trace):
         if not len(begins) and not len(ends):
             return np.zeros(len(times), dtype=bool)
         open_at_start = int(len(ends) > 0 and (not len(begins) or ends[0] < begins[0]))
-        depth = np.searchsorted(begins, times) + open_at_start - np.searchsorted(ends, times)
+        depth = begins.searchsorted(times) + open_at_start - ends.searchsorted(times)
         return depth > 0
 
     @cached_property
@@ -308,7 +307,7 @@ class KinetoTrace(Trace):
         last_launched = np.full(len(self.labels.kinds), -_NEVER)
         np.maximum.at(last_launched, tracks, self.ts[launch])
         since = int(last_launched[busy].min(initial=_NEVER))
-        return silent[int(np.searchsorted(self.ts[silent], since, side="right")) :]
+        return silent[int(self.ts[silent].searchsorted(since, side="right")) :]
 
     @cached_property
     def queued_on_other_device(self) -> Ints:
@@ -352,14 +351,14 @@ class KinetoTrace(Trace):
         """The last launches, if they were still queued when recording stopped."""
         if len(self.queued_on_other_device):
             return self.queued_on_other_device
-        rows, answered = self.kernel_launches, np.flatnonzero(self._answered)
+        rows, answered = self.kernel_launches, self._answered.nonzero()[0]
         if not len(answered):
             return rows[:0]
         tail = rows[answered[-1] + 1 :]
         most = min(max(_QUEUED_AT_LEAST, len(rows) * _QUEUED_SHARE), _QUEUED_AT_MOST)
         if not len(tail) or len(tail) > most:
             return rows[:0]
-        return tail[int(np.searchsorted(self.ts[tail], self.last_sync)) :]
+        return tail[int(self.ts[tail].searchsorted(self.last_sync)) :]
 
     @cached_property
     def lost_launches(self) -> Ints:
@@ -367,7 +366,7 @@ class KinetoTrace(Trace):
         if len(self.with_role("counters")):
             return self.kernel_launches[:0]
         silent = self.kernel_launches[~self._answered]
-        return silent[~among(silent, self.unfinished_launches)]
+        return silent[~among(silent, self.unfinished_launches)] if len(silent) else silent
 
     @cached_property
     def outliers(self) -> Ints:
@@ -392,11 +391,11 @@ class KinetoTrace(Trace):
             if first > max(_REBASED_WITHIN, _FAR_AWAY_FACTOR * (last - first)):
                 far |= (self.ts <= 0) & (self.ts + self.dur < first)
         far[spans] = False
-        return np.flatnonzero(far)
+        return far.nonzero()[0]
 
     def sane(self, rows: Ints) -> Ints:
         """Those of the rows that are not outliers."""
-        return rows[~among(rows, self.outliers)] if len(self.outliers) else rows
+        return rows[~among(rows, self.outliers)] if self.outliers.size else rows
 
     def label_counts(self, rows: Ints) -> Ints:
         """For each label, how many of these rows have it."""

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from trace_lint.model.table import Rows
 from trace_lint.toolkit import devices
-from trace_lint.toolkit.arrays import Ints, Mask, blockwise, np, ordinals, rows_by_kind
+from trace_lint.toolkit.arrays import BLOCK, Ints, Mask, blockwise, np, ordinals, rows_by_kind
 
 #: Up to this many labels, testing each is as quick as testing their kinds first.
 _FEW = 200
@@ -23,11 +23,8 @@ class Label(NamedTuple):
     tid: int | str  #: its thread or, for a device's event, the stream
     stream: int | str | None  #: its ``args.stream``
     collective: str | None  #: its ``Collective name``
-
-    @property
-    def role(self) -> str:
-        """What its events are, by their category: ``op``, ``kernel`` and so on, or ``other``."""
-        return devices.table().role_of.get(self.cat, "other")
+    #: What its events are, by their category: ``op``, ``kernel`` and so on, or ``other``.
+    role: str
 
 
 class _NeedsName(BaseException):
@@ -38,8 +35,7 @@ class _Nameless:
     """Stands for all labels that differ only by name. Reading the name raises ``_NeedsName``."""
 
     def __init__(self, label: Label) -> None:
-        self.cat, _, self.pid, self.tid, self.stream, self.collective = label
-        self.role = label.role
+        self.cat, _, self.pid, self.tid, self.stream, self.collective, self.role = label
 
     def _refuse(self, *_: object) -> Any:
         raise _NeedsName
@@ -57,33 +53,39 @@ class Labels(Rows[Label]):
         #: Each label's name; one label of each kind; and each label's position among those.
         self.names, self.kinds, self.kind = names, kinds, kind
         self._made: dict[int, list[Label]] = {}
+        #: Every label, if they are few.
+        self._all = self._make(range(len(names)), kind.tolist()) if len(names) <= _FEW else None
 
     @classmethod
     def of(cls, labels: Sequence[Sequence[Any]]) -> Labels:
-        """From labels, or from plain tuples with their fields."""
+        """From tuples with the fields of a label, up to its role."""
         numbers: dict[tuple[Any, ...], int] = {}
         kind = [
             numbers.setdefault((cat, pid, tid, stream, collective), len(numbers))
             for cat, _, pid, tid, stream, collective in labels
         ]
-        kinds = [Label(cat, "", *rest) for cat, *rest in numbers]
+        role_of = devices.table().role_of
+        kinds = [Label._make((cat, "", *rest, role_of.get(cat, "other"))) for cat, *rest in numbers]
         return cls([label[1] for label in labels], kinds, np.array(kind, dtype=np.int64))
 
     def __len__(self) -> int:
         return len(self.names)
 
+    def at(self, number: int) -> Label:
+        """``self[number]``, without the handling of slices."""
+        if self._all is not None:
+            return self._all[number]
+        alike = self.kinds[self.kind.item(number)]
+        return Label(alike.cat, self.names[number], *alike[2:])
+
     def _between(self, start: int, stop: int) -> list[Label]:
-        if len(self) <= _FEW:
+        if self._all is not None:
             return self._all[start:stop]
         return self._make(range(start, stop), self.kind[start:stop].tolist())
 
     def _make(self, positions: Sequence[int], kind: Sequence[int]) -> list[Label]:
         pairs = zip(positions, map(self.kinds.__getitem__, kind), strict=True)
         return [Label(alike.cat, self.names[position], *alike[2:]) for position, alike in pairs]
-
-    @cached_property
-    def _all(self) -> list[Label]:
-        return self._make(range(len(self)), self.kind.tolist())
 
     @cached_property
     def _nameless(self) -> list[_Nameless]:
@@ -104,10 +106,19 @@ class Labels(Rows[Label]):
         return self._made[kind]
 
     def with_role(self, *roles: str) -> list[Label]:
-        if len(self) <= _FEW:
+        if self._all is not None:
             return [label for label in self._all if label.role in roles]
-        chosen = np.array([kind.role in roles for kind in self.kinds])[self.kind]
+        chosen = self.have_role(roles)
         return self._make(np.flatnonzero(chosen).tolist(), self.kind[chosen].tolist())
+
+    def have_role(self, roles: Container[str]) -> Mask:
+        return np.array([kind.role in roles for kind in self.kinds], bool)[self.kind]
+
+    def numbered(self, keys: Iterable[Hashable]) -> Ints:
+        """Given a key for each of ``kinds``: a number for each label, the same for equal keys."""
+        numbers: dict[Hashable, int] = {}
+        of_kind = [numbers.setdefault(key, len(numbers)) for key in keys]
+        return cast("Ints", np.array(of_kind, np.int32)[self.kind])
 
     def each(self, value: Callable[[Label], Any], dtype: Any) -> Any:
         """An array of each label's value.
@@ -115,9 +126,10 @@ class Labels(Rows[Label]):
         A kind whose value does not depend on the name is asked about once. So a test that looks
         at the role or the category before the name takes no time over Python frames.
         """
+        if self._all is not None:
+            values = map(value, self._all)
+            return np.array(list(map(bool, values) if dtype is bool else values), dtype)
         convert = bool if dtype is bool else lambda result: result
-        if len(self) <= _FEW:
-            return np.array([convert(value(label)) for label in self._all], dtype=dtype)
         found: list[Any] = []
         firsts, is_named = [], np.zeros(len(self.kinds), dtype=bool)
         for kind, nameless in enumerate(self._nameless):
@@ -132,12 +144,13 @@ class Labels(Rows[Label]):
 
     def named(self, test: Callable[[str], Any]) -> Any:
         """For each label, whether its name passes a test. Far quicker than making the labels."""
-        return np.fromiter(map(bool, map(test, self.names)), dtype=bool, count=len(self))
+        return np.fromiter(map(bool, map(test, self.names)), bool, self.kind.size)
 
     def passing(self, positions: Ints, test: Callable[[Label], Any]) -> Mask:
-        """For each of the given labels, whether it passes a test. No other label is made."""
-        if len(self) <= _FEW or len(positions) > len(self):
+        """For each of the given labels, whether it passes a test. Few are tested alone."""
+        used = np.bincount(positions).nonzero()[0] if positions.size <= BLOCK else None
+        if used is None or used.size > _FEW:
             return blockwise(self.each(test, bool).take, positions)
-        used, again = np.unique(positions, return_inverse=True)
-        labels = self._make(used.tolist(), self.kind[used].tolist())
-        return np.array([bool(test(label)) for label in labels], dtype=bool)[again]
+        passes = np.zeros(self.kind.size, bool)
+        passes[[number for number in used.tolist() if test(self.at(number))]] = True
+        return passes[positions]

@@ -124,14 +124,14 @@ class Attached:
 
     @cached_property
     def _by_entry(self) -> tuple[Ints, Ints]:
-        order = np.argsort(self.entry, kind="stable")
+        order = self.entry.argsort(kind="stable")
         return order, self.entry[order]
 
     def objects(self, entries: Ints) -> list[list[Any]]:
         found: list[list[Any]] = [[] for _ in entries]
         if len(self.table):
             order, ordered = self._by_entry
-            bounds = np.searchsorted(ordered, entries), np.searchsorted(ordered, entries, "right")
+            bounds = ordered.searchsorted(entries), ordered.searchsorted(entries, "right")
             owners, positions = expand_ranges(*bounds)
             for owner, row in zip(owners.tolist(), self.table.where(order[positions]), strict=True):
                 found[owner].append(row)
@@ -162,7 +162,7 @@ class Ledger(Rows[Entry]):
 
     def where(self, chosen: Mask) -> Iterator[Entry]:
         """The entries that a mask chooses."""
-        positions = np.flatnonzero(chosen)
+        positions = chosen.nonzero()[0]
         for start in range(0, len(positions), OBJECTS_AT_ONCE):
             rows = positions[start : start + OBJECTS_AT_ONCE]
             yield from map(self._lost.get, rows.tolist(), self._make(rows))
@@ -176,7 +176,7 @@ class Ledger(Rows[Entry]):
 
     @cached_property
     def _lost(self) -> dict[int, Entry]:
-        rows = np.flatnonzero(self.lost_stage >= 0)
+        rows = (self.lost_stage >= 0).nonzero()[0]
         return dict(zip(rows.tolist(), self._make(rows), strict=True)) if len(rows) else {}
 
     @property

@@ -12,7 +12,7 @@ from trace_lint.model.sizes import sizes_of
 from trace_lint.model.summary import STAGES
 from trace_lint.text import printable
 from trace_lint.toolkit import devices
-from trace_lint.toolkit.arrays import Floats, Ints, Mask, different_rows, np
+from trace_lint.toolkit.arrays import Floats, Ints, Mask, different_rows, distinct, np
 
 LOST_WHERE = {"kineto": "without a kernel", "linked": "lost while linking"}
 _COUNTS = ("calls", *STAGES, "before_window")
@@ -87,7 +87,7 @@ def _amounts(ledger: Ledger, kind: Ints, kinds: int) -> list[dict[str, Any]]:
     dtypes: list[set[str]] = [set() for _ in range(kinds)]
     for stage in ledger.call_tables:
         values, codes = stage.table.coded("dtype")
-        pairs = np.unique((kind * len(values) + stage.spread(codes, 0))[stage.row >= 0])
+        pairs = distinct((kind * len(values) + stage.spread(codes, 0))[stage.row >= 0])
         for index, code in (divmod(pair, len(values)) for pair in pairs.tolist()):
             if values[code]:
                 dtypes[index].add(printable(values[code]))

@@ -72,9 +72,12 @@ class Process:
 
     def at(self, stage: Stage) -> Summary | None:
         """The file that stands for a stage: of the format so named, or else of another."""
-        if file := self.by_kind.get(stage):
-            return file
-        return next((file for file in self.by_kind.values() if file.stage == stage), None)
+        if stage in self.by_kind:
+            return self.by_kind[stage]
+        for kind in self.by_kind:
+            if self.by_kind[kind].stage == stage:
+                return self.by_kind[kind]
+        return None
 
     @property
     def measured(self) -> Summary | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Sequence
 from typing import Literal
@@ -29,6 +30,13 @@ RECORDS_DROPPED = "unreadable-records"
 _REFUSED_ONE_IN = 10
 #: A file with such an ending is read as the file inside it. Unlike gzip, no trace tool reads these.
 PACKED_ENDINGS = (".zst", ".xz", ".bz2")
+#: Each file's folder and name are asked for some twenty times. Few jobs leave more files than this.
+_PATHS_REMEMBERED = 1 << 16
+
+
+@functools.lru_cache(_PATHS_REMEMBERED)
+def _split_path(path: str) -> tuple[str, str]:
+    return os.path.split(path)
 
 
 def unpacked_name(name: str) -> str:
@@ -199,7 +207,7 @@ class Summary(msgspec.Struct, eq=False):
     @property
     def name(self) -> str:
         """The file's name, less the ``.zst``, ``.xz`` or ``.bz2`` of a trace read out of one."""
-        name = os.path.basename(self.path)
+        name = _split_path(self.path)[1]
         return unpacked_name(name) if self.is_trace else name
 
     @property
@@ -210,7 +218,7 @@ class Summary(msgspec.Struct, eq=False):
     @property
     def folder(self) -> str:
         """The folder of ``path``."""
-        return os.path.dirname(self.path)
+        return _split_path(self.path)[0]
 
     @property
     def is_trace(self) -> bool:
@@ -235,7 +243,10 @@ class Summary(msgspec.Struct, eq=False):
 
     def fault(self, *kinds: FaultKind) -> Fault | None:
         """Its first fault of any of these kinds."""
-        return next((fault for fault in self.faults if fault.kind in kinds), None)
+        for fault in self.faults:
+            if fault.kind in kinds:
+                return fault
+        return None
 
     @property
     def is_cut(self) -> bool:
@@ -246,10 +257,12 @@ class Summary(msgspec.Struct, eq=False):
     @property
     def lost_records(self) -> bool:
         """Whether records could not be read, so that something's absence proves nothing."""
-        garbage = any(fault.key in ("garbage", "protobuf") for fault in self.faults)
         refused = self.refused * _REFUSED_ONE_IN > self.records
+        if not self.faults and not self.repairs:
+            return refused
+        garbage = any(fault.key in ("garbage", "protobuf") for fault in self.faults)
         return self.is_cut or garbage or refused or self.was_repaired(RECORDS_DROPPED)
 
     def was_repaired(self, defect: str) -> bool:
         """Whether ``repairs`` has a note about this defect, such as ``truncated-file``."""
-        return any(note.startswith(defect + ":") for note in self.repairs)
+        return bool(self.repairs) and any(note.startswith(defect + ":") for note in self.repairs)

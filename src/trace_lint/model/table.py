@@ -3,14 +3,23 @@
 from __future__ import annotations
 
 import operator
-import struct
 import typing
 from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
 from typing import Any, ClassVar, TypeVar, overload
 
 import msgspec
 
-from trace_lint.toolkit.arrays import ABSENT, Ints, Mask, different_rows, expand_ranges, np
+from trace_lint.toolkit.arrays import (
+    ABSENT,
+    Ints,
+    Mask,
+    different_rows,
+    distinct,
+    expand_ranges,
+    filled,
+    np,
+)
 
 Row = TypeVar("Row")
 SomeTable = TypeVar("SomeTable", bound="Table[Any]")
@@ -22,26 +31,30 @@ _LOWEST = {"b": -(2**7), "h": -(2**15), "i": -(2**31), "q": ABSENT}
 
 
 def _narrowest(magnitude: int) -> str:
-    return next(code for code, lowest in _LOWEST.items() if magnitude < -lowest)
+    return (
+        "b" if magnitude < 2**7 else "h" if magnitude < 2**15 else "i" if magnitude < 2**31 else "q"
+    )
 
 
 class Column(msgspec.Struct, array_like=True):
     """Integers in the narrowest type that holds them, whose lowest value stands for None.
 
-    With ``values``, each integer is a position in that list. If every row is alike, one is kept.
+    With ``values``, each integer is a position in that list. A column whose rows are all alike
+    has no integers and no type, only its one value.
     """
 
-    data: bytes
-    typecode: str
+    data: bytes = b""
+    typecode: str = ""
     values: list[Any] | None = None
+    only: Any = None
 
     @classmethod
     def of_numbers(cls, numbers: Ints) -> Column:
-        if not len(numbers):
+        if not numbers.size:
             return cls(b"", "b")
-        lowest, highest = int(numbers.min()), int(numbers.max())
+        lowest, highest = numbers.item(numbers.argmin()), numbers.item(numbers.argmax())
         if lowest == highest:
-            return cls(struct.pack("q", lowest), "q")
+            return cls(only=None if lowest == ABSENT else int(lowest))
         if lowest != ABSENT:
             typecode = _narrowest(max(-lowest, highest))
             return cls(numbers.astype(typecode).tobytes(), typecode)
@@ -49,23 +62,12 @@ class Column(msgspec.Struct, array_like=True):
         typecode = _narrowest(int(np.abs(numbers[known]).max()))
         return cls(np.where(known, numbers, _LOWEST[typecode]).astype(typecode).tobytes(), typecode)
 
-    @property
-    def is_constant(self) -> bool:
-        return len(self.data) == struct.calcsize(self.typecode)
-
-    @property
-    def first(self) -> Any:
-        (code,) = struct.unpack_from(self.typecode, self.data)
-        if self.values is not None:
-            return self.values[code]
-        return None if code == _LOWEST[self.typecode] else code
-
     @classmethod
     def of_values(cls, values: Sequence[Any], rows: Ints | None = None) -> Column:
         """The column of these values or, with ``rows``, of ``values[row]`` for each row."""
         types = set(map(type, values))
         if len(types) == 1 and values.count(values[0]) == len(values):
-            return cls(b"\0", "b", [values[0]])
+            return cls(only=values[0])
         if int in types and types <= {int, type(None)}:
             numbers = values if len(types) == 1 else [ABSENT if v is None else v for v in values]
             if max(numbers) < -ABSENT:
@@ -76,27 +78,28 @@ class Column(msgspec.Struct, array_like=True):
         position = {key: code for code, key in enumerate(different)}
         codes = np.array(list(map(position.__getitem__, keys)), dtype=np.int64)
         column = cls.of_numbers(codes if rows is None else codes[rows])
-        column.values = list(different.values())
-        return column
+        known = list(different.values())
+        return (
+            cls(column.data, column.typecode, known)
+            if column.typecode
+            else cls(only=known[column.only])
+        )
 
     @classmethod
     def of_flags(cls, flags: Mask) -> Column:
-        return cls(flags.tobytes(), "b", [False, True])
+        return cls(flags.tobytes(), "b", [False, True]) if flags.any() else cls(only=False)
 
-    def codes(self, size: int) -> Ints:
-        if self.values is None:
-            return self.numbers(size)
-        wide = np.frombuffer(self.data, self.typecode).astype(np.int64)
-        return wide if len(wide) == size else wide.repeat(size)
+    def codes(self) -> Ints:
+        """The positions in ``values``."""
+        return np.frombuffer(self.data, self.typecode).astype(np.int64)
 
     def numbers(self, size: int, absent: int = ABSENT) -> Ints:
         """The values themselves, which must be integers or None."""
-        if self.is_constant:
-            only = self.first
-            return np.full(size, absent if only is None else only, np.int64)
+        if not self.typecode:
+            return filled(size, absent if self.only is None else self.only, np.int64)
         if self.values is not None:
             known = [absent if value is None else value for value in self.values]
-            return np.array(known, dtype=np.int64)[self.codes(size)]
+            return np.array(known, dtype=np.int64)[self.codes()]
         stored = np.frombuffer(self.data, self.typecode)
         wide = stored.astype(np.int64)
         if absent != _LOWEST[self.typecode]:
@@ -109,13 +112,13 @@ class Column(msgspec.Struct, array_like=True):
         return [None if code == absent else code for code in codes] if absent in codes else codes
 
     def between(self, start: int, stop: int) -> list[Any]:
+        if not self.typecode:
+            return [self.only] * (stop - start)
         stored = memoryview(self.data).cast(self.typecode)  # type: ignore[call-overload]
-        if len(stored) == 1:
-            return self.decode([stored[0]], _LOWEST[self.typecode]) * (stop - start)
         return self.decode(stored[start:stop].tolist(), _LOWEST[self.typecode])
 
     def take(self, rows: Ints) -> Column:
-        if self.is_constant:
+        if not self.typecode:
             return self
         taken = np.frombuffer(self.data, self.typecode)[rows]
         return Column(taken.tobytes(), self.typecode, self.values)
@@ -173,6 +176,7 @@ class Table(Rows[Row]):
 
     def __init__(self, stored: Stored | None = None) -> None:
         self.stored = stored or Stored()
+        self._size = self.stored.size
 
     @classmethod
     def of(cls: type[SomeTable], records: Sequence[Any]) -> SomeTable:
@@ -184,15 +188,16 @@ class Table(Rows[Row]):
         stored = Stored(len(records))
         for field in cls.row_type.__struct_fields__:
             values = list(map(operator.attrgetter(field), records))
-            if inner := cls.nested_types.get(field):
-                stored.nested[field] = inner.of([item for items in values for item in items]).stored
-                stored.columns[field] = Column.of_numbers(np.cumsum(list(map(len, values))))
-            else:
-                stored.columns[field] = Column.of_values(values)
+            if field in cls.nested_types:
+                inner = [item for items in values for item in items]
+                stored.nested[field] = cls.nested_types[field].of(inner).stored
+                values = list(accumulate(map(len, values)))
+            is_alone = stored.size == 1
+            stored.columns[field] = Column(only=values[0]) if is_alone else Column.of_values(values)
         return cls(stored)
 
     def __len__(self) -> int:
-        return self.stored.size
+        return self._size
 
     def _between(self, start: int, stop: int) -> list[Row]:
         fields = []
@@ -208,8 +213,8 @@ class Table(Rows[Row]):
         return typing.cast("list[Row]", list(map(self.row_type, *fields)))
 
     def _column(self, field: str) -> Column:
-        if found := self.stored.columns.get(field):
-            return found
+        if field in self.stored.columns:
+            return self.stored.columns[field]
         if field not in self.row_type.__struct_fields__:
             known = ", ".join(self.row_type.__struct_fields__)
             raise KeyError(f"a {self.row_type.__name__} has no `{field}`; it has {known}")
@@ -220,66 +225,74 @@ class Table(Rows[Row]):
 
     def values(self, field: str) -> list[Any]:
         """One field of every row."""
-        return self._column(field).between(0, len(self))
+        return self._column(field).between(0, self._size)
 
     def numbers(self, field: str, absent: int = -1) -> Ints:
         """An integer field of every row, with ``absent`` in place of None."""
-        return self._column(field).numbers(len(self), absent)
+        return self._column(field).numbers(self._size, absent)
 
     def coded(self, field: str) -> tuple[list[Any], Ints]:
         """A field as a list of values, some perhaps unused, and each row's position in it."""
         column = self._column(field)
+        if not column.typecode:
+            return [column.only], np.zeros(self._size, np.int64)
         if column.values is not None:
-            return column.values, column.codes(len(self))
-        different, codes = np.unique(column.codes(len(self)), return_inverse=True)
-        return column.decode(different.tolist()), codes
+            return column.values, column.codes()
+        numbers = column.numbers(self._size)
+        different = distinct(numbers)
+        return column.decode(different.tolist()), different.searchsorted(numbers)
 
     def mask(self, field: str, test: Callable[[Any], Any] = bool) -> Mask:
         """Whether each row's field passes the test, which sees each different value once."""
         column = self._column(field)
-        if column.is_constant:
-            return np.full(len(self), bool(test(column.first)))
+        if not column.typecode:
+            return filled(self._size, bool(test(column.only)), bool)
         values, codes = self.coded(field)
-        return np.array([bool(test(value)) for value in values], dtype=bool)[codes]
+        return np.fromiter(map(bool, map(test, values)), bool)[codes]
 
     def kinds(self, *fields: str) -> tuple[list[tuple[Any, ...]], Ints]:
         """The different values of these fields, as they first appear, and each row's among them."""
-        columns = [self._column(field) for field in fields]
-        varied = [np.frombuffer(c.data, c.typecode) for c in columns if not c.is_constant]
+        columns = list(map(self._column, fields))
+        varied = [np.frombuffer(c.data, c.typecode) for c in columns if c.typecode]
         if not varied:
-            only = tuple(column.first for column in columns)
-            return [only] if self else [], np.zeros(len(self), dtype=np.int64)
+            return [tuple([column.only for column in columns])], np.zeros(self._size, np.int64)
         firsts, kind = different_rows(varied)
-        values = [column.take(firsts).between(0, len(firsts)) for column in columns]
+        values = [column.take(firsts).between(0, firsts.size) for column in columns]
         return list(zip(*values, strict=True)), kind
 
     def tally(self, field: str) -> dict[Any, int]:
         """How many rows have each value of a field, in order of appearance."""
+        if not (column := self._column(field)).typecode:
+            return {column.only: self._size}
         values, kind = self.kinds(field)
         return {v: n for (v,), n in zip(values, np.bincount(kind).tolist(), strict=True)}
 
     def nested(self, field: str) -> tuple[Table[Any], Ints]:
         """All the records in a field that holds lists of them, and the row that each is of."""
-        counts = np.diff(self._column(field).codes(len(self)), prepend=0)
-        return self._inner(field), np.arange(len(self)).repeat(counts)
+        starts, stops = self._bounds(field)
+        return self._inner(field), np.arange(self._size).repeat(stops - starts)
+
+    def _bounds(self, field: str) -> tuple[Ints, Ints]:
+        """Where each row's records start and stop, among all those of a nested field."""
+        bounds = np.concatenate(([0], self.numbers(field)))
+        return bounds[:-1], bounds[1:]
 
     def where(self: SomeTable, chosen: Mask | Ints) -> SomeTable:
         """The table of the rows that a mask, or an array of positions, chooses."""
         rows: Any = chosen.nonzero()[0] if chosen.dtype == bool else chosen
-        if chosen.dtype == bool and len(rows) == len(self):
+        if chosen.dtype == bool and rows.size == self._size:
             return self
-        if not len(rows):
+        if not rows.size:
             return type(self)()
-        stored = Stored(len(rows))
+        stored = Stored(rows.size)
         for field, column in self.stored.columns.items():
             if field in self.nested_types:
-                bounds = np.concatenate(([0], column.codes(len(self))))
-                starts, stops = bounds[rows], bounds[rows + 1]
+                starts, stops = (bounds[rows] for bounds in self._bounds(field))
                 inner = self._inner(field).where(expand_ranges(starts, stops)[1])
                 stored.nested[field] = inner.stored
                 stored.columns[field] = Column.of_numbers((stops - starts).cumsum())
             else:
-                stored.columns[field] = column.take(rows)
+                stored.columns[field] = column.take(rows) if column.typecode else column
         return type(self)(stored)
 
     def replace(self: SomeTable, **fields: Any) -> SomeTable:
@@ -287,18 +300,19 @@ class Table(Rows[Row]):
 
         Each is a list, an array with ``ABSENT`` for None, a ``Column``, or a nested table.
         """
-        if not self:
+        if not self._size:
             return self
-        stored = Stored(len(self), dict(self.stored.columns), dict(self.stored.nested))
+        stored = Stored(self._size, dict(self.stored.columns), dict(self.stored.nested))
         for field, values in fields.items():
-            if isinstance(values, Table):
-                stored.nested[field] = values.stored
-            elif isinstance(values, Column):
-                stored.columns[field] = values
-            elif isinstance(values, list):
-                stored.columns[field] = Column.of_values(values)
-            else:
-                stored.columns[field] = Column.of_numbers(values)
+            match values:
+                case np.ndarray():
+                    stored.columns[field] = Column.of_numbers(values)
+                case Column():
+                    stored.columns[field] = values
+                case list():
+                    stored.columns[field] = Column.of_values(values)
+                case _:
+                    stored.nested[field] = values.stored
         return type(self)(stored)
 
 

@@ -54,7 +54,7 @@ class _Joins:
     def _with_new_entries(self, entries: Ints) -> Ints:
         """These numbers, with that of a new entry for each -1."""
         new = entries < 0
-        entries = np.where(new, self.size + np.cumsum(new) - 1, entries)
+        entries = np.where(new, self.size + new.cumsum() - 1, entries)
         self.size += int(new.sum())
         return entries
 
@@ -173,7 +173,7 @@ class _Joins:
         call_ids, row = self.calls["kineto"].rf_ids
         ids = np.append(call_ids, self.kernels.table.numbers("owner_rf_id"))
         entries = np.append(self.entry_of["kineto"][row], self.kernels.entry)
-        last_first = np.flatnonzero(ids > 0)[np.argsort(-entries[ids > 0])]
+        last_first = (ids > 0).nonzero()[0][(-entries[ids > 0]).argsort()]
         found = dict(zip(ids[last_first].tolist(), entries[last_first].tolist(), strict=True))
         ids, entries = self._graph_ids()
         live = ~np.isin(entries, self.superseded)
@@ -186,7 +186,7 @@ class _Joins:
 
     def ledger(self) -> Ledger:
         kept = ~self._marked(self.superseded)
-        renumbered = np.where(kept, np.cumsum(kept) - 1, -1)
+        renumbered = np.where(kept, kept.cumsum() - 1, -1)
 
         def calls(stage: str) -> CallsAt:
             return CallsAt(self.calls[stage], self._rows(stage)[kept].astype(np.int32))

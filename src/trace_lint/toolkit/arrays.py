@@ -30,7 +30,8 @@ else:
 
 __all__ = [
     "ABSENT", "BLOCK", "Floats", "Ints", "Mask", "among", "blocks", "blockwise", "different_rows",
-    "lookup", "np", "ordinals", "rows_by_kind", "rows_where", "sorted_by_kind", "take", "tally",
+    "distinct", "lookup", "np", "ordinals", "rows_by_kind", "rows_where", "sorted_by_kind", "take",
+    "tally",
 ]  # fmt: skip
 
 #: Long arrays are worked on this many rows at a time. The temporary arrays then stay in the CPU's
@@ -43,6 +44,13 @@ ABSENT = -(2**63)
 _WORTH_A_TABLE, _SLOTS_PER_VALUE = 1 << 11, 32
 
 
+def filled(size: int, value: Any, dtype: Any) -> NDArray[Any]:
+    """``np.full``, in half the time for a short array."""
+    values = np.empty(size, dtype)
+    values.fill(value)
+    return values
+
+
 def blocks(rows: Any) -> Iterator[Any]:
     """An array in consecutive parts."""
     return (rows[start : start + BLOCK] for start in range(0, len(rows), BLOCK))
@@ -50,9 +58,9 @@ def blocks(rows: Any) -> Iterator[Any]:
 
 def blockwise(compute: Callable[[Any], NDArray[Any]], rows: Any) -> NDArray[Any]:
     """``compute(rows)``, for a function that gives a value for each row by itself."""
-    first = compute(rows[:BLOCK])
     if len(rows) <= BLOCK:
-        return first
+        return compute(rows)
+    first = compute(rows[:BLOCK])
     values = np.empty(len(rows), first.dtype)
     values[:BLOCK] = first
     for part, target in zip(blocks(rows[BLOCK:]), blocks(values[BLOCK:]), strict=True):
@@ -61,27 +69,44 @@ def blockwise(compute: Callable[[Any], NDArray[Any]], rows: Any) -> NDArray[Any]
 
 
 def rows_where(mask: Mask) -> Ints:
-    """``np.flatnonzero``, in 32 bits, which halves the memory of rows that are kept."""
-    if len(mask) <= BLOCK:
-        return cast("Ints", mask.nonzero()[0].astype(np.int32))
+    """``np.flatnonzero``. The rows of a long mask have 32 bits, which halves their memory."""
+    if mask.size <= BLOCK:
+        return mask.nonzero()[0]
     rows: Any = np.empty(np.count_nonzero(mask), np.int32)
-    filled = 0
+    done = 0
     for number, part in enumerate(blocks(mask)):
         found = part.nonzero()[0] + number * BLOCK
-        rows[filled : filled + len(found)] = found
-        filled += len(found)
+        rows[done : done + len(found)] = found
+        done += len(found)
     return cast("Ints", rows)
 
 
 def is_ascending(values: Ints) -> bool:
     """Whether values are in order. Ids and times mostly are, which saves sorting them."""
-    return not np.count_nonzero(values[1:] < values[:-1])
+    return not _any(values[1:] < values[:-1])
+
+
+def _any(mask: Mask) -> bool:
+    """``mask.any()``, in a tenth of the time for a short array."""
+    return 1 in mask.tobytes()
+
+
+def distinct(values: Ints) -> Ints:
+    """The different values, in order: ``np.unique``, without its set-up."""
+    ordered = values.copy()
+    ordered.sort()
+    return np.concatenate((ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]))
 
 
 def _searchable(keys: Ints, wanted: Ints) -> Ints:
-    """The keys in order, and in a type that spares each search a conversion of them all."""
-    ordered = keys if is_ascending(keys) else np.sort(keys, kind="stable")
-    return ordered.astype(np.promote_types(keys.dtype, wanted.dtype), copy=False)
+    """The keys in a type that spares each search a conversion of them all."""
+    if keys.dtype == wanted.dtype:
+        return keys
+    return keys.astype(np.promote_types(keys.dtype, wanted.dtype), copy=False)
+
+
+def _sorted(keys: Ints) -> Ints:
+    return keys if is_ascending(keys) else np.sort(keys, kind="stable")
 
 
 class _Slots(NamedTuple):
@@ -96,7 +121,7 @@ class _Slots(NamedTuple):
 
 def _slots(ordered: Ints, values: Ints) -> _Slots | None:
     """The slots of a table, for values that lie close together, as a block's ids do."""
-    if len(values) < _WORTH_A_TABLE or ordered.dtype.kind != "i":
+    if values.size < _WORTH_A_TABLE or ordered.dtype.kind != "i":
         return None
     # In the keys' own type, or each search would convert them all.
     lowest, highest = map(ordered.dtype.type, (values.min(), values.max()))
@@ -112,7 +137,7 @@ def among(values: Ints, keys: Ints) -> Mask:
     """``np.isin``, without its set-up on short arrays or its temporary copies of long ones."""
     if not len(values) or not len(keys):
         return np.zeros(len(values), dtype=bool)
-    ordered = _searchable(np.asarray(keys), values := np.asarray(values))
+    ordered = _searchable(_sorted(np.asarray(keys)), values := np.asarray(values))
 
     def test(part: Ints) -> Any:
         if slots := _slots(ordered, part):
@@ -139,7 +164,7 @@ def _last_positions(ordered: Ints, wanted: Ints) -> Ints:
 def lookup(keys: Ints, wanted: Ints) -> Ints:
     """For each wanted value, the position of its last occurrence in ``keys``, or -1."""
     if not len(keys) or not len(wanted):
-        return np.full(len(wanted), -1, dtype=np.int64)
+        return filled(len(wanted), -1, np.int64)
     order = None if is_ascending(keys) else keys.argsort(kind="stable")
     ordered = _searchable(keys if order is None else keys[order], wanted := np.asarray(wanted))
 
@@ -152,7 +177,7 @@ def lookup(keys: Ints, wanted: Ints) -> Ints:
 
 def tally(keys: Ints, wanted: Ints) -> Ints:
     """For each wanted value, how often it occurs in ``keys``."""
-    ordered = _searchable(np.asarray(keys), wanted := np.asarray(wanted))
+    ordered = _searchable(_sorted(np.asarray(keys)), wanted := np.asarray(wanted))
 
     def count(part: Ints) -> Ints:
         if slots := _slots(ordered, part):
@@ -183,7 +208,7 @@ def different_rows(columns: Sequence[Ints]) -> tuple[Ints, Ints]:
     This takes about a tenth of the time of ``np.unique`` with ``axis=0``.
     """
     size = len(columns[0])
-    varied = [column for column in columns if np.count_nonzero(column != column[:1])]
+    varied = [column for column in columns if _any(column != column[:1])]
     if not varied:
         return np.arange(min(size, 1)), np.zeros(size, dtype=np.int64)
     order = np.lexsort(varied)

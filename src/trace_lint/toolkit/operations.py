@@ -90,13 +90,18 @@ def backend_of(name: str) -> str | None:
 
 def call_role(name: str) -> str | None:
     """Which part of a collective's call a host-side name is, if any."""
+    return _call_role(name, devices.table())
+
+
+@functools.lru_cache(maxsize=4096)
+def _call_role(name: str, table: devices.DeviceTable) -> str | None:
     if name == RECORD_PARAM_COMMS:
         return "record"
     if name.startswith("c10d::"):
         return "c10d" if operation(name) else None
-    if devices.table().library_of_operator(name):
+    if table.library_of_operator(name):
         return "c10d"
-    return "annotation" if backend_of(name) and operation(name) else None
+    return "annotation" if table.library_of_label(name) and operation(name) else None
 
 
 def is_functional(name: str) -> bool:
@@ -124,6 +129,7 @@ def dtype(name: str) -> str | None:
     return _DTYPES.get(name) or (name.removeprefix("c10::") if name.startswith("c10::") else None)
 
 
+@functools.lru_cache(maxsize=4096)
 def step_number(name: str) -> int | None:
     """The N of ``ProfilerStep#N``; None for any other name."""
     match = STEP.match(name)

@@ -157,7 +157,7 @@ def missing_collective_metadata(run: Run) -> Iterator[Problem]:
         raise Skip(f"no {alternatives(libraries)} collectives")
     for file in files:
         unrecorded = _unrecorded(file)
-        bare = np.flatnonzero(file.calls.expects_kernel & np.any([*unrecorded.values()], axis=0))
+        bare = (file.calls.expects_kernel & np.any([*unrecorded.values()], axis=0)).nonzero()[0]
         if len(bare):
             facts = alternatives(fact for fact, lacking in unrecorded.items() if lacking[bare[0]])
             yield Problem(

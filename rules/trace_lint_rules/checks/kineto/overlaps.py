@@ -71,6 +71,8 @@ def _crossing_operators(trace: KinetoTrace, overlap: _Overlap, involved: int) ->
 
 def _kernels_counted_twice(trace: KinetoTrace, share: float) -> Iterator[Problem]:
     streams = list(_tracks(trace, "kernel"))
+    if not any((trace.end(rows[:-1]) > trace.ts[rows[1:]]).any() for rows in streams):
+        return
     summed = np.array([trace.dur[rows].sum() for rows in streams])
     busy = np.array([Intervals.of_rows(trace, rows).total for rows in streams])
     excess = int((summed - busy).sum())
@@ -98,7 +100,7 @@ def crossing(starts: Ints, ends: Ints) -> Ints:
     closed_before[closing] = np.arange(size)
     at_start = np.arange(size) - ends[closing].searchsorted(starts, side="right")
     at_end = starts.searchsorted(ends) - closed_before - 1
-    return np.flatnonzero(at_start != at_end)
+    return rows_where(at_start != at_end)
 
 
 def _tracks(trace: KinetoTrace, *roles: str) -> Iterator[Ints]:
@@ -114,6 +116,8 @@ def _longest_first(trace: KinetoTrace, rows: Ints) -> Ints:
     starts = trace.ts[rows]
     is_tied = np.zeros(len(rows), dtype=bool)
     is_tied[1:] = starts[1:] == starts[:-1]
+    if not is_tied.any():
+        return rows
     is_tied[:-1] |= is_tied[1:]
     tied = rows[is_tied]
     rows[is_tied] = tied[np.lexsort((-trace.dur[tied], trace.ts[tied]))]
@@ -147,7 +151,7 @@ def _worst_in_block(trace: KinetoTrace, rows: Ints) -> tuple[_Overlap | None, in
     involved, found = crossing(starts, ends), []
     for first in involved[:_EXAMINED].tolist():
         starting_inside = slice(first + 1, int(starts.searchsorted(ends[first])))
-        outlasting = np.flatnonzero(ends[starting_inside] > ends[first]) + first + 1
+        outlasting = (ends[starting_inside] > ends[first]).nonzero()[0] + first + 1
         if not len(outlasting):
             continue
         later = outlasting[0]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from trace_lint import KinetoTrace, Problem, Severity, rule
 from trace_lint.text import duration, plural, shorten
-from trace_lint.toolkit.arrays import among, np
+from trace_lint.toolkit.arrays import among
 from trace_lint_rules import hints
 
 
@@ -49,7 +49,7 @@ def _impossible_times(trace: KinetoTrace, tolerance_us: float) -> Iterator[Probl
     for key, what, rows in (
         ("zero", "a start at or before time 0", outliers[zero]),
         ("far", "a start far outside the recorded window", outliers[~zero]),
-        ("negative", "a negative duration", np.flatnonzero(trace.dur < 0)),
+        ("negative", "a negative duration", (trace.dur < 0).nonzero()[0]),
     ):
         if len(rows):
             events = plural(len(rows), "event has", "events have")

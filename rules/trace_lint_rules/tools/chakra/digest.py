@@ -70,22 +70,33 @@ class _Shared(NamedTuple):
 @digest()
 def link_input(trace: KinetoTrace) -> LinkInput:
     categories = {kind.cat for kind in trace.labels.kinds}
-    shared = _Shared.of(trace)
+    shared, names = _Shared.of(trace), trace.labels.names
+    # The versions know different launches, but mostly the same ones of those in a trace.
+    known = {
+        name: (
+            frozenset(version.launches).intersection(names),
+            frozenset(version.hta_launches or ()).intersection(names),
+        )
+        for name, version in facts.VERSIONS.items()
+    }
+    measured = {pair: _launches(trace, shared, *pair) for pair in set(known.values())}
     return LinkInput(
         negative_duration=bool(
             trace.labels.passing(trace.label[trace.dur < 0], _is_operator).any()
         ),
         has_cuda_runtime="cuda_runtime" in categories,
         has_cpu_op="cpu_op" in categories,
-        launches={name: _launches(trace, v, shared) for name, v in facts.VERSIONS.items()},
+        launches={name: measured[pair] for name, pair in known.items()},
     )
 
 
-def _launches(trace: KinetoTrace, version: facts.ChakraVersion, shared: _Shared) -> LinkerLaunches:
-    calls = trace.rows(lambda e: e.cat in facts.LAUNCH_CATEGORIES and e.name in version.launches)
+def _launches(
+    trace: KinetoTrace, shared: _Shared, followed: frozenset[str], of_hta: frozenset[str]
+) -> LinkerLaunches:
+    calls = trace.rows(lambda e: e.cat in facts.LAUNCH_CATEGORIES and e.name in followed)
     ids = trace.correlation[calls]
     repeated = ids[graphs.repeated(ids)]
-    known = trace.rows_named(frozenset(version.hta_launches or ()).__contains__)
+    known = trace.rows_named(of_hta.__contains__)
     known_ids, launch = trace.correlation[known], shared.kernel_launches
     paired = known[(known_ids >= 0) & among(known_ids, shared.on_gpu)]
     survives = shared.trimmed_from is None or (trace.ts[paired] < shared.trimmed_from).any()

@@ -6,7 +6,6 @@ import msgspec
 
 from trace_lint import KinetoTrace, digest
 from trace_lint.toolkit import devices
-from trace_lint.toolkit.arrays import np
 from trace_lint.toolkit.operations import step_number
 from trace_lint_rules.common.shared_ids import only_nested_calls_share
 from trace_lint_rules.tools.hta import facts
@@ -44,7 +43,7 @@ class HtaTrace(msgspec.Struct):
 @digest()
 def hta_trace(trace: KinetoTrace) -> HtaTrace:
     table = LoadedRows(trace)
-    markers = map(trace.labels.__getitem__, np.unique(trace.label[table.markers]).tolist())
+    markers = map(trace.label_of, table.markers.tolist())
     names = sorted({label.name for label in markers if is_loaded(label)})
     cuts = {name: table.cut(version) for name, version in facts.VERSIONS.items()}
     # With enough step names of its own, a trace is trimmed whatever else the folder holds.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterable
 from typing import Literal
@@ -108,11 +109,19 @@ class HtaVersion(msgspec.Struct, frozen=True):
         return sum(bool(self.step.match(name)) for name in step_names) >= STEPS_TO_TRIM
 
     def classify(self, name: str) -> KernelClass:
-        if self.comm.match(name):
-            return "communication"
-        if self.memory.match(name):
-            return "memory"
-        return "other" if self.not_compute.match(name) else "compute"
+        return _classify(name, self.comm, self.memory, self.not_compute)
+
+
+# The files of one job repeat each other's names, and a kernel's can run to kilobytes.
+@functools.lru_cache(maxsize=4096)
+def _classify(
+    name: str, comm: re.Pattern[str], memory: re.Pattern[str], not_compute: re.Pattern[str]
+) -> KernelClass:
+    if comm.match(name):
+        return "communication"
+    if memory.match(name):
+        return "memory"
+    return "other" if not_compute.match(name) else "compute"
 
 
 _0_5_0 = HtaVersion(

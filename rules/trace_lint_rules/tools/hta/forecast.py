@@ -67,10 +67,9 @@ def hta(run: Run, version: str, *, ns_rounding: bool = True) -> Iterator[Forecas
     rounds = ns_rounding and os.environ.get(facts.NO_ROUNDING_VARIABLE) != "1"
     for folder, below in _folders(run):
         files = [] if folder is None else run.folders[folder]
-        predict = partial(_distinct, files, below, _version_named(version, rounds=rounds))
+        predict = partial(_distinct, files, below, _version_named(version, rounds=rounds), main)
         # A folder can hold a thousand runs, and HTA loads it in the same way for each.
-        for forecast in run.once((hta_trace.name, version, folder, *below), predict):
-            yield replace(forecast, main=forecast.step in main)
+        yield from run.once((hta_trace.name, version, folder, main, *below), predict)
 
 
 def _folders(run: Run) -> Iterator[tuple[str | None, list[Summary]]]:
@@ -99,7 +98,7 @@ def _communicates(file: Summary) -> bool:
 
 
 def _distinct(
-    files: list[Summary], below: list[Summary], version: facts.HtaVersion
+    files: list[Summary], below: list[Summary], version: facts.HtaVersion, main: tuple[str, ...]
 ) -> list[Forecast]:
     """The first forecast for each step and outcome.
 
@@ -109,7 +108,7 @@ def _distinct(
     first: dict[tuple[str, str], Forecast] = {}
     for forecast in _folder(files, below, version):
         first.setdefault((forecast.step, forecast.outcome), forecast)
-    return list(first.values())
+    return [replace(forecast, main=forecast.step in main) for forecast in first.values()]
 
 
 def _folder(

@@ -23,9 +23,14 @@ class Window(msgspec.Struct):
     first_event_claimed: bool
 
 
-def measure_window(kept: Kept, *, rounds: bool) -> Window:
-    trace, is_within = kept.trace, _window_test(kept, rounds)
+def measure_windows(kept: Kept) -> tuple[Window, Window]:
+    """With rounding, and without."""
     operators = kept.host(lambda e: e.cat in ("cpu_op", *facts.PATH_LAUNCH_CATEGORIES))
+    return _measure(kept, operators, rounds=True), _measure(kept, operators, rounds=False)
+
+
+def _measure(kept: Kept, operators: Ints, *, rounds: bool) -> Window:
+    trace, is_within = kept.trace, _window_test(kept, rounds)
     within = blockwise(is_within, kept.calls)
     ids, answered = kept.call_ids[within], kept.answers[within] > 0
     first = kept.gpu_ids[trace.index[kept.gpu] == 0]

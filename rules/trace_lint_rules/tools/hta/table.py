@@ -22,8 +22,10 @@ Test = Callable[[Label], Any]
 
 def stream_of(label: Label) -> int:
     """The stream as HTA reads it, which is -1 for an event of the host."""
+    if label.stream is None:
+        return -1
     try:
-        stream = -1 if label.stream is None else int(label.stream)
+        stream = int(label.stream)
     except ValueError:
         return -1
     return max(-1, min(stream, _LARGEST_STREAM))
@@ -44,7 +46,7 @@ class LoadedRows:
         self.trace = trace
         self._streams = trace.per_label(stream_of, np.int32)
         loaded = trace.mask(is_loaded)
-        on_stream = loaded & trace.mask(lambda label: stream_of(label) >= 0)
+        on_stream = loaded & blockwise((self._streams >= 0).take, trace.label)
         correlated = trace.correlation >= 0
         syncs = trace.rows_named(facts.SYNC_NAMES.__contains__)
         gpu_side = on_stream & correlated
@@ -90,11 +92,14 @@ class LoadedRows:
         on_mtia = any(kind.cat == facts.MTIA_CATEGORY for kind in self.trace.labels.kinds)
         if on_mtia and version.keeps_mtia_steps:
             return NO_CUT
-        markers = self.markers[self.test(self.markers, lambda e: version.step.match(e.name))]
-        markers = markers[self.cpu_side[markers]]
-        if not len(markers):
-            return -NO_CUT
-        return (int(self.start(markers).max()) - 1) * NS_PER_US
+        starts = [start for name, start in self._step_starts if version.step.match(name)]
+        return (max(starts) - 1) * NS_PER_US if starts else -NO_CUT
+
+    @cached_property
+    def _step_starts(self) -> list[tuple[str, int]]:
+        rows = self.markers[self.cpu_side[self.markers]]
+        names = map(self.trace.labels.names.__getitem__, self.trace.label[rows].tolist())
+        return list(zip(names, self.start(rows).tolist(), strict=True))
 
     def index_overflows(self) -> bool:
         """Whether pandas 3 refuses an event index in a column sized for the correlation ids."""
@@ -132,7 +137,7 @@ class Kept:
 
     def host(self, test: Test) -> Ints:
         """The surviving host rows whose labels pass a test."""
-        return rows_where(self.trace.mask(test) & self.is_host)
+        return self.on_host(self.trace.rows(test))
 
     def on_host(self, rows: Ints) -> Ints:
         """Those of the rows that are the host's, and survive."""

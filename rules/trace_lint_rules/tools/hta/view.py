@@ -7,11 +7,20 @@ from typing import NamedTuple
 import msgspec
 
 from trace_lint import Intervals, Label
-from trace_lint.toolkit.arrays import Ints, among, blocks, different_rows, np, rows_where, tally
+from trace_lint.toolkit.arrays import (
+    Ints,
+    among,
+    blocks,
+    different_rows,
+    distinct,
+    np,
+    rows_where,
+    tally,
+)
 from trace_lint.toolkit.operations import is_comm_kernel, step_number
 from trace_lint_rules.tools.hta import facts
 from trace_lint_rules.tools.hta.gaps import Gaps, measure_gaps
-from trace_lint_rules.tools.hta.path import Window, measure_window
+from trace_lint_rules.tools.hta.path import Window, measure_windows
 from trace_lint_rules.tools.hta.rounding import Rounding, measure_rounding
 from trace_lint_rules.tools.hta.table import NO_CUT, Kept, stream_of
 
@@ -130,28 +139,29 @@ class View(msgspec.Struct):
 def measure(kept: Kept) -> View:
     table, trace = kept.table, kept.trace
     markers = kept.on_host(table.markers)
-    markers = markers[table.test(markers, lambda e: step_number(e.name) is not None)]
+    steps = [step_number(trace.label_of(row).name) for row in markers.tolist()]
+    markers = markers[[step is not None for step in steps]]
     counted_launches = table.test(kept.calls, lambda e: e.name.startswith("cudaLaunchKernel"))
-    times = _time_by_label(kept)
+    window, exact_window = measure_windows(kept)
     return View(
         events=int(np.count_nonzero(kept.is_host)) + len(kept.gpu),
         gpu_events=len(kept.gpu),
-        steps=sorted({step_number(trace.label_of(row).name) or 0 for row in markers.tolist()}),
+        steps=sorted({step for step in steps if step is not None}),
         gpu_annotations=len(kept.host(lambda e: e.cat == "gpu_user_annotation")),
         counters=len(kept.host(lambda e: e.cat == "cuda_profiler_range")),
         counter_launches=int(counted_launches.sum()),
         times=_times(kept),
         gaps=measure_gaps(kept),
         rounding=measure_rounding(kept),
-        window=measure_window(kept, rounds=True),
-        exact_window=measure_window(kept, rounds=False),
+        window=window,
+        exact_window=exact_window,
         named_thread=len(kept.host(_is_on_named_thread)) > 0,
         idle=_idle(kept),
         launches=_launches(kept),
         aten=_aten(kept),
         stragglers=_stragglers(kept, markers),
-        classes={name: _classes(kept, version, times) for name, version in facts.VERSIONS.items()},
-        queues={name: _queue(kept, version) for name, version in facts.VERSIONS.items()},
+        classes=_classes_by_version(kept),
+        queues=_queues_by_version(kept),
     )
 
 
@@ -186,13 +196,24 @@ def _time_by_label(kept: Kept) -> dict[int, float]:
     return dict(zip(used.tolist(), times.tolist(), strict=True))
 
 
-def _classes(kept: Kept, version: facts.HtaVersion, times: dict[int, float]) -> Classes:
-    trace = kept.trace
-    taken = {number: version.classify(trace.labels[number].name) for number in times}
+def _classes_by_version(kept: Kept) -> dict[str, Classes]:
+    times, names = _time_by_label(kept), kept.trace.labels.names
+    taken_for = {
+        name: tuple([version.classify(names[number]) for number in times])
+        for name, version in facts.VERSIONS.items()
+    }
+    measured = {classes: _classes(kept, times, classes) for classes in set(taken_for.values())}
+    return {name: measured[classes] for name, classes in taken_for.items()}
+
+
+def _classes(
+    kept: Kept, times: dict[int, float], classes: tuple[facts.KernelClass, ...]
+) -> Classes:
+    trace, taken = kept.trace, dict(zip(times, classes, strict=True))
     collectives = set(trace.summary.kernels.tally("name"))
     confusions: dict[tuple[str, str], Confusion] = {}
     for number, taken_for in taken.items():
-        label = trace.labels[number]
+        label = trace.labels.at(number)
         communicates = label.name in collectives or is_comm_kernel(label.name)
         truth: facts.KernelClass = "communication" if communicates else "compute"
         if label.role == "kernel" and taken_for not in (truth, "memory"):
@@ -207,10 +228,21 @@ def _classes(kept: Kept, version: facts.HtaVersion, times: dict[int, float]) -> 
     )
 
 
-def _queue(kept: Kept, version: facts.HtaVersion) -> Queue:
+def _queues_by_version(kept: Kept) -> dict[str, Queue]:
+    """The versions know different launches, but mostly the same ones of those in a trace."""
+    names = kept.trace.labels.names
+    known = {
+        name: frozenset(version.queue_launches).intersection(names)
+        for name, version in facts.VERSIONS.items()
+    }
+    measured = {launches: _queue(kept, launches) for launches in set(known.values())}
+    return {name: measured[launches] for name, launches in known.items()}
+
+
+def _queue(kept: Kept, launches: frozenset[str]) -> Queue:
     # HTA links a call by its GPU event's index, and takes index 0 for no link.
     linked = kept.gpu_ids[kept.trace.index[kept.gpu] > 0]
-    enters = kept.table.test(kept.calls, lambda e: e.name in version.queue_launches)
+    enters = kept.table.test(kept.calls, lambda e: e.name in launches)
     enters &= among(kept.call_ids, linked)
     leaves = among(kept.gpu_ids, kept.call_ids[enters])
     balanced = int(kept.answers[enters].sum()) == int(kept.copies[leaves].sum())
@@ -236,7 +268,7 @@ def _idle(kept: Kept) -> Idle:
         order = starts.argsort(kind="stable")
         return int((starts[order[1:]] - table.end(on_stream[order[:-1]])).sum())
 
-    has_gap = any(idle_time(rows[streams == stream]) for stream in np.unique(streams).tolist())
+    has_gap = any(idle_time(rows[streams == stream]) for stream in distinct(streams).tolist())
     return Idle(events=len(rows), has_gap=has_gap)
 
 
@@ -287,7 +319,7 @@ def _stragglers(kept: Kept, markers: Ints) -> Stragglers | None:
     if not len(markers) or not len(kept.gpu):
         return None
     tied = (kept.launch >= 0) & (table.stream(kept.gpu) > 0)
-    rows = kept.gpu[tied][np.argsort(table.start(kept.launch[tied]), kind="stable")]
+    rows = kept.gpu[tied][table.start(kept.launch[tied]).argsort(kind="stable")]
     step = trace.step_of(rows)
     chosen = (step > 0) & table.test(rows, lambda e: e.name.startswith(facts.STRAGGLER_PREFIX))
     window = np.concatenate((rows[step >= 0], markers))

@@ -111,6 +111,8 @@ class JsonBuffer:
 
     def next_byte(self) -> int:
         """Skip white space and show the byte after it."""
+        if (byte := self.data[self.position : self.position + 1]) > b" ":
+            return byte[0]
         while True:
             self.position = jsonscan.skip_space(self.data, self.position)
             if self.position < len(self.data):

@@ -95,12 +95,9 @@ class KinetoBuilder:
         if not events:
             return
         args = [e.args for e in events]
-        number = self.labels.__getitem__
+        number = self.labels
         labels = packed(
-            [
-                number((e.cat, e.name, e.pid, e.tid, e.args.stream, e.args.collective))
-                for e in events
-            ],
+            [number[e.cat, e.name, e.pid, e.tid, e.args.stream, e.args.collective] for e in events],
             INT32,
         )
         self.label.extend_array(labels)

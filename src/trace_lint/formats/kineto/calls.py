@@ -21,6 +21,7 @@ from trace_lint.toolkit.arrays import (
     ABSENT,
     Ints,
     Mask,
+    distinct,
     expand_ranges,
     lookup,
     np,
@@ -65,16 +66,16 @@ class Spans:
         for track, spans in self.by_track.items():
             here = of_track[track]
             times = self.trace.ts[rows[here]]
-            latest = take(spans, np.searchsorted(self.start[spans], times, side="right") - 1)
+            latest = take(spans, self.start[spans].searchsorted(times, side="right") - 1)
             found[here] = np.where(times <= self.end[latest], latest, -1)
         return found
 
     def containing(self, rows: Ints, spans: Ints) -> tuple[Ints, Ints]:
         """Each host row that lies in one of these spans: its position in ``rows``, and the span."""
-        order = np.argsort(self.trace.ts[rows], kind="stable")
+        order = self.trace.ts[rows].argsort(kind="stable")
         times = self.trace.ts[rows[order]]
-        first = np.searchsorted(times, self.start[spans])
-        which, near = expand_ranges(first, np.searchsorted(times, self.end[spans], side="right"))
+        first = times.searchsorted(self.start[spans])
+        which, near = expand_ranges(first, times.searchsorted(self.end[spans], side="right"))
         positions, spans = order[near], spans[which]
         same_thread = self.trace.track_of(rows[positions]) == self.track[spans]
         return positions[same_thread], spans[same_thread]
@@ -96,8 +97,8 @@ def find_spans(trace: KinetoTrace) -> Spans:
     position = {id(call): index for index, call in enumerate(settled)}
     kind = np.array([position.get(id(call), -1) for call in made], dtype=np.int64)[shape]
 
-    nests = np.flatnonzero(kind >= 0)
-    nests = nests[np.argsort(trace.ts[rows[bounds[nests]]], kind="stable")]
+    nests = (kind >= 0).nonzero()[0]
+    nests = nests[trace.ts[rows[bounds[nests]]].argsort(kind="stable")]
     heads = rows[bounds[nests]]
     part_of, parts = expand_ranges(bounds[nests], bounds[nests + 1])
     calls = Calls.of(settled).where(kind[nests])
@@ -139,7 +140,7 @@ def _followed_across_records(spans: Spans, labels: Ints) -> Calls:
         lambda e: _is_part(e) and table().runs_on_threads(operations.backend_of(e.name))
     )
     labels = labels[is_threaded[trace.label[labels]]]
-    labels = labels[np.argsort(trace.ts[labels], kind="stable")]
+    labels = labels[trace.ts[labels].argsort(kind="stable")]
     owners = take(spans.part_of, lookup(spans.part_rows, labels)).tolist()
     arguments = functools.cache(parse_inputs)
     elsewhere = []
@@ -228,22 +229,19 @@ def _record(label: Label) -> merging.CommRecord:
 def _nests(trace: KinetoTrace, rows: Ints, tracks: Ints) -> Ints:
     """Where each nest of records begins among the rows, and where the last one ends."""
 
-    def has_role(role: str) -> Mask:
-        return trace.labels.passing(
-            trace.label[rows], lambda e: operations.call_role(e.name) == role
-        )
-
-    columns = (tracks, trace.ts[rows], trace.end(rows), has_role("c10d"), has_role("annotation"))
+    columns = (tracks, trace.ts[rows], trace.end(rows), trace.label[rows])
+    used = distinct(trace.label[rows]).tolist()
+    roles = {label: operations.call_role(trace.labels.names[label]) for label in used}
     firsts = []
     open_track, open_end = -1, 0
-    for position, track, start, end, is_call, is_label in zip(
+    for position, track, start, end, label in zip(
         itertools.count(), *(column.tolist() for column in columns)
     ):
         is_enclosed = track == open_track and (start < open_end or start == open_end >= end)
-        if is_call or not is_enclosed:
+        if roles[label] == "c10d" or not is_enclosed:
             firsts.append(position)
             # Asynchronous labels outlive their calls, so only a call or a record encloses.
-            open_track, open_end = (-1 if is_label else track), end
+            open_track, open_end = (-1 if roles[label] == "annotation" else track), end
     return np.array([*firsts, len(rows)], dtype=np.int64)
 
 

@@ -14,7 +14,17 @@ from trace_lint.model.kineto import KinetoTrace
 from trace_lint.model.labels import Label
 from trace_lint.model.table import Column, or_absent
 from trace_lint.toolkit import devices, graphs, operations
-from trace_lint.toolkit.arrays import ABSENT, Ints, Mask, among, different_rows, lookup, np, take
+from trace_lint.toolkit.arrays import (
+    ABSENT,
+    Ints,
+    Mask,
+    among,
+    different_rows,
+    lookup,
+    np,
+    rows_where,
+    take,
+)
 
 #: A kernel can seem to start this long before its call, as the two clocks differ a little.
 _CLOCK_SLACK = 1_000_000
@@ -61,7 +71,7 @@ class Collectives:
 
         is_call = ~self._spans.is_marker
         self.calls = self._current().replace(excuse=self._excuses(waiting)).where(is_call)
-        self.kernels = self._kernels(take(np.cumsum(is_call) - 1, self._span_of))
+        self.kernels = self._kernels(take(is_call.cumsum() - 1, self._span_of))
 
     @cached_property
     def _owners(self) -> Owners:
@@ -103,18 +113,20 @@ class Collectives:
         """A kernel's call is the one that its launch lies in, or that has its External id."""
         trace, spans = self.trace, self._spans
         found = np.where(self._is_direct(self._launches), spans.around(self._launches), -1)
-        external = trace.external_id[self._rows]
-        # Without an operator's id, Kineto repeats the correlation id there.
-        has_id = (external != 0) & (external != -1) & (external != trace.correlation[self._rows])
-        parts = np.flatnonzero(~spans.is_marker[spans.part_of])
-        same_id = lookup(trace.external_id[spans.part_rows[parts]], external)
-        found = np.where((found < 0) & has_id, take(spans.part_of[parts], same_id), found)
+        if len(loose := rows_where(found < 0)):
+            rows = self._rows[loose]
+            external = trace.external_id[rows]
+            # Without an operator's id, Kineto repeats the correlation id there.
+            has_id = (external != 0) & (external != -1) & (external != trace.correlation[rows])
+            parts = rows_where(~spans.is_marker[spans.part_of])
+            same_id = lookup(trace.external_id[spans.part_rows[parts]], external)
+            found[loose] = np.where(has_id, take(spans.part_of[parts], same_id), -1)
         return np.where(take(spans.is_marker, found, False), -1, found)
 
     def _attach_batches(self) -> None:
         """A kernel that is launched just after a run of calls serves them all."""
         trace, spans = self.trace, self._spans
-        loose = np.flatnonzero((self._span_of < 0) & self._is_direct(self._launches))
+        loose = ((self._span_of < 0) & self._is_direct(self._launches)).nonzero()[0]
         if not len(loose):
             return
         launches = self._launches[loose]
@@ -143,7 +155,7 @@ class Collectives:
     def _attach_by_order(self) -> None:
         """Kernels that no id ties to a call go to the waiting calls in the order of time."""
         trace, start = self.trace, self._spans.start
-        loose = np.flatnonzero((self._span_of < 0) & ~self._before_window(self._rows))
+        loose = ((self._span_of < 0) & ~self._before_window(self._rows)).nonzero()[0]
         if not len(loose):
             return
         spans = self._waiting()
@@ -188,7 +200,7 @@ class Collectives:
         trace = self.trace
         device, launch = trace.launches
         is_other = trace.per_label(lambda e: e.role == "kernel" and not _is_comm_kernel(e))
-        others = np.flatnonzero(is_other[trace.label[device]] & self._is_direct(launch))
+        others = (is_other[trace.label[device]] & self._is_direct(launch)).nonzero()[0]
         positions, spans = self._spans.containing(launch[others], waiting)
         rows, launches = device[others[positions]], launch[others[positions]]
         says_so = trace.per_label(lambda e: bool(e.collective))[trace.label[rows]]
@@ -202,29 +214,30 @@ class Collectives:
     def _excuses(self, waiting: Ints) -> Column:
         """For each call without a kernel, what else its span shows."""
         trace, spans = self.trace, self._spans
+        if not len(waiting):
+            return Column(only=None)
         excuse = np.zeros(len(spans.calls), dtype=np.int64)
-        if len(waiting):
-            device, launch = trace.launches
-            is_copy = trace.per_label(lambda e: e.role == "copy" and e.cat not in _MEMSETS)
-            copying = launch[is_copy[trace.label[device]] & (launch >= 0)]
-            positions, inside = spans.containing(copying, waiting)
-            # Staging copies belong to operators nested in the call, not to the call itself.
-            own_copy = self._owned_by(inside, copying[positions], copying[positions])
-            counting = len(trace.with_role("counters")) > 0
-            for name, chosen in (
-                ("copy", inside[own_copy]),
-                ("window-end", spans.containing(trace.unfinished_launches, waiting)[1]),
-                ("lost", spans.containing(trace.lost_launches, waiting)[1]),
-                ("capture", waiting[trace.during_capture(spans.start[waiting]) | counting]),
-            ):
-                excuse[chosen] = _EXCUSES.index(name)
+        device, launch = trace.launches
+        is_copy = trace.per_label(lambda e: e.role == "copy" and e.cat not in _MEMSETS)
+        copying = launch[is_copy[trace.label[device]] & (launch >= 0)]
+        positions, inside = spans.containing(copying, waiting)
+        # Staging copies belong to operators nested in the call, not to the call itself.
+        own_copy = self._owned_by(inside, copying[positions], copying[positions])
+        counting = len(trace.with_role("counters")) > 0
+        for name, chosen in (
+            ("copy", inside[own_copy]),
+            ("window-end", spans.containing(trace.unfinished_launches, waiting)[1]),
+            ("lost", spans.containing(trace.lost_launches, waiting)[1]),
+            ("capture", waiting[trace.during_capture(spans.start[waiting]) | counting]),
+        ):
+            excuse[chosen] = _EXCUSES.index(name)
         return Column.of_values(_EXCUSES, excuse)
 
     def _kernels(self, call_of: Ints) -> Kernels:
         trace = self.trace
         if not len(self._rows):
             return Kernels()
-        order = np.argsort(trace.ts[self._rows], kind="stable")
+        order = trace.ts[self._rows].argsort(kind="stable")
         rows, launches = self._rows[order], self._launches[order]
         owners = np.where(launches < 0, -1, self._owners.find(trace.external_id[rows], launches))
         firsts, kind = different_rows([trace.label[rows], take(trace.label, launches)])

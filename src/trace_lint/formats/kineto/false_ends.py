@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from trace_lint.model.kineto import HOST_ROLES, FalseEnds, KinetoTrace
 from trace_lint.toolkit import devices, operations
-from trace_lint.toolkit.arrays import Ints, Mask, among, lookup, np, rows_by_kind, take
+from trace_lint.toolkit.arrays import Ints, Mask, among, lookup, np, rows_by_kind, rows_where, take
 
 _MILLISECOND, _SECOND = 10**6, 10**9
 #: A stream runs its work in turn, and programmatic dependent launch lets only neighbours
@@ -43,15 +43,13 @@ def _earliest_from(times: Ints) -> Ints:
 
 
 def _spanned_on_stream(trace: KinetoTrace, work: Ints) -> Ints:
-    numbers: dict[object, int] = {}
-    by_label = trace.per_label(
-        lambda e: numbers.setdefault((e.pid, e.tid, e.stream), len(numbers)), np.int32
-    )
+    by_label = trace.labels.numbered([(k.pid, k.tid, k.stream) for k in trace.labels.kinds])
     spanned = np.zeros(len(work), dtype=np.int64)
     for on_stream in rows_by_kind(by_label[trace.label[work]]):
         in_order = on_stream[trace.ts[work[on_stream]].argsort(kind="stable")]
         starts, ends = trace.ts[work[in_order]], trace.end(work[in_order])
-        overlapping = np.flatnonzero(ends[:-1] > starts[1:])
+        if not len(overlapping := rows_where(ends[:-1] > starts[1:])):
+            continue
         is_long = ends[overlapping] - starts[overlapping] > _BRIEFLY
         spans_many = ends[overlapping] > np.append(starts, _NEVER).take(
             overlapping + _MOST_SPANNED, mode="clip"

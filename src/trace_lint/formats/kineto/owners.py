@@ -5,7 +5,16 @@ from __future__ import annotations
 from trace_lint.model.kineto import KinetoTrace
 from trace_lint.model.labels import Label
 from trace_lint.toolkit import operations
-from trace_lint.toolkit.arrays import Ints, among, np, rows_by_kind, rows_where, take, tally
+from trace_lint.toolkit.arrays import (
+    Ints,
+    among,
+    distinct,
+    np,
+    rows_by_kind,
+    rows_where,
+    take,
+    tally,
+)
 
 #: Launches follow their operator closely. One that is further back only happens to share the id.
 _FURTHEST = 4096
@@ -59,10 +68,11 @@ class Owners:
 
 def _latest_equal(values: Ints, wanted: Ints, before: Ints) -> Ints:
     """For each wanted value, its last position in ``values`` that lies before a bound, or -1."""
-    different, wanted_number = np.unique(wanted, return_inverse=True)
-    positions = np.flatnonzero(among(values, different))
+    different = distinct(wanted)
+    wanted_number = different.searchsorted(wanted)
+    positions = among(values, different).nonzero()[0]
     # One number orders the occurrences by value, and then by position.
     stride = len(values) + 1
-    keys = np.sort(np.searchsorted(different, values[positions]) * stride + positions)
-    latest = take(keys, np.searchsorted(keys, wanted_number * stride + before) - 1)
+    keys = np.sort(different.searchsorted(values[positions]) * stride + positions)
+    latest = take(keys, keys.searchsorted(wanted_number * stride + before) - 1)
     return np.where(latest // stride == wanted_number, latest % stride, -1)

@@ -117,14 +117,13 @@ def _earliest(trace: KinetoTrace, rows: Ints) -> tuple[int, int]:
 
 def _steps(trace: KinetoTrace) -> None:
     rows = trace.rows_named(operations.STEP.match)
-    rows = rows[~among(rows, trace.with_role("gpu_annotation"))]
+    labels = map(trace.label_of, rows.tolist())
     steps = [
-        Step(
-            operations.step_number(trace.label_of(row).name) or 0,
-            int(trace.ts[row]),
-            int(trace.dur[row]),
+        Step(operations.step_number(label.name) or 0, ts, dur)
+        for label, ts, dur in zip(
+            labels, trace.ts[rows].tolist(), trace.dur[rows].tolist(), strict=True
         )
-        for row in rows.tolist()
+        if label.role != "gpu_annotation"
     ]
     trace.summary.steps = sorted(steps, key=lambda step: step.ts)
 

@@ -28,7 +28,7 @@ _decode_digits = msgspec.json.Decoder(list[_Digits]).decode
 
 
 def nanoseconds(microseconds: Sequence[float]) -> Any:
-    clipped = packed(microseconds, DOUBLE).clip(-_LARGEST, _LARGEST)
+    clipped = np.maximum(np.minimum(packed(microseconds, DOUBLE), _LARGEST), -_LARGEST)
     whole = np.floor(clipped)
     return whole.astype(np.int64) * 1000 + np.rint((clipped - whole) * 1000).astype(np.int64)
 

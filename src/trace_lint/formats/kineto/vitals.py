@@ -40,7 +40,7 @@ def measure(trace: KinetoTrace) -> Vitals:
 def _calls_by_name(trace: KinetoTrace, rows: Ints) -> Counter[str]:
     calls: Counter[str] = Counter()
     counts = trace.label_counts(rows)
-    for label in np.flatnonzero(counts).tolist():
+    for label in counts.nonzero()[0].tolist():
         if not operations.call_role(name := trace.labels.names[label]):
             calls[name] += int(counts[label])
     return calls
