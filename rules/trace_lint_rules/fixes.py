@@ -20,7 +20,9 @@ def _path(script: Script, file: Summary) -> str:
     path = script.path_of(file)
     if script.copy is None:
         if not os.path.isfile(path) or os.path.basename(path) != file.name:
-            raise Skip("Chakra reads only plain local files, so unpack or download them first")
+            raise Skip(
+                "unpack or download these files first, as Chakra reads only plain local ones"
+            )
         return os.path.join(os.curdir, path) if path.startswith("-") else path
     name = proper_name(file)
     if script.tool == "chakra" and file.stage != "kineto":
@@ -30,9 +32,9 @@ def _path(script: Script, file: Summary) -> str:
 
 def _require(processes: list[Process], stage: str, noun: str) -> None:
     if not processes:
-        raise Skip(f"that needs a {noun}, and none was among them")
+        raise Skip(f"a {noun} is needed, and none is among these files")
     if lacking := [process.rank for process in processes if not getattr(process, stage)]:
-        raise Skip(f"that needs the {noun} of {name_ranks(lacking)}, which was not among them")
+        raise Skip(f"the {noun} of {name_ranks(lacking)} is needed, and is not among these files")
 
 
 def _output_folder(script: Script, ending: str) -> str:
@@ -72,9 +74,9 @@ def _require_convertible(script: Script) -> None:
     files = script.run.files if script.run else []
     recorded = [file for file in files if file.stage not in ("linked", "chakra")]
     if any(file.is_merged for file in recorded):
-        raise Skip("that needs the traces that this one was merged from")
+        raise Skip("the traces that this one was merged from are needed")
     if any(file in script.damaged or (file.stage and file.lost_records) for file in recorded):
-        raise Skip("`trace-lint convert` refuses a capture with errors, so mend those first")
+        raise Skip("mend the capture's errors first, as `trace-lint convert` refuses them")
 
 
 @fix_step
@@ -138,9 +140,9 @@ def link_again(script: Script) -> None:
         return
     _require(affected, "kineto", "Kineto trace")
     if any(mismatch.kind != "recording" for process in affected for mismatch in process.mismatches):
-        raise Skip("the host ET and the Kineto trace were not recorded together")
+        raise Skip("a host ET and a Kineto trace that were recorded together are needed")
     if not all(process.kineto and process.kineto.has_rf_ids for process in affected):
-        raise Skip("the Kineto trace has no record function ids to link by")
+        raise Skip("a Kineto trace with record function ids is needed to link these files")
     _repair_for_linking(script, [p for p in every if p.host and p.kineto])
     folder = _output_folder(script, "linked")
     for rank, process in _numbered(every):

@@ -76,8 +76,8 @@ def test_a_linked_trace_without_its_host_et_cannot_be_mended():
     report = lint(FIXTURES / "lost-broadcasts/linked")
     finding = only(report, "orphaned-subtree")
     assert finding.commands == []
-    assert "needs the host ET of ranks 0-1" in finding.obstacle
-    assert "These files cannot be mended" in " ".join(str(report).split())
+    assert "the host ET of ranks 0-1 is needed" in finding.obstacle
+    assert "is not among these files. Let the" in " ".join(str(report).split())
 
 
 def test_ranks_are_taken_from_names_only_where_names_have_them(paste):
@@ -103,4 +103,4 @@ def test_a_conversion_is_of_one_run_and_needs_its_kineto_traces(paste):
     paste(only(lint("job", for_tools="astra-sim"), "crashing-step").commands)
     assert Path("job-converted-for-astra-sim/chakra.1.et").exists()
     finding = only(lint(FIXTURES / "sound/host", for_tools="astra-sim"), "crashing-step")
-    assert "needs the Kineto trace" in finding.obstacle
+    assert "the Kineto trace of ranks 0-1 is needed" in finding.obstacle

@@ -32,7 +32,7 @@ def test_a_sound_job_is_compared_and_passes(recordings, stages):
         ("dtype", "collective-mismatch", 2, "but all_reduce of 32 elements (Int, 4x8) on rank 2"),
         ("swap", "collective-mismatch", 0, "but all_reduce of 32 elements (Float, 2x16) on rank 0"),
         ("skip", "collective-mismatch", 1, "but nothing more on rank 1"),
-        ("subgroup", "collective-mismatch", 1, "departs from group 1"),
+        ("subgroup", "collective-mismatch", 1, "differs from the rest of group 1"),
         ("no-recv", "unmatched-send-recv", 2, "1 send of 7 elements from rank 0 to rank 2"),
     ],
 )

@@ -61,7 +61,9 @@ def test_a_report_reads_back_whole():
 
 
 def test_todays_report_reads_back_with_its_wording():
-    report = Report.model_validate_json(check(FIXTURES / "gloo").render("json"))
+    report = Report.model_validate_json(
+        check(FIXTURES / "gloo", extend_select="tools").render("json")
+    )
     assert "2 host ET, 2 Kineto" in str(report)
     assert "16 calls on gloo, which runs no kernels" in str(report)
     assert only(report, "empty-analysis").is_forecast

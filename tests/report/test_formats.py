@@ -107,7 +107,7 @@ def test_sarif_has_what_github_requires():
 
 def test_concise_has_a_line_for_each_finding():
     first, *_ = lines = lint(FIXTURES / "truncated").render("concise").splitlines()
-    assert len(lines) == 3
+    assert [line.partition(":")[0] for line in lines[2:]] == ["Not fully checked", "Failed"]
     assert "rank-1.json:" in first
     assert "error[truncated-file]" in first
 

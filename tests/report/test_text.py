@@ -1,6 +1,6 @@
 import re
 
-from helpers import FIXTURES, FLAT
+from helpers import FIXTURES, FLAT, cut, forecast
 from trace_lint.testing import Job, lint
 
 
@@ -14,13 +14,14 @@ def test_a_sound_capture_gets_a_few_calm_lines():
         assert len(text.splitlines()) <= 8
         assert not re.search("crash|empty|wrong", text)
         assert "Passed: no findings" in text
-    assert "not ready for hta" in text
-    assert '"crashing-step"' in report.render("json")
+        assert not re.search("not ready|skipped", text)
+    assert forecast(report, "hta", "temporal_breakdown").outcome == "crash"
+    assert "crash" not in report.render("markdown")
 
 
 def test_tools_are_told_of_in_full_on_request(cli):
-    for flags in (["-v"], ["--for", "hta"], ["--select", "tools"], ["--fail-on", "note"]):
-        assert "will crash" in cli(FIXTURES / "gloo", *flags)[1]
+    for flags in (["-v"], ["--for", "hta"], ["--select", "tools"]):
+        assert "crash" in cli(FIXTURES / "gloo", *flags)[1]
     asked = cli(FIXTURES / "sound", "--for", "hta")[1]
     assert "potential_stragglers" in asked
     assert "comm_replay" not in asked
@@ -63,3 +64,22 @@ def test_a_fix_is_printed_once(cli):
     assert text.count("or keep this capture") == 1
     page = lint(FIXTURES / "lost-broadcasts").render("html")
     assert page.count("or keep this capture") == 1
+
+
+def test_only_a_skip_that_leaves_the_files_unchecked_is_named(tmp_path):
+    cut(Job().write(tmp_path, kineto=FLAT) / "rank-1.json")
+    report = lint(tmp_path)
+    gaps = {skip.reason for skip in report.skipped if skip.gap}
+    assert gaps == {"records are missing from a damaged file"}
+    assert "no job's log" in {skip.reason for skip in report.skipped}
+    for name in ("text", "concise", "markdown", "github"):
+        text = " ".join(report.render(name).split())
+        assert "Not fully checked: records are missing from a damaged file" in text
+        assert "no job's log" not in text
+
+
+def test_a_fix_leads_with_the_file_that_it_needs():
+    text = squeezed(lint(sorted((FIXTURES / "lost-broadcasts").glob("linked/*"))))
+    need = "fix the host ET of ranks 0-1 is needed, and is not among these files. Let the profiler"
+    assert text.count("is needed") == text.count(need) == 1
+    assert "PATH" not in text

@@ -62,7 +62,7 @@ def test_a_rule_fits_on_a_screen(name):
 @pytest.mark.parametrize(
     ("fixture", "expected"),
     [
-        ("sound", {"dangling-dependency"}),
+        ("sound", set()),
         ("sound-kineto", set()),
         ("gloo", set()),
         ("missing-nccl-kernels", {"missing-nccl-kernels", "empty-analysis", "wrong-analysis"}),

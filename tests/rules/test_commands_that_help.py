@@ -51,11 +51,11 @@ def test_convert_is_not_offered_for_a_capture_that_it_refuses():
     report = lint(job.write(Path("job"), "kineto"), for_tools=["astra-sim"])
     (finding,) = (f for f in report.findings if f.key.endswith("no-input"))
     assert finding.commands == []
-    assert "mend those first" in finding.obstacle
+    assert "errors first" in finding.obstacle
 
 
 def test_peers_are_not_promised_without_the_calls():
     job = Job(collectives=[Collective("send", ranks=[0], peer=1), Collective("recv", ranks=[1])])
-    finding = only(lint(job.write(Path("job"), "chakra")), "invalid-comm-node")
+    finding = only(lint(job.write(Path("job"), "chakra"), select="chakra"), "invalid-comm-node")
     assert finding.commands == []
-    assert "needs the host ET" in finding.obstacle
+    assert "the host ET of ranks 0-1 is needed" in finding.obstacle

@@ -32,7 +32,7 @@ def test_chakra_is_not_sent_into_an_archive():
     shutil.make_archive("job", "zip", linked_wrongly(Path("job")))
     finding = only(lint("job.zip"), "dropped-collective")
     assert finding.commands == []
-    assert "unpack or download them first" in finding.obstacle
+    assert "unpack or download these files first" in finding.obstacle
 
 
 def test_a_rank_without_both_files_is_passed_over_and_the_next_is_linked():

@@ -108,7 +108,7 @@ def test_a_stall_names_the_wait_and_the_late_ranks(tmp_path):
     job = stalled()
     job.events("AllReduce", rank=2)[0]["ts"] += 589e6
     finding = only(lint(job.write(tmp_path, "kineto")), "stalled-collective")
-    assert finding.message.endswith("all_reduce in group 0 of step 1 waited 590 s on rank 0")
+    assert finding.message == "rank 0 waited 590 s for rank 2 in all_reduce of group 0 in step 1"
     assert finding.cause == "late: rank 2, by up to 589 s"
     assert "TORCH_NCCL_TRACE_BUFFER_SIZE" in finding.hint
 
@@ -125,7 +125,7 @@ def test_an_abort_names_the_collective_the_wait_and_the_cut_file(tmp_path):
     cut(stalled().write(tmp_path, kineto=FLAT) / "rank-2.json")
     report = lint(tmp_path)
     abort = only(report, "aborted-run")
-    assert "all_reduce in group 0 of step 1 waited 590 s on rank 0" in abort.message
+    assert "rank 0 waited 590 s in all_reduce of group 0 in step 1" in abort.message
     assert "rank-2.json" in abort.message
     assert {f.caused_by for f in report.findings if f is not abort} == {abort.id}
 

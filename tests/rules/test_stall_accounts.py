@@ -56,8 +56,7 @@ def test_each_member_is_accounted_for_on_a_common_clock():
         member(308),
     )
     assert found.message == (
-        "ranks 302-304 kept the others waiting: all_reduce in group 0 of step 1 waited 4 s on"
-        " rank 300"
+        "rank 300 waited 4 s for ranks 302-304 in all_reduce of group 0 in step 1"
     )
     assert found.cause == (
         "late: ranks 302-303, by up to 3.9 s; never reached by rank 304; the trace is cut before it"
@@ -127,11 +126,11 @@ def test_one_sign_is_no_death_and_two_are():
     assert died(timed(0, start, start), timed(1, start)) == []
     assert died(timed(0, start), timed(1, start, **CUT)) == []
     assert died(longer, shorter, timed(2, start)) == [
-        "rank 2 stopped first, and the job died: all_reduce in group 0 of step 1 waited up to 5 s"
-        " on ranks 0-1; rank 2 stops early after all_reduce, its collective 1"
+        "rank 2 stopped first, and the job died: ranks 0-1 waited up to 5 s in all_reduce of"
+        " group 0 in step 1; rank 2 stops early after all_reduce, its collective 1"
     ]
     assert died(shorter, timed(2, start, **CUT)) == [
-        "the job died: all_reduce in group 0 of step 1 waited 3 s on rank 1;"
+        "the job died: rank 1 waited 3 s in all_reduce of group 0 in step 1;"
         " 1 file is cut short (kineto-2.json)"
     ]
 

@@ -47,7 +47,7 @@ def test_a_rank_that_computes_on_without_calling_is_blamed(
     for rank in job.kineto.keys() - {1}:
         job.kineto[rank]["baseTimeNanoseconds"] = 10 * 10**9
     (finding,) = errors(job, tmp_path, stage)
-    assert finding.message.startswith("rank 1 departs from group 0 at collective 3:")
+    assert finding.message.startswith("rank 1 differs from the rest of group 0 at collective 3:")
     assert finding.culprits == [1]
 
 

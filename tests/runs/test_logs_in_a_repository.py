@@ -47,5 +47,5 @@ def test_the_report_counts_logs_as_logs():
     repository("traces/train.err", CRASH)
     Path("traces/train.out").write_text("step 1 loss 2.3\n")
     assert ": 2 Kineto, 2 logs;" in str(lint("traces"))
-    assert "checked on 2 trace files and 2 logs," in str(lint("traces"))
-    assert "checked on 1 log," in str(lint("traces/train.err"))
+    assert "checked on 2 trace files and 2 logs." in str(lint("traces"))
+    assert "checked on 1 log." in str(lint("traces/train.err"))

@@ -174,7 +174,7 @@ def test_the_flag_that_names_a_group_file(cli):
 def test_peers_come_from_the_host_ets(cli):
     pair = [Collective("send", peer=1, ranks=[0]), Collective("recv", peer=0, ranks=[1])]
     Job(collectives=[*pair, Collective("all_reduce")]).write(SOURCE, "host", "chakra")
-    (finding,) = (f for f in lint(SOURCE).findings if f.rule == "invalid-comm-node")
+    (finding,) = lint(SOURCE, select="invalid-comm-node").findings
     follow(finding.hint, cli)
     assert lint(OUT, for_tools="astra-sim").passed
 

@@ -28,7 +28,7 @@ def whole_traces(run: Run) -> list[Summary]:
     traces = run.stage("kineto")
     whole = [file for file in traces if not file.lost_records]
     if not whole:
-        raise Skip(DAMAGED if traces else "no Kineto trace")
+        raise Skip(DAMAGED, gap=True) if traces else Skip("no Kineto trace")
     return whole
 
 
@@ -55,7 +55,7 @@ def ranked_traces(run: Run) -> list[Summary]:
 def without_merged(run: Run) -> Iterator[Skip]:
     """Yields a ``Skip`` if a comparison of ranks leaves out a merged trace."""
     if any(file.is_merged for file in run.files):
-        yield Skip(MERGED)
+        yield Skip(MERGED, gap=True)
 
 
 def staged_processes(run: Run) -> list[Process]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from trace_lint import Run, Skip, Summary
 from trace_lint.toolkit import devices
 from trace_lint.toolkit.operations import PAIRWISE
-from trace_lint_rules.common.inputs import whole_files, without_merged
+from trace_lint_rules.common.inputs import DAMAGED, whole_files, without_merged
 from trace_lint_rules.cross_rank.agreement import EQUAL_SIZE_OPS
 
 #: The rules that find why the traces, or the graphs, of a sound job differ between ranks.
@@ -49,10 +49,12 @@ def files_to_compare(run: Run) -> list[Summary]:
         raise skip
     if len(run.ranks) < 2:
         raise Skip("fewer than two ranks")
+    if any(file.lost_records for file in run.files if file.stage):
+        raise Skip(DAMAGED, gap=True)
     if gap := next((gap for file in run.files for gap in gaps_in(file)), None):
-        raise Skip(gap)
+        raise Skip(gap, gap=True)
     if any(file.calls or file.comm_nodes for file in run.files):
-        raise Skip("no two whole files record process groups")
+        raise Skip("no two whole files record process groups", gap=True)
     raise Skip("no collective was recognised")
 
 

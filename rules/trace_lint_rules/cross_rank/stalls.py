@@ -33,7 +33,8 @@ class Stall(NamedTuple):
         return f"{self.op} in group {self.group}" if self.group else self.op
 
     def __str__(self) -> str:
-        return self.subject + ("" if self.step is None else f" of step {self.step}")
+        group = f" of group {self.group}" if self.group else ""
+        return self.op + group + ("" if self.step is None else f" in step {self.step}")
 
 
 def stalls_in(file: Summary, seconds: float) -> list[Stall]:

@@ -9,7 +9,7 @@ import typer
 from trace_lint.cli import options, output, tell
 from trace_lint.cli.options import Color, Selectors
 from trace_lint.cli.session import open_session
-from trace_lint.errors import TraceLintError, unknown
+from trace_lint.errors import TraceLintError
 
 
 def check(
@@ -32,12 +32,7 @@ def check(
         str | None,
         typer.Option(metavar="error|warning|note", help="The least severity that fails (error)."),
     ] = None,
-    output_format: Annotated[
-        str,
-        typer.Option(
-            metavar="FORMAT", help="text, concise, json, sarif, junit, github, markdown or html."
-        ),
-    ] = "text",
+    output_format: options.ReportFormat = "text",
     output_file: Annotated[
         str | None, typer.Option("--output-file", "-o", metavar="FILE", help="Write it to FILE.")
     ] = None,
@@ -85,8 +80,6 @@ def check(
     from trace_lint.engine.check import run_check
     from trace_lint.report import formats
 
-    if output_format not in formats.FORMATS:
-        raise unknown("output format", output_format, formats.FORMATS)
     if files_only and targets:
         raise TraceLintError("--for needs whole runs, so it cannot be used with --files-only")
     session = open_session(

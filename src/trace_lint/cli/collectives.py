@@ -21,7 +21,7 @@ def collectives(
     group: Annotated[Selectors, typer.Option(metavar="NAME", help="Only this group.")] = None,
     op: Annotated[Selectors, typer.Option(metavar="NAME", help="Only this operation.")] = None,
     lost: Annotated[bool, typer.Option("--lost", help="Only what was lost.")] = False,
-    output_format: Annotated[str, typer.Option(metavar="FORMAT", help="text or json.")] = "text",
+    output_format: options.TableFormat = "text",
     config: options.Config = None,
     isolated: options.Isolated = False,
     jobs: options.Jobs = None,
@@ -32,8 +32,6 @@ def collectives(
     from trace_lint.report.terminal import collectives_command
     from trace_lint.toolkit.operations import CHAKRA_OPS, P2P
 
-    if output_format not in ("text", "json"):
-        raise unknown("output format", output_format, ("text", "json"))
     for name in set(op or []) - (known := {*CHAKRA_OPS, *P2P, "send_recv", "unknown"}):
         raise unknown("operation", name, known)
     ranks = options.chosen_ranks(rank)

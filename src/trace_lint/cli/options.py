@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from trace_lint.errors import TraceLintError
+from trace_lint.errors import TraceLintError, unknown
 
 
 class Color(str, Enum):
@@ -16,6 +16,34 @@ class Color(str, Enum):
     NEVER = "never"
 
 
+def _report_format(name: str) -> str:
+    from trace_lint.report.formats import FORMATS
+
+    return _one_of(FORMATS, name)
+
+
+def _one_of(formats: tuple[str, ...], name: str) -> str:
+    if name not in formats:
+        raise unknown("output format", name, formats)
+    return name
+
+
+ReportFormat = Annotated[
+    str,
+    typer.Option(
+        metavar="FORMAT",
+        help="text, concise, json, sarif, junit, github, markdown or html.",
+        callback=_report_format,
+    ),
+]
+TableFormat = Annotated[
+    str,
+    typer.Option(
+        metavar="FORMAT",
+        help="text or json.",
+        callback=lambda name: _one_of(("text", "json"), name),
+    ),
+]
 Selectors = list[str] | None
 Paths = Annotated[
     list[str],

@@ -9,14 +9,14 @@ import typer
 from trace_lint.cli import options, output
 from trace_lint.cli.options import Color
 from trace_lint.cli.session import open_session, read_runs
-from trace_lint.errors import TraceLintError, unknown
+from trace_lint.errors import TraceLintError
 
 
 def vitals(
     paths: options.Paths,
     steps: Annotated[bool, typer.Option("--steps", help="List each step.")] = False,
     rank: options.Ranks = None,
-    output_format: Annotated[str, typer.Option(metavar="FORMAT", help="text or json.")] = "text",
+    output_format: options.TableFormat = "text",
     config: options.Config = None,
     isolated: options.Isolated = False,
     jobs: options.Jobs = None,
@@ -26,8 +26,6 @@ def vitals(
     """Print each rank's step time, GPU time, communication and host synchronisations."""
     from trace_lint.report.terminal import vitals_command as tables
 
-    if output_format not in ("text", "json"):
-        raise unknown("output format", output_format, ("text", "json"))
     ranks = options.chosen_ranks(rank)
     session = open_session(config, isolated, jobs=jobs, cache=False if no_cache else None)
     report = read_runs(paths, session).report

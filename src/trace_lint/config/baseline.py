@@ -24,7 +24,7 @@ class Accepted(NamedTuple):
     stage: str | None
     rank: int | None
     key: str
-    #: Part of the match, so that an accepted note cannot hide an error.
+    #: The gravest that it accepts, so that an accepted note cannot hide an error.
     severity: str
     #: One thing that the problem is about, such as ``group 0``; empty if it names none. None, as
     #: in every entry of format 1, accepts it whatever it is about.

@@ -149,7 +149,7 @@ def make_rule(declared: DeclaredRule, kinds: Collection[str]) -> Rule:
         if error := best_match(validator.iter_errors(document)):
             yield Problem(declared.message, cause=_cause(error))
         elif why := next(_why_unchecked(top, document, trace.summary), None):
-            raise Skip(why)
+            raise Skip(why, gap=True)
 
     doc = f"{declared.message}\n\nDeclared in the settings, for {', '.join(declared.kinds)} files."
     return Rule(

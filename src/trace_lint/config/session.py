@@ -124,6 +124,17 @@ class Session:
             raise unknown("rule", name, self.registry.rules)
         return self.registry.rules[name]
 
+    def names(self, rule: Rule) -> bool:
+        """Whether the settings or the flags ask for a rule by its name, its group or ``ALL``."""
+        settings = self.settings
+        asking = (
+            settings.select or (),
+            settings.extend_select,
+            settings.require,
+            settings.severity,
+        )
+        return any(word in named for named in asking for word in (rule.name, rule.group, "ALL"))
+
     def known_causes(self, names: tuple[str, ...], who: str, uses: Uses) -> tuple[str, ...]:
         """The rules in a ``caused_by`` that was yielded, less any that do not exist.
 

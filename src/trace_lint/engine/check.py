@@ -136,6 +136,7 @@ def _compare(comparisons: list[Comparison], session: Session, collector: Collect
     for number, comparison in enumerate(comparisons):
         outcomes = [inspect_file.apply(rule, comparison, session, fold=False) for rule in rules]
         for outcome in outcomes:
+            outcome.gaps = []  # The comparison has its own list of what it left out.
             collector.add(outcome, number)
         if not (is_waived or any(outcome.ran or outcome.crash for outcome in outcomes)):
             collector.fail_uncompared(outcomes[0], number)

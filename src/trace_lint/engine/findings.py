@@ -14,7 +14,6 @@ from trace_lint.formats.format import Format, one_per_stage
 from trace_lint.model.problem import Problem, Severity
 from trace_lint.model.summary import Summary
 from trace_lint.model.trace import Trace
-from trace_lint.plugins.members import Rule
 from trace_lint.report.model import Crash, Finding, Location, Skipped, WaitRow
 from trace_lint.runs import filenames
 from trace_lint.text import printable
@@ -59,6 +58,7 @@ class Collector:
         self.checked: set[str] = set()
         self.skips: dict[tuple[str, str], None] = {}
         self._optional_skips: set[tuple[str, str]] = set()
+        self._gaps: set[tuple[str, str]] = set()
         self.crashes: dict[str, Crash] = {}
         #: Everything that was found, as a baseline would list it.
         self.seen: set[Accepted] = set()
@@ -77,6 +77,8 @@ class Collector:
             self.skips[name, printable(why)] = None
         for why in outcome.optional_skips:
             self._optional_skips.add((name, printable(why)))
+        for why in outcome.gaps:
+            self._gaps.add((name, printable(why)))
         for problem in outcome.problems:
             problem.at = problem.at or file
             uses = self.session.rule(name).uses
@@ -84,21 +86,27 @@ class Collector:
             self._add_problem(name, problem, run)
 
     def _add_problem(self, name: str, problem: Problem, run: int | None) -> None:
-        file = problem.at
-        if file and self.session.ignores(file.path, name):
-            self.ignored += 1
-            return
+        """Decide whether the report holds a problem. No format or exit status decides again."""
+        file, rule = problem.at, self.session.rule(name)
         chosen = self.session.settings.severity.get(name)
-        severity = Severity(chosen or problem.severity or self.session.rule(name).severity)
-        if self.session.rule(name).gate and problem.severity == Severity.ERROR:
+        severity = Severity(chosen or problem.severity or rule.severity)
+        if rule.gate and problem.severity == Severity.ERROR:
             severity = Severity.ERROR
+        problem.is_forecast |= rule.gate
+        is_minor = problem.is_forecast and severity == Severity.NOTE
+        is_wanted = not is_minor or self.session.names(rule)
+        if file and self.session.ignores(file.path, name):
+            self.ignored += is_wanted
+            return
         stage = (file.likely_kind or file.kind) if file else None
         key = printable(problem.key)
         accepted = Accepted(name, stage, file.rank if file else None, key, severity.value)
         entries = {accepted._replace(about=subject) for subject in _subjects(problem)}
+        is_accepted = self._match(accepted, entries)
+        if not is_wanted:
+            return
         self.seen |= entries
-        self.unmatched -= {accepted, *entries}
-        if accepted in self.baseline or entries <= self.baseline:
+        if is_accepted:
             self.suppressed += 1
             return
         group = self.groups.setdefault(
@@ -108,6 +116,16 @@ class Collector:
         group.ranks.update(file.rank for file in (file, *problem.related) if file)
         group.ranks.update(problem.ranks or ())
 
+    def _match(self, whole: Accepted, entries: set[Accepted]) -> bool:
+        """Whether the baseline accepts a problem, at its severity or at a graver one."""
+        is_accepted = False
+        for severity in list(Severity)[Severity(whole.severity).weight :] if self.baseline else ():
+            graver = whole._replace(severity=severity.value)
+            subjects = {entry._replace(severity=severity.value) for entry in entries}
+            self.unmatched -= {graver, *subjects}
+            is_accepted |= graver in self.baseline or subjects <= self.baseline
+        return is_accepted
+
     def skipped(self) -> list[Skipped]:
         explained = {name for name, _ in self.skips} | self.checked | self.crashes.keys()
         formats = self.session.registry.formats.values()
@@ -116,7 +134,12 @@ class Collector:
                 self.skips[rule.name, _absent_input(rule.scopes, formats)] = None
         order = {rule.name: position for position, rule in enumerate(self.session.rules)}
         return [
-            Skipped(rule=name, reason=reason, partly=name in self.checked)
+            Skipped(
+                rule=name,
+                reason=reason,
+                partly=name in self.checked,
+                gap=(name, reason) in self._gaps,
+            )
             for name, reason in sorted(self.skips, key=lambda skip: order[skip[0]])
         ]
 
@@ -213,16 +236,8 @@ class Collector:
             ],
             figures=[printable(figure) for figure in first.figures],
             repairable=all(problem.repairable for problem in problems),
-            is_forecast=rule.gate,
-            is_aside=rule.gate and not group.cause and not self._is_wanted(rule, group.severity),
+            is_forecast=first.is_forecast,
         )
-
-    def _is_wanted(self, rule: Rule, severity: Severity) -> bool:
-        """Whether a finding fails the check, or the settings name its rule or group."""
-        settings = self.session.settings
-        named = {*(settings.select or ()), *settings.extend_select, *settings.severity}
-        fails = severity.weight >= settings.fail_on.weight
-        return fails or not named.isdisjoint((rule.name, rule.group, "ALL"))
 
 
 def _with_todays_key(entry: Accepted, session: Session) -> Accepted:

@@ -55,6 +55,7 @@ def build_report(
                 collectives=_collectives(run),
                 forecasts=_forecasts(run, by_run[number]),
                 timelines=_timelines(run, problems),
+                uses_gpu=run.uses_gpu,
                 vitals=run.vitals,
                 traffic=run.traffic,
                 workload=run.workload,

@@ -37,11 +37,15 @@ class Outcome(msgspec.Struct):
     crash: str | None = None
     #: Those of ``skips`` that are for want of an optional input.
     optional_skips: list[str] = []
+    #: Those of ``skips`` that leave something in the files unchecked.
+    gaps: list[str] = []
 
-    def skip(self, why: Skip) -> None:
+    def skip(self, why: Skip, is_gap: bool) -> None:
         self.skips.append(str(why))
         if why.optional:
             self.optional_skips.append(str(why))
+        if is_gap:
+            self.gaps.append(str(why))
 
 
 class Inspection(msgspec.Struct):
@@ -72,7 +76,7 @@ def apply(rule: Rule, subject: Any, session: Session, fold: bool = True) -> Outc
     try:
         for item in rule.check(subject, **session.options(rule)) or ():
             if isinstance(item, Skip):
-                outcome.skip(item)
+                outcome.skip(item, is_gap=True)
                 continue
             if not isinstance(item, Problem):
                 raise TypeError(f"a rule yields Problem or Skip, not {type(item).__name__}")
@@ -89,7 +93,7 @@ def apply(rule: Rule, subject: Any, session: Session, fold: bool = True) -> Outc
                 same.append(item)
     except Skip as skip:
         outcome.crash = undeclared_use(skip, rule.uses, session)
-        outcome.skip(skip)
+        outcome.skip(skip, skip.gap)
         outcome.ran = False
     except (Exception, SystemExit) as error:
         outcome.crash = describe_crash(error)

@@ -76,6 +76,9 @@ class Problem(msgspec.Struct):
     fix: tuple[str, ...] = ()
     #: In a comparison, the figures that it is about, such as ``peak_memory``, to mark in the table.
     figures: tuple[str, ...] = ()
+    #: Whether it is about a tool's limit, and not a defect of the files. As a note, it is then
+    #: reported only if the user names its rule or group.
+    is_forecast: bool = False
 
 
 class Skip(Exception):
@@ -83,8 +86,12 @@ class Skip(Exception):
 
     An ``optional`` input is one that sound captures often lack. Such a skip fails a check that
     requires the rule by name, and not one that requires its group.
+
+    A ``gap`` leaves something in these files unchecked, and so every report names it. A skip that
+    is yielded is always one. Without it, the files hold nothing for the rule to check.
     """
 
-    def __init__(self, *reason: object, optional: bool = False) -> None:
+    def __init__(self, *reason: object, optional: bool = False, gap: bool = False) -> None:
         super().__init__(*reason)
         self.optional = optional
+        self.gap = gap

@@ -26,7 +26,7 @@ def render(report: ReportData) -> str:
         _command("error", f"{c.rule} crashed: {c.error}", title="trace-lint")
         for c in report.crashes
     ]
-    gaps = "\n".join(wording.describe_gaps(report))
+    gaps = "\n".join([*wording.describe_gaps(report), *wording.unchecked(report)])
     notices = [*wording.describe_settings(report), *filter(None, [gaps])]
     lines += (_command("notice", notice, title="trace-lint") for notice in notices)
     for severity in reversed(Severity):

@@ -81,6 +81,8 @@ def render(report: ReportData) -> str:
     lines += [f"{wording.tally(report).capitalize()}. {wording.coverage(report)}.", ""]
     for sentence in (*wording.describe_settings(report), *wording.describe_gaps(report)):
         lines += [_text(sentence), ""]
+    for sentence in wording.unchecked(report):
+        lines += [_prose(sentence), ""]
     lines += [
         f"- **crashed** {_text(crash.rule)}: {_text(crash.error)}" for crash in report.crashes
     ]
@@ -88,13 +90,9 @@ def render(report: ReportData) -> str:
     for finding, consequences in families[:_FINDINGS]:
         lines += _finding(finding, "")
         lines += (line for consequence in consequences for line in _finding(consequence, "  "))
-    if len(families) > _FINDINGS:
-        lines.append(f"- {plural(len(families) - _FINDINGS, 'more finding')}")
+    if rest := families[_FINDINGS:]:
+        lines.append(f"- {_text(wording.left_out(rest))}")
     lines += (line for run in report.runs[:_RUNS] for line in _run(run, report.shows_tools))
     if len(report.runs) > _RUNS:
         lines += ["", f"{plural(len(report.runs) - _RUNS, 'more run')} not shown."]
-    if report.skipped:
-        lines += ["", "<details><summary>Skipped rules</summary>", ""]
-        lines += [f"- `{skip.rule}`: {_prose(skip.reason)}" for skip in report.skipped]
-        lines += ["", "</details>"]
     return re.sub(r"\n{3,}", "\n\n", "\n".join([*lines, "", f"trace-lint {report.version}"])) + "\n"

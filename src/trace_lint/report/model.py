@@ -68,8 +68,6 @@ class Finding(_Model):
     obstacle: str | None = Field(
         default=None, description="Why the hint's commands cannot mend the files at hand."
     )
-    #: Whether it is only about a tool that nobody asked about, and so waits for `-v`.
-    is_aside: SkipJsonSchema[bool] = Field(default=False, exclude=True)
     is_forecast: bool = Field(
         default=False, description="Whether it is about what a tool will do, and not the capture."
     )
@@ -79,6 +77,9 @@ class Skipped(_Model):
     rule: str
     reason: str
     partly: bool = Field(default=False, description="Whether it still ran on other files or runs.")
+    gap: bool = Field(
+        default=False, description="Whether it leaves something in these files unchecked."
+    )
 
 
 class Crash(_Model):
@@ -184,6 +185,7 @@ class RunReport(_Model):
     collectives: list[CollectiveRow]
     forecasts: list[ForecastRow]
     timelines: list[Timeline]
+    uses_gpu: bool = Field(default=True, description="Whether any file shows an accelerator.")
     vitals: list[Vitals] = []
     traffic: list[Traffic] = []
     workload: Workload | None = Field(default=None, description="Null in reports without vitals.")

@@ -21,7 +21,7 @@ _MAY_BE_ABSENT = FIGURES | {"breakdown": "the breakdown"}
 _IN_BRIEF = ("step_us", "gpu_busy_us", "comm_us", "exposed_comm_us", "host_syncs")
 _WITH_EXTREMES = ("exposed_comm_us", "step_us")
 #: Ranks that differ by less than this share of a step are alike.
-_EXTREME_SHARE = 0.01
+_EXTREME_SHARE = 0.1
 #: The worst step is shown if it takes this many times the median, and these microseconds more.
 _FAR_FACTOR, _FAR_US = 1.5, 1000
 #: The host's time for a step is shown beside its pace if they differ by this share.
@@ -72,10 +72,10 @@ def brief(run: RunReport) -> Iterator[tuple[str, str]]:
     yield from _steps(rows)
     if ranks := breakdown.alike(rows):
         yield f"{breakdown.SUBJECTS[ranks[0][1].subject]}: ", breakdown.sentence(ranks)
-    if extremes := _extremes(rows):
-        yield "Extremes: ", extremes
     if late := breakdown.waited_for(ranks):
         yield "Waited for: ", late
+    elif extremes := _extremes(rows):
+        yield "Extremes: ", extremes
 
 
 class _RankStep(NamedTuple):
@@ -119,7 +119,7 @@ def _steps(rows: Sequence[Vitals]) -> Iterator[tuple[str, str]]:
 def _figures(step: _RankStep) -> str:
     texts = []
     for figure in _IN_BRIEF:
-        if (value := step.figure(figure)) is None:
+        if not (value := step.figure(figure)):
             continue
         text = spell(figure, value)
         if figure == "step_us" and abs(step.pace - value) > _SAME_PACE * step.pace:
@@ -212,6 +212,8 @@ def comparison_table(run: RunReport) -> list[list[str]]:
         return []
     table = [[f"per {run.comparison.unit}", "before", "after", "change", ""]]
     for row in run.comparison.changes:
+        if row.before == row.after == 0:
+            continue
         values = (spell(row.figure, value) for value in (row.before, row.after))
         change = _change(row.figure, row.before, row.after)
         title = FIGURES.get(row.figure) or (

@@ -39,7 +39,7 @@ _PLACEHOLDERS = re.compile(r" (?:PATH|--out DIR|--input LINKED|--output FILE)\b"
 
 
 def warns(findings: list[Finding]) -> bool:
-    return any(f.severity != Severity.NOTE and not f.is_aside for f in findings)
+    return any(f.severity != Severity.NOTE for f in findings)
 
 
 def outcome(report: ReportData) -> str:
@@ -53,13 +53,6 @@ def verdict(report: ReportData) -> str:
     return _VERDICTS[outcome(report)]
 
 
-def without_asides(report: ReportData) -> ReportData:
-    """The report, less what is only about tools that nobody asked about."""
-    asides = {finding.id for finding in report.findings if finding.is_aside}
-    kept = [f for f in report.findings if asides.isdisjoint((f.id, f.caused_by))]
-    return report.model_copy(update={"findings": kept})
-
-
 def tally(report: ReportData) -> str:
     counts = Counter(finding.severity for finding in report.findings)
     parts = [plural(counts[level], level.value) for level in reversed(Severity) if counts[level]]
@@ -70,14 +63,21 @@ def tally(report: ReportData) -> str:
 
 
 def coverage(report: ReportData) -> str:
-    skipped = {skip.rule for skip in report.skipped if not skip.partly}
     is_log = Counter(file.kind == LOG_KIND for run in report.runs for file in run.files)
     files = [plural(is_log[False], "trace file")] if is_log[False] or not is_log[True] else []
     files += [plural(is_log[True], "log")] if is_log[True] else []
     passed_over = sum(file.kind != "unknown" for file in report.other_files)
     text = f"{plural(len(report.checked), 'rule')} checked on {listing(files)}"
-    text += f", {len(skipped)} skipped for lack of input" if skipped else ""
     return text + (f"; {plural(passed_over, 'other file')} passed over" if passed_over else "")
+
+
+def unchecked(report: ReportData) -> list[str]:
+    """A sentence for each reason why something in these files was not checked."""
+    rules: dict[str, list[str]] = defaultdict(list)
+    for skip in report.skipped:
+        if skip.gap:
+            rules[skip.reason].append(skip.rule)
+    return [f"Not fully checked: {why} ({listing(names, 3)})." for why, names in rules.items()]
 
 
 def switched_off(report: ReportData) -> list[str]:
@@ -143,6 +143,8 @@ def describe_run(run: RunReport) -> str:
     titles[LOG_KIND] = "log" if kinds[LOG_KIND] == 1 else "logs"
     in_order = sorted(dict.fromkeys([*STAGES, *kinds]), key=lambda kind: kind == "unknown")
     files = ", ".join(f"{kinds[kind]:,} {titles[kind]}" for kind in in_order if kinds[kind])
+    if kinds.keys() == {LOG_KIND}:
+        return f"{who}: {files}"
     return f"{who}: {files}; {plural(sum(file.records for file in run.files), 'record')}"
 
 
@@ -155,17 +157,20 @@ def describe_collectives(run: RunReport) -> str | None:
         for stage in STAGES
         if (values := [v for row in rows if (v := getattr(row, stage)) is not None])
     }
+    issued = sum(row.calls for row in rows)
     kernels = [count for stage, count in counts.items() if stage != "host"]
     if not any(kernels):
-        calls = plural(sum(row.calls for row in rows), "call")
+        calls = plural(issued, "call")
         libraries = {row.threaded_library for row in rows}
         if len(libraries) == 1 and (library := libraries.pop()):
             return f"{calls} on {library}, which runs no kernels"
         return f"{calls}, no kernels" if kernels else calls
     lost = sum(sum(row.lost.values()) for row in rows)
     stages = " > ".join(f"{stage} {count:,}" for stage, count in counts.items())
-    if "host" not in counts and "kineto" in counts:
-        stages = f"calls {sum(row.calls for row in rows):,} > {stages}"
+    if counts.keys() == {"kineto"}:
+        stages = f"{plural(issued, 'call')}, {plural(counts['kineto'], 'kernel')}"
+    elif "host" not in counts and "kineto" in counts:
+        stages = f"calls {issued:,} > {stages}"
     return stages + (f" ({lost:,} lost)" if lost else "")
 
 
@@ -226,10 +231,14 @@ def chain(finding: Finding, limit: int = _LINKS) -> list[str]:
 
 
 def fix(finding: Finding) -> str:
-    """The hint. Where commands follow with the real paths, it needs no placeholders."""
-    if finding.obstacle:
-        return f"{finding.hint}. These files cannot be mended so: {finding.obstacle}"
-    return _PLACEHOLDERS.sub("", finding.hint) if finding.commands else finding.hint
+    """The hint, after what it lacks. Placeholders stay only where nothing more exact is said."""
+    if not (finding.commands or finding.obstacle):
+        return finding.hint
+    hint = _PLACEHOLDERS.sub("", finding.hint)
+    if not finding.obstacle:
+        return hint
+    is_word = hint.partition(" ")[0].rstrip(",:").isalpha()
+    return f"{finding.obstacle}. {hint[0].upper() + hint[1:] if is_word else hint}"
 
 
 def unsaid(fix: str, said: Container[str]) -> str:
@@ -269,6 +278,12 @@ def families(findings: list[Finding]) -> Iterator[tuple[Finding, list[Finding]]]
     return ((finding, following[finding.id]) for finding in following[None])
 
 
+def left_out(rest: list[tuple[Finding, list[Finding]]]) -> str:
+    """The count and the rules of the families that there is no room for."""
+    rules = [finding.rule for cause, following in rest for finding in (cause, *following)]
+    return f"{plural(len(rules), 'more finding')} ({listing(dict.fromkeys(rules), _RULES_NAMED)})"
+
+
 class Readiness(NamedTuple):
     """Steps of one tool with the same outcome for the same reason."""
 
@@ -277,10 +292,11 @@ class Readiness(NamedTuple):
     forecast: ForecastRow
 
 
-def readiness(run: RunReport) -> list[Readiness]:
+def readiness(run: RunReport, every_tool: bool = False) -> list[Readiness]:
+    tools = tools_ready(run)
     rows: dict[tuple[str, ...], Readiness] = {}
     for forecast in run.forecasts:
-        if forecast.shown:
+        if forecast.shown and (every_tool or forecast.tool in tools):
             tool = f"{forecast.tool} {forecast.version}"
             key = tool, forecast.outcome, forecast.reason, str(forecast.main or forecast.asked)
             rows.setdefault(key, Readiness(tool, [], forecast)).steps.append(forecast.step)
@@ -288,15 +304,20 @@ def readiness(run: RunReport) -> list[Readiness]:
 
 
 def tools_ready(run: RunReport) -> dict[str, bool]:
-    """Whether each tool's main steps will work or, if it has none, all of its steps."""
+    """Whether each tool's main steps will work or, if it has none, all of its steps.
+
+    The tools analyse GPU work. A CPU job hears only of those that work, or that were asked about.
+    """
     by_tool = defaultdict(list)
     for forecast in run.forecasts:
         if forecast.shown:
             by_tool[forecast.tool].append(forecast)
-    return {
-        tool: all(step.outcome == "ok" for step in [s for s in steps if s.main] or steps)
-        for tool, steps in by_tool.items()
-    }
+    ready = {}
+    for tool, steps in by_tool.items():
+        works = all(step.outcome == "ok" for step in [s for s in steps if s.main] or steps)
+        if works or run.uses_gpu or any(step.asked for step in steps):
+            ready[tool] = works
+    return ready
 
 
 def ledger_tables(run: RunReport) -> list[tuple[list[int | None], list[CollectiveRow]]]:

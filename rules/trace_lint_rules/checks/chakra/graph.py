@@ -39,13 +39,14 @@ def dangling_dependency(trace: ChakraTrace | HostTrace) -> Iterator[Problem]:
 
     ## When it is harmless
     Every output of chakra_converter refers to the root that it deleted. Nothing is lost by that,
-    tools that read only `data_deps` do not notice, and it is a warning. So is an absent `sync_dep`.
+    so it is a note, shown only if you name this rule; `--for astra-sim` fails on it. An absent
+    `sync_dep` is a warning.
 
     ## Fix
     `trace-lint repair --for astra-sim` drops the references to the root.
     """
     if trace.summary.lost_records:
-        raise Skip(DAMAGED)
+        raise Skip(DAMAGED, gap=True)
     if isinstance(trace, HostTrace):
         yield from _in_linked_trace(trace)
         return
@@ -62,7 +63,7 @@ def _in_linked_trace(trace: HostTrace) -> Iterator[Problem]:
     if not trace.is_linked:
         raise Skip("no Chakra graph or linked trace")
     if trace.summary.refused:
-        raise Skip(DAMAGED)
+        raise Skip(DAMAGED, gap=True)
     for kind, (rows, on) in trace.dangling.items():
         problem = _refers_to_absent_nodes(trace, kind, rows, on)
         problem.hint = "link again, and do not remove nodes from the linked trace"
@@ -80,8 +81,9 @@ def _refers_to_deleted_root(trace: ChakraTrace, rows: Ints, root: int | None) ->
         f"the graph refers to node {root}, the root that chakra_converter deleted",
         record=trace.record(rows[0]),
         key="root",
-        severity=Severity.WARNING,
-        cause="every converted graph does; it is not your fault, and nothing was lost",
+        severity=Severity.NOTE,
+        is_forecast=True,
+        cause="nothing was lost, but ASTRA-sim refuses such a graph",
         hint=f"before simulating it, run {hints.repair_for('astra-sim')}",
         # A JSON dump is not repaired, nor can it be simulated.
         fix=("repair --for astra-sim",) if trace.summary.kind == "chakra" else (),
@@ -156,7 +158,8 @@ def invalid_comm_node(trace: ChakraTrace) -> Iterator[Problem]:
     ASTRA-sim throws when it reaches the node, and usually exits with 0 and no result.
 
     ## When it is harmless
-    chakra_converter never writes the peers of sends and receives, which is only a warning.
+    chakra_converter never writes the peers of sends and receives. That is a note, shown only if
+    you name this rule; `--for astra-sim` fails on it.
 
     ## Fix
     Write the attribute with an integer value. `trace-lint repair --for astra-sim` fills in peers
@@ -189,7 +192,8 @@ def _bad_attributes(node: CommNode, converted: bool) -> Iterator[Problem]:
         yield Problem(
             "a send or receive has no peer, since chakra_converter never writes one",
             key="peer",
-            severity=Severity.WARNING,
+            severity=Severity.NOTE,
+            is_forecast=True,
             hint=f"with the host ET or linked trace beside it, {repair} fills it in",
             fix=(
                 "need-host-calls",
@@ -237,7 +241,7 @@ def unordered_graph(trace: ChakraTrace) -> Iterator[Problem]:
     Write the order of each stream, and the waits between streams, as dependencies.
     """
     if trace.summary.lost_records:
-        raise Skip(DAMAGED)
+        raise Skip(DAMAGED, gap=True)
     is_comm = np.isin(trace.type, node_types.COMM_TYPES)
     on_gpu = ~trace.is_cpu & (is_comm | (trace.type == node_types.COMP))
     is_benchmark, is_ordered = is_comm.all(), on_gpu[trace.edges.needs].any()
@@ -251,7 +255,9 @@ def unordered_graph(trace: ChakraTrace) -> Iterator[Problem]:
     )
     if trace.summary.lineage is not None:
         problem.severity = Severity.NOTE
-        problem.cause = "chakra_converter makes every kernel a leaf; it is not your fault"
+        problem.cause = "chakra_converter makes every kernel a leaf"
+        problem.hint = "`trace-lint convert PATH --out DIR` writes graphs that keep the order"
+        problem.fix = ("convert",)
     yield problem
 
 
@@ -273,7 +279,7 @@ def empty_workload(trace: ChakraTrace) -> Iterator[Problem]:
     Fill them in. For a converted graph, link again with the Kineto trace of the same recording.
     """
     if trace.summary.lost_records:
-        raise Skip(DAMAGED)
+        raise Skip(DAMAGED, gap=True)
     nodes, converted = trace.summary.comm_nodes, trace.summary.lineage is not None
     has_work = trace.duration.any() or nodes.mask("size").any()
     if has_work or not (trace.type == node_types.COMP).any():

@@ -56,7 +56,7 @@ def _no_failure(found: Diagnosis) -> Problem:
         if end and launch.progress - end.event.progress < 10:
             cause = sentences(f"the log says {wording.quote(end.event.text)}", *said)
             problem = Problem(
-                "the log shows no failure, and the job's end", key="finished", cause=cause
+                "the log shows that the job finished, and no failure", key="finished", cause=cause
             )
             return wording.point_at(problem, end, found)
     return Problem(

@@ -14,7 +14,7 @@ from trace_lint_rules.cross_rank.hangs.stack_evidence import whereabouts
 from trace_lint_rules.cross_rank.hangs.this_launch import chosen_dumps
 from trace_lint_rules.cross_rank.hangs.verdict import USES, Verdict, skip_if_unclear, verdict_on
 from trace_lint_rules.cross_rank.hangs.waits import BlockedCall
-from trace_lint_rules.cross_rank.hangs.wording import name_launch, name_with_site
+from trace_lint_rules.cross_rank.hangs.wording import name_blocked, name_with_site
 from trace_lint_rules.job_logs.diagnosis import diagnosis_of
 
 _STUCK_HOST = (
@@ -127,10 +127,14 @@ def _absence(run: Run, verdict: Verdict, fate: str, ranks: list[int]) -> Problem
         blocked_calls, key=lambda blocked: (blocked.launch.seq is not None, len(blocked.ranks))
     )
     lacked = [rank for rank in ranks if rank in blocked.lacks]
-    call = name_launch(job, blocked.launch)
-    call = f"its side of the {call}" if blocked.launch.seq is None else call
-    message = f"{name_ranks(lacked)} {_FATES[fate]} {call}"
-    message += f", where {name_ranks(blocked.ranks)} waited"
+    call, waiting = name_blocked(job, blocked), name_ranks(blocked.ranks)
+    absence = f"{name_ranks(lacked)} {_FATES[fate]}"
+    if blocked.launch.seq is None:
+        answers = {"recv" if transfer.sends else "send" for transfer in blocked.launch.transfers}
+        answer = answers.pop() if len(answers) == 1 else "call"
+        message = f"{absence} the matching {answer} while {waiting} waited in {call}"
+    else:
+        message = f"{absence} {call}, where {waiting} waited"
     if others := sorted(set(ranks) - set(lacked)):
         message += f"; likewise {name_ranks(others)} elsewhere"
     stacks = whereabouts(run, ranks) if fate in ("host", "silent") else None
@@ -179,14 +183,14 @@ def _known_of(run: Run, verdict: Verdict, fate: str, rank: int) -> tuple[str, st
     if fate == "unstarted":
         return "the host of ", "made the call, but its GPU was still busy with earlier work"
     if launch := verdict.waits.overtaken.get(rank):
-        call = name_with_site(job, launch)
+        call = name_with_site(job, rank, launch)
         if job.from_logs:
             return "", f"had not left {call}, which its peers had got past"
         return "the GPU of ", f"never finished {call}, although its peers did"
     state = job.ranks[rank]
     if state.current:
-        return "", f"had posted a {name_with_site(job, state.current)}, and went no further"
-    last = f", and last finished {name_with_site(job, state.last)}" if state.last else ""
+        return "", f"had posted a {name_with_site(job, rank, state.current)}, and went no further"
+    last = f", and last finished {name_with_site(job, rank, state.last)}" if state.last else ""
     if state.resumed_after is not None:
         return "", f"went on {duration(state.resumed_after)} after the timeout{last}"
     return "", f"had nothing pending{last}"

@@ -17,7 +17,7 @@ from trace_lint_rules.cross_rank.hangs.verdict import (
     verdict_on,
 )
 from trace_lint_rules.cross_rank.hangs.waits import BlockedCall
-from trace_lint_rules.cross_rank.hangs.wording import name_launch
+from trace_lint_rules.cross_rank.hangs.wording import name_blocked
 
 
 @rule(
@@ -54,9 +54,7 @@ def deadlock(run: Run) -> Iterator[Problem | Skip]:
 def _deadlock(run: Run, verdict: Verdict, circle: list[BlockedCall]) -> Problem:
     job = verdict.job
     ranks = [rank for blocked in circle for rank in blocked.ranks]
-    places = (
-        f"{name_ranks(blocked.ranks)} in {name_launch(job, blocked.launch)}" for blocked in circle
-    )
+    places = (f"{name_ranks(blocked.ranks)} in {name_blocked(job, blocked)}" for blocked in circle)
     sites = [
         f"{name_ranks(blocked.ranks)} called {blocked.launch.op} at {blocked.launch.site}"
         for blocked in circle[:3]

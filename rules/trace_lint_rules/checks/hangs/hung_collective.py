@@ -13,7 +13,7 @@ from trace_lint_rules.cross_rank.hangs.progress import BRIEF_WAIT
 from trace_lint_rules.cross_rank.hangs.stack_evidence import whereabouts
 from trace_lint_rules.cross_rank.hangs.verdict import USES, Verdict, skip_if_unclear, verdict_on
 from trace_lint_rules.cross_rank.hangs.waits import BlockedCall
-from trace_lint_rules.cross_rank.hangs.wording import name_launch
+from trace_lint_rules.cross_rank.hangs.wording import name_blocked, name_launch
 from trace_lint_rules.job_logs import wording as log_wording
 from trace_lint_rules.job_logs.diagnosis import diagnosis_of
 
@@ -79,7 +79,7 @@ def _among_suspects(run: Run, verdict: Verdict) -> Problem:
         why = f"a rank with nothing pending may itself be waiting, since {unseen.value}"
     silent = job.silent()
     problem = Problem(
-        f"{name_ranks(blocked.ranks)} waited in {name_launch(job, blocked.launch)}, and the dumps"
+        f"{name_ranks(blocked.ranks)} waited in {name_blocked(job, blocked)}, and the dumps"
         " cannot tell which rank stopped first",
         key="suspects",
         cause=wording.sentences(
@@ -106,11 +106,13 @@ def _hang(run: Run, verdict: Verdict, blocked: BlockedCall) -> Problem:
     if is_first and not blocked.lacks:
         hint = _NEVER_WORKED
     message = (
-        f"{name_ranks(blocked.ranks)} entered {name_launch(job, launch)}, and never finished it"
+        f"{name_ranks(blocked.ranks)} entered {name_blocked(job, blocked)}, and never finished it"
     )
     places: dict[str, list[int]] = {}
     for rank in blocked.ranks if job.from_logs else ():
-        places.setdefault(name_launch(job, job.ranks[rank].current or launch), []).append(rank)
+        places.setdefault(name_launch(job, rank, job.ranks[rank].current or launch), []).append(
+            rank
+        )
     if (
         len(places) > 1
         and len({call.seq for r in blocked.ranks if (call := job.ranks[r].current)}) > 1

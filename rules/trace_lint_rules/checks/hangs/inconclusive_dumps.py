@@ -61,7 +61,7 @@ def _doubts(verdict: Verdict) -> Iterator[Problem]:
         call = max(calls, key=lambda call: (call.launch.seq or 0, len(call.ranks)))
         problem = Problem(
             f"the dumps do not show whether {name_ranks(call.ranks)} got through"
-            f" {wording.name_launch(job, call.launch)}",
+            f" {wording.name_blocked(job, call)}",
             key="moving",
             cause=f"the job went on while they were taken: {verdict.moving[call].words}",
             hint=_DUMP_AGAIN,

@@ -51,16 +51,16 @@ def orphaned_subtree(trace: HostTrace) -> Iterator[Problem]:
     """
     file = trace.summary
     if file.fault("truncated", "unreadable", "limit") or file.refused:
-        raise Skip(DAMAGED)
+        raise Skip(DAMAGED, gap=True)
     if trace.parents_are_stale:
-        raise Skip("the linker leaves the parents of a schema 1.0.1 trace wrong")
+        raise Skip("the linker leaves the parents of a schema 1.0.1 trace wrong", gap=True)
     rows = np.flatnonzero(trace.orphaned)
     if not len(rows):
         return
     orphans = file.calls.mask("missing_ancestor", lambda node: node is not None)
     beneath = file.calls.where(orphans).tally("op")
     calls = listing(f"{count:,} {op}" for op, count in beneath.items())
-    among = f"among them {calls}" if calls else "none of them a collective"
+    among = f"among them {calls}" if calls else "but no collective is cut off"
     message = f"{plural(len(rows), 'node')} cannot reach the root, {among}"
     yield _explain_orphans(message, trace, rows)
 
@@ -83,8 +83,8 @@ def _explain_orphans(message: str, trace: HostTrace, rows: Ints) -> Problem:
         when, prevent = _when_the_observer_stopped(trace, absent)
         key = ""
         cause = (
-            f"they hang from {parents}, which the file lacks: the observer was probably stopped "
-            f"{when}"
+            f"the branch hangs from {parents}, which the file lacks: the observer was probably "
+            f"stopped {when}"
         )
     else:
         key, cause = "root", "the process root, which is written last, is absent"

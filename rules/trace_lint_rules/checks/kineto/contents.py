@@ -162,7 +162,9 @@ def missing_collective_metadata(run: Run) -> Iterator[Problem]:
             facts = alternatives(fact for fact, lacking in unrecorded.items() if lacking[bare[0]])
             yield Problem(
                 f"no {facts} is recorded for {len(bare):,} of"
-                f" {plural(len(file.calls), 'collective')}",
+                f" {plural(len(file.calls), 'collective')}"
+                + " in the host ET"
+                * (file.stage == "host"),
                 file,
                 f"{'node' if file.stage == 'host' else 'event'} {file.calls[int(bare[0])].record}",
                 count=len(bare),

@@ -166,7 +166,7 @@ def _libraries_not_judged(files: list[Summary]) -> Iterator[str]:
     table = devices.table()
     for backend in dict.fromkeys(name for file in files for name in file.calls.tally("backend")):
         if not table.runs_kernels(backend) and not table.runs_on_threads(backend):
-            yield f"a call of {shorten(table.title(backend))} is not known to need a kernel"
+            yield f"it is unknown which calls of {shorten(table.title(backend))} run a kernel"
 
 
 def _in_group_of_one(file: Summary, calls: Calls) -> Problem:

@@ -19,7 +19,7 @@ _SOLID_SHARE = 0.8
 
 def _require_device_records(trace: KinetoTrace) -> None:
     if trace.summary.lost_records:
-        raise Skip(DAMAGED)
+        raise Skip(DAMAGED, gap=True)
     if not len(trace.launches.device):
         raise Skip("no GPU kernels")
 
@@ -157,7 +157,7 @@ def work_before_window(trace: KinetoTrace, *, share: float = 0.1) -> Iterator[Pr
     _require_device_records(trace)
     device, launch = trace.launches
     if not (launch >= 0).any():
-        raise Skip("no kernel has a launch call")
+        raise Skip("no kernel has a launch call", gap=True)
     early = trace.sane(trace.launched_before_window)
     time, total = (int(trace.dur[rows].clip(0).sum()) for rows in (early, trace.sane(device)))
     if time > share * total:

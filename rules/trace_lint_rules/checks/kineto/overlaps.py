@@ -50,7 +50,7 @@ def overlapping_slices(
     Go by ids in place of times, and by the union of kernels in place of their sum.
     """
     if trace.is_merged:
-        raise Skip("a merged trace may put several ranks on one track")
+        raise Skip("a merged trace may put several ranks on one track", gap=True)
     for rows in _tracks(trace, "op", "runtime"):
         overlap, involved = _worst_overlap(trace, rows)
         if overlap and overlap.length > tolerance_us * 1e3:

@@ -62,11 +62,17 @@ def _shows_waits(file: Summary) -> bool:
 
 
 def _stall(stall: Stall, attendance: Attendance | None, culprits: list[int]) -> Problem:
-    lead = f"{name_ranks(culprits)} kept the others waiting: " if culprits else ""
+    waiter = "the process" if stall.file.rank is None else f"rank {stall.file.rank}"
+    if culprits:
+        where = f"for {name_ranks(culprits)} in {stall}"
+    elif attendance and (held_up := {*attendance.late, *attendance.absent}):
+        where = f"in {stall}, as {name_ranks(held_up)} waited in another collective"
+    else:
+        where = f"in {stall}; the traces cannot tell who was late"
     kernels = stall.file.kernels
     is_false = stall.record in kernels.where(kernels.mask("has_false_end")).values("record")
     return Problem(
-        f"{lead}{stall} waited {duration(stall.length)} on {name_ranks([stall.file.rank])}",
+        f"{waiter} waited {duration(stall.length)} {where}",
         stall.file,
         f"event {stall.record}",
         cause=str(attendance) if attendance else None,

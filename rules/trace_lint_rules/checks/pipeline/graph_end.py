@@ -58,7 +58,7 @@ def truncated_graph(run: Run) -> Iterator[Problem | Skip]:
         raise Skip("no rank has a Chakra graph and its linked trace")
     obstacles = [_obstacle(linked, graph) for linked, graph in pairs]
     if all(obstacles):
-        raise Skip(obstacles[0])
+        raise Skip(obstacles[0], gap=True)
     for (linked, graph), obstacle in zip(pairs, obstacles, strict=True):
         if obstacle:
             yield Skip(obstacle)

@@ -19,6 +19,7 @@ from trace_lint import (
 )
 from trace_lint.text import as_ranges, duration, percent, plural
 from trace_lint.toolkit import devices
+from trace_lint_rules.common.inputs import DAMAGED
 
 #: What the host does while the GPU idles, and what helps then.
 _DOING = {
@@ -64,7 +65,7 @@ _REGION = re.compile(r"Torch-Compiled Region: (\d{1,9})/(\d{1,9})")
 def _breakdown(trace: KinetoTrace) -> Breakdown:
     vitals = trace.summary.vitals
     if trace.summary.lost_records:
-        raise Skip("the file is damaged, and has lost records")
+        raise Skip(DAMAGED, gap=True)
     if not vitals or not vitals.breakdown:
         raise Skip(vitals and vitals.absent["breakdown"])
     return vitals.breakdown
@@ -103,7 +104,7 @@ def mostly_idle_gpu(
         raise Skip("no GPU kernels")
     split = _breakdown(trace)
     if split.subject != "gpu":
-        raise Skip("the GPU's records are incomplete")
+        raise Skip("the GPU's records are incomplete", gap=True)
     idle = _waiting_for_host(split)
     stalled = [i for i, us in enumerate(idle) if us > idle_share * split.step_us[i]]
     lost = sum(idle[i] for i in stalled)

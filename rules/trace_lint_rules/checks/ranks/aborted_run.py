@@ -62,7 +62,7 @@ def _signs_of_death(stalls: list[Stall], early: list[Summary], cut: list[Summary
         longest = max(stalls, key=lambda stall: stall.length)
         ranks = name_ranks(stall.file.rank for stall in stalls)
         up_to = "up to " if len({duration(stall.length) for stall in stalls}) > 1 else ""
-        yield f"{longest} waited {up_to}{duration(longest.length)} on {ranks}"
+        yield f"{ranks} waited {up_to}{duration(longest.length)} in {longest}"
     if early:
         calls = early[0].calls
         last = f" after {calls[-1].op}, its collective {len(calls):,}" if calls else ""

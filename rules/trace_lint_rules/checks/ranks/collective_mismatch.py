@@ -81,7 +81,7 @@ def collective_mismatch(run: Run) -> Iterator[Problem | Skip]:
         except Skip as skip:
             if not run.stages:
                 raise
-            found = [skip]
+            found = [skip] if run.of_kind(FLIGHT) else []
         yield from found
         if not run.stages or any(isinstance(result, Problem) for result in found):
             return
@@ -174,17 +174,17 @@ def _divergence(divergence: Divergence, culprits: list[int]) -> Problem:
     first, *others = sorted(divergence.variants, key=lambda v: not blamed.isdisjoint(v.ranks))
     step = "" if divergence.step is None else f", in step {divergence.step}"
     where = f"at collective {divergence.position + 1:,}{step}"
-    lead = f"members of group {divergence.group} part {where}"
+    lead = f"members of group {divergence.group} disagree {where}"
     if culprits:
-        verb = "departs" if len(culprits) == 1 else "depart"
-        lead = f"{name_ranks(culprits)} {verb} from group {divergence.group} {where}"
+        verb = "differs" if len(culprits) == 1 else "differ"
+        lead = f"{name_ranks(culprits)} {verb} from the rest of group {divergence.group} {where}"
     message = f"{lead}: {_issued(first)}, but {listing(map(_issued, others), _VARIANTS_SHOWN)}"
     problem = _located(message, "content", divergence)
     problem.count, problem.culprits = divergence.departing, culprits
     if len(divergence.shown.signatures) != len(divergence.other.signatures):
         problem.key = "count"
         totals = (len(divergence.members[v.ranks[0]].signatures) for v in (first, others[0]))
-        problem.message += " ({:,} against {:,} in all)".format(*totals)
+        problem.message += " ({:,} collectives against {:,})".format(*totals)
     if divergence.shown.times and divergence.absent:
         problem.cause = (
             f"the recording went on without that call on {name_ranks(divergence.absent)}"

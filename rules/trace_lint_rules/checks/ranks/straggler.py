@@ -48,7 +48,7 @@ def straggler(
         raise Skip("fewer than two ranks show how long their collectives ran")
     steps = shared_steps(timed)
     if not steps and any(file.steps for file in timed):
-        raise Skip("the ranks have no step in common")
+        raise Skip("the ranks have no step in common", gap=True)
     measured = lateness(timed, steps) + stage_lateness(timed, steps)
     if not measured:
         raise Skip("no collective is in the traces of two ranks")

@@ -9,6 +9,8 @@ from trace_lint import Forecast, Problem, Run, Severity, Skip, rule
 from trace_lint.text import listing
 
 _HINT = "`trace-lint -v` shows every forecast, with its reason"
+#: Sound ways to lay out a folder. A tool that stops at one misleads nobody, and nothing is lost.
+_LAYOUTS = ("other-files", "subfolders")
 _VERBS = {
     "wrong": "be wrong",
     "empty": "give nothing",
@@ -57,7 +59,9 @@ def _problem(steps: list[Forecast], run: Run) -> Problem:
 def _severity(step: Forecast, run: Run) -> Severity:
     if step.asked:
         return Severity.ERROR
-    # The tools analyse GPU work, so a CPU job loses little, unless it loses whole ranks.
+    if step.outcome == "crash" and step.key in _LAYOUTS:
+        return Severity.NOTE
+    # The tools analyse GPU work, so a CPU job loses little, unless its files hide their ranks.
     return Severity.WARNING if run.uses_gpu or step.loses_ranks else Severity.NOTE
 
 
@@ -69,7 +73,8 @@ def crashing_step(run: Run) -> Iterator[Problem]:
     You would learn it after the tool has loaded every file, from a stack trace.
 
     ## When it is harmless
-    You do not use that tool. On a CPU-only job this is a note; with `--for`, an error.
+    You do not use that tool. On a CPU-only job, or if the tool only needs another layout of the
+    folder, this is a note that `--extend-select tools` shows. With `--for`, it is an error.
 
     ## Fix
     The finding quotes the error, and gives its cause and the remedy.
@@ -85,7 +90,8 @@ def empty_analysis(run: Run) -> Iterator[Problem]:
     The tool does not say what it lacked.
 
     ## When it is harmless
-    You do not use that step. On a CPU-only job this is a note; with `--for`, an error.
+    You do not use that step. On a CPU-only job this is a note that `--extend-select tools` shows.
+    With `--for`, it is an error.
 
     ## Fix
     The finding says what the step needs, and how to record it.

@@ -147,5 +147,6 @@ def _may_have_died(run: Run, absent: frozenset[int]) -> str | None:
     return wording.sentences(
         f"if the job failed, suspect {name_ranks(absent)}",
         f"the other dumps cannot show whether it did, since {Unseen.FAILURE.value}",
-        f"rank {state.rank} ended with {wording.name_with_site(verdict.job, state.last)}",
+        f"rank {state.rank} ended with "
+        f"{wording.name_with_site(verdict.job, state.rank, state.last)}",
     )

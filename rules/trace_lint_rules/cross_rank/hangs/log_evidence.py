@@ -42,7 +42,7 @@ def _in_dumps(run: Run, culprits: list[int]) -> Iterator[str]:
     if job.from_logs:
         return
     for blocked in verdict.waits.blocked_calls[:1]:
-        call = wording.name_with_site(job, blocked.launch)
+        call = wording.name_with_site(job, blocked.ranks[0], blocked.launch)
         yield f"the dumps show {name_ranks(blocked.ranks)} in {call}"
     if missing := [rank for rank in culprits if rank not in job.ranks]:
         yield f"{name_ranks(missing)} left no dump"

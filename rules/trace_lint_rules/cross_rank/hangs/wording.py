@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
 from trace_lint import Problem, Wait
-from trace_lint.text import duration, listing, name_ranks
+from trace_lint.text import duration, listing
 from trace_lint_rules.cross_rank.hangs.job_state import UNKNOWN_NUMBER, JobState, Launch
 from trace_lint_rules.cross_rank.hangs.sequence_alignment import Mismatch
 from trace_lint_rules.cross_rank.hangs.waits import BlockedCall, WaitGraph, reach
@@ -15,7 +15,7 @@ from trace_lint_rules.cross_rank.hangs.waits import BlockedCall, WaitGraph, reac
 _SEPARATE = 4
 
 
-def name_launch(job: JobState, launch: Launch, signature: str = "") -> str:
+def name_launch(job: JobState, rank: int, launch: Launch, signature: str = "") -> str:
     """``all_reduce #12 of group 3 (tp)``, or ``recv from rank 2 in the default group``."""
     group, op = job.name_group(launch.group), signature or launch.op
     if launch.seq == UNKNOWN_NUMBER and launch.line:
@@ -24,27 +24,30 @@ def name_launch(job: JobState, launch: Launch, signature: str = "") -> str:
         return f"{op} #{launch.seq} of {group}"
     parts = []
     for transfer in launch.transfers:
-        peer = job.global_rank(launch.group, transfer.peer)
-        parts.append(f"{'send to' if transfer.sends else 'recv from'} {name_ranks([peer])}")
+        verb, toward = ("send", "to") if transfer.sends else ("recv", "from")
+        peer = job.peer(rank, launch.group, transfer)
+        parts.append(verb if peer is None else f"{verb} {toward} rank {peer}")
     return f"{listing(dict.fromkeys(parts)) or launch.op} in {group}"
 
 
-def name_with_site(job: JobState, launch: Launch) -> str:
-    return name_launch(job, launch) + (f", called at {launch.site}" if launch.site else "")
+def name_blocked(job: JobState, blocked: BlockedCall) -> str:
+    return name_launch(job, blocked.ranks[0], blocked.launch)
+
+
+def name_with_site(job: JobState, rank: int, launch: Launch) -> str:
+    return name_launch(job, rank, launch) + (f", called at {launch.site}" if launch.site else "")
 
 
 def how_long(job: JobState, ranks: Iterable[int]) -> str | None:
-    """How long these ranks waited or, where the files hold no such time, how long they would."""
+    """How long these ranks waited, or why it matters that the files do not say."""
     launches = [launch for rank in ranks if (launch := job.ranks[rank].current)]
     longest = max(launches, key=lambda launch: launch.waited or 0)
-    limit = duration(longest.timeout) if longest.timeout else None
     if longest.waited:
         until = "the abort" if longest.timed_out else "the dump"
         return f"the wait lasted {duration(longest.waited)} until {until}"
-    unknown = "the dumps do not say how long the wait lasted"
     if job.out_of_step:
-        return f"{unknown}, and other ranks went on while they were taken: dump again to be sure"
-    return limit and f"{unknown}; its timeout is {limit}"
+        return "other ranks went on while the dumps were taken, so dump again to be sure"
+    return None
 
 
 def sentences(*parts: str | None) -> str:
@@ -84,7 +87,7 @@ def chain(
     for (distance, op, _, _), blocked_calls in alike.items():
         lacked = {rank for blocked in blocked_calls for rank in blocked.lacks}
         nearer = {rank for rank in lacked if of_rank.get(rank, distance) < distance}
-        what = name_launch(job, blocked_calls[0].launch)
+        what = name_blocked(job, blocked_calls[0])
         if len(blocked_calls) > 1:
             groups = list(dict.fromkeys(blocked.launch.group for blocked in blocked_calls))
             several = f"{len(groups):,} groups" + job.describe(groups[0])
@@ -121,13 +124,14 @@ def _sides(job: JobState, blocked: BlockedCall, mismatch: Mismatch) -> Iterator[
         launch = mismatch.launches[variant.ranks[0]]
         if launch.arguments and (ranks := sorted(unplaced.intersection(variant.ranks))):
             unplaced.difference_update(ranks)
-            call = name_launch(job, launch, launch.arguments.signature)
+            call = name_launch(job, ranks[0], launch, launch.arguments.signature)
             if culprits and culprits.isdisjoint(ranks):
                 yield Wait(ranks=ranks, awaited=awaited, call=call, hops=1)
             else:
                 yield Wait(ranks=ranks, awaited=sorted(blocked.lacks), call=call, hops=0)
     if unplaced:
-        call = name_launch(job, Launch(group=mismatch.group, seq=mismatch.seq, arguments=None))
+        unknown = Launch(group=mismatch.group, seq=mismatch.seq, arguments=None)
+        call = name_launch(job, min(unplaced), unknown)
         yield Wait(ranks=sorted(unplaced), awaited=awaited, call=call, hops=1)
 
 

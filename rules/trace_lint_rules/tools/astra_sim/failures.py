@@ -62,7 +62,6 @@ DELETED_ROOT = _crash_until_repaired(
         " ASTRA-sim; the fault is not yours"
     ),
     error=_NOT_IN_INDEX,
-    caused_by=("dangling-dependency",),
 )
 DANGLING_DEPENDENCY = crash(
     key="dangling",

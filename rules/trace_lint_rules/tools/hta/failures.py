@@ -51,7 +51,6 @@ _TAKES = "HTA takes $files for rank $rank, $fate"
 _SEARCHES = 'it finds a rank by searching the text for `"rank": ` with a space'
 SEVERAL_RECORDINGS = wrong(
     key="rank-discovery",
-    loses_ranks=True,
     reason=f"{_TAKES}: it does not tell jobs or profiling cycles apart",
     hint="keep one job and one profiling cycle in each folder",
     caused_by=("duplicate-rank", "unknown-rank"),
@@ -64,11 +63,13 @@ RANK_NOT_STATED = replace(
         " or `--ranks-from-names`"
     ),
     fix=("repair", "give-ranks"),
+    loses_ranks=True,
 )
 RANK_NOT_FOUND = replace(
     SEVERAL_RECORDINGS,
     reason=f"{_TAKES}: {_SEARCHES}, and in $file there is none",
     hint=f"{hints.REPAIR} writes each rank where HTA looks",
+    loses_ranks=True,
     fix=("repair",),
     repairable=True,
 )
@@ -87,7 +88,6 @@ SOME_IN_SUBFOLDERS = wrong(
     reason="HTA reads a single folder, and passes over $traces of this run in subfolders",
     hint=f"{_REPAIR} puts them in one folder",
     fix=("repair --for hta",),
-    loses_ranks=True,
 )
 ALL_IN_SUBFOLDERS = replace(
     SOME_IN_SUBFOLDERS, outcome="crash", error="ValueError: min() arg is an empty sequence"

@@ -64,7 +64,7 @@ def _finding(finding: Finding, report: ReportData, said: dict[str, int]) -> Iter
 
 
 def _findings(findings: list[Finding], report: ReportData, said: dict[str, int]) -> Iterator[str]:
-    families = sorted(wording.families(findings), key=lambda family: family[0].is_aside)
+    families = list(wording.families(findings))
     for finding, consequences in families:
         yield from _finding(finding, report, said)
         for consequence in consequences:
@@ -130,7 +130,7 @@ def _runs(report: ReportData, by_run: dict[int | None, list[Finding]]) -> Iterat
     badges = {index: _badge(_VERDICTS[tone], tone) for index, tone in tones.items()}
     yield f'{SCROLLER}<table class="runs"><tr><th>verdict<th>run<th>findings'
     for index in order:
-        causes = (f.rule for f in by_run[index] if not f.caused_by and not f.is_aside)
+        causes = (f.rule for f in by_run[index] if not f.caused_by)
         link = f'<a href="#run-{index + 1}">{names[index]}</a>'
         yield f"<tr><td>{badges[index]}<td>{link}<td>{listing(dict.fromkeys(causes))}"
     yield "</table></div>"

@@ -6,8 +6,8 @@ import re
 import textwrap
 from typing import NamedTuple
 
-#: A command stays on one line, so that it can be copied.
-_CODE = re.compile(r"`[^`]*`")
+#: A command stays on one line, so that it can be copied, and a number beside what it counts.
+_UNBROKEN = re.compile(r"`[^`]*`|\d (?:[num]?s|[KMG]?B)\b|\b[Rr]anks? \d")
 #: A cell of a column of numbers: one with or without its unit, or a mark in its place.
 _NUMBER = re.compile(
     r"[-?]?|same|under 1%|[-+]?\d+|[-+]?[\d,.]+(?:%| (?:[num]?s|[KMG]?B(?:/s)?|points))|\d+[,.]\d+"
@@ -32,7 +32,7 @@ class Terminal(NamedTuple):
         """Text that follows a painted lead, wrapped beneath itself."""
         indent = " " * (len(lead) if hang is None else hang)
         lines = textwrap.wrap(
-            _CODE.sub(lambda code: code[0].replace(" ", "\0"), text),
+            _UNBROKEN.sub(lambda kept: kept[0].replace(" ", "\0"), text),
             max(self.width, len(lead) + _LEAST_TEXT),
             initial_indent=" " * len(lead),
             subsequent_indent=indent,

@@ -10,12 +10,14 @@ from trace_lint.report import runs, vitals, wording
 from trace_lint.report.model import Finding, ReportData, RunReport
 from trace_lint.report.terminal import tools
 from trace_lint.report.terminal.style import Terminal
-from trace_lint.text import as_ranges, listing, plural
+from trace_lint.text import as_ranges, plural
 
 #: Without -v, a report should fit a screen or two. It shows at most this many runs without
 #: findings, and this many causes with their consequences.
 _QUIET_RUNS = 5
 _FAMILIES = 12
+#: And this many reasons why something was not checked.
+_GAPS = 4
 _ARROW = "  => "
 #: A width at which no line is wrapped.
 _UNWRAPPED = 10_000
@@ -28,8 +30,8 @@ class _Page(NamedTuple):
     said: set[str]
 
 
-def render(report: ReportData, terminal: Terminal, verbose: bool = False) -> str:
-    report = report if verbose else wording.without_asides(report)
+def render(report: ReportData, terminal: Terminal, verbose: bool = False, lead: str = "") -> str:
+    """``lead`` takes the verdict's place, for a command whose own outcome is another."""
     page, by_run = _Page(terminal, verbose, set()), runs.findings_by_run(report.findings)
     groups = [[index] for index in range(len(report.runs))] if verbose else runs.alike(report)
     quiet = [group for group in groups if not by_run[group[0]]]
@@ -44,15 +46,18 @@ def render(report: ReportData, terminal: Terminal, verbose: bool = False) -> str
     lines += _findings(by_run[None], page)
     if verbose and report.skipped:
         for skip in report.skipped:
-            lead = "skipped in part " if skip.partly else "skipped "
-            lines += terminal.wrap(lead, f"{skip.rule}: {skip.reason}", hang=len("skipped "))
+            label = "skipped in part " if skip.partly else "skipped "
+            lines += terminal.wrap(label, f"{skip.rule}: {skip.reason}", hang=len("skipped "))
         lines.append("")
     if verbose and (others := [file for file in report.other_files if file.kind != "unknown"]):
         for file in others:
             what = f"{file.path}: {file.description}" if file.description else file.path
             lines += terminal.wrap("passed over ", what, hang=len("skipped "))
         lines.append("")
-    return "\n".join([*lines, *_closing(report, terminal, verbose)]) + "\n"
+    if not verbose and (gaps := wording.unchecked(report)):
+        lines += (line for gap in gaps[:_GAPS] for line in terminal.wrap("", gap, hang=2))
+        lines += more(len(gaps), _GAPS)
+    return "\n".join([*lines, *_closing(report, terminal, lead)]) + "\n"
 
 
 def _heading(report: ReportData, group: list[int], terminal: Terminal) -> Iterator[str]:
@@ -103,10 +108,7 @@ def _findings(findings: list[Finding], page: _Page) -> Iterator[str]:
                 yield from _finding(consequence, page, said)
         yield ""
     if not verbose and (rest := families[_FAMILIES:]):
-        rules = listing(dict.fromkeys(finding.rule for finding, _ in rest))
-        yield from terminal.wrap(
-            "", f"{plural(len(rest), 'more finding')} ({rules}); -v shows them."
-        )
+        yield from terminal.wrap("", f"{wording.left_out(rest)}; -v shows them.")
         yield ""
 
 
@@ -152,12 +154,12 @@ def _finding(finding: Finding, page: _Page, said: _Said) -> Iterator[str]:
 def _fix(finding: Finding, indent: str, page: _Page) -> Iterator[str]:
     terminal, verbose, said = page
     commands = [command for command in finding.commands if command not in said]
-    is_new = wording.fix(finding) not in said
-    # A consequence whose commands have all been given has nothing to add to its cause's fix.
+    is_new = wording.fix(finding) not in said and finding.obstacle not in said
+    # A consequence has nothing to add if its commands, or what they lack, have all been given.
     if commands or not finding.caused_by or (is_new and not finding.commands):
         text = wording.unsaid(wording.fix(finding), said)
         yield from terminal.wrap(f"{indent}fix    ", text, "ok")
-    said.update((finding.hint, wording.fix(finding), *commands))
+    said.update((finding.hint, wording.fix(finding), *commands, *filter(None, [finding.obstacle])))
     # Nothing else is on a command's line, so that it can be copied whole.
     for command in commands if verbose else commands[: wording.COMMANDS_SHOWN]:
         yield f"{indent}         {terminal.paint(command, 'bold')}"
@@ -165,16 +167,15 @@ def _fix(finding: Finding, indent: str, page: _Page) -> Iterator[str]:
         yield f"{indent}         # and {plural(len(rest), 'more command')}, which -v shows"
 
 
-def _closing(report: ReportData, terminal: Terminal, verbose: bool) -> Iterator[str]:
+def _closing(report: ReportData, terminal: Terminal, lead: str = "") -> Iterator[str]:
     for crash in report.crashes:
         on = f" on {crash.path}" if crash.path else ""
         yield from terminal.wrap("crashed ", f"{crash.rule}{on}: {crash.error}", "error")
     for sentence in wording.describe_settings(report):
         yield from terminal.wrap("", sentence, hang=2)
     text = f"{wording.tally(report)}. {wording.coverage(report)}."
-    has_details = report.skipped or report.other_files or any(run.forecasts for run in report.runs)
-    text += " -v gives the reasons." if has_details and not verbose else ""
-    yield from terminal.wrap(f"{wording.verdict(report)}: ", text, wording.outcome(report), hang=2)
+    style = "bold" if lead else wording.outcome(report)
+    yield from terminal.wrap(f"{lead or wording.verdict(report)}: ", text, style, hang=2)
 
 
 def more(count: int, limit: int | None) -> Iterator[str]:
@@ -191,6 +192,6 @@ def render_concise(report: ReportData, terminal: Terminal) -> str:
         label = terminal.paint(f"{finding.severity.value}[{finding.rule}]", finding.severity.value)
         spread = f" (+{plural(finding.file_count - 1, 'file')})" if finding.file_count > 1 else ""
         lines.append(f"{where}{label} {finding.message}{spread}")
-    lines += wording.describe_gaps(report)
+    lines += [*wording.describe_gaps(report), *wording.unchecked(report)]
     wide = Terminal(terminal.color, _UNWRAPPED)
-    return "\n".join([*lines, *_closing(report, wide, verbose=True)]) + "\n"
+    return "\n".join([*lines, *_closing(report, wide)]) + "\n"

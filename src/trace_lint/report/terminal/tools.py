@@ -30,7 +30,7 @@ def table(run: RunReport, terminal: Terminal, verbose: bool, said: set[str]) -> 
     """Every step of the tools asked about or, with ``verbose``, of all. ``said`` holds fixes."""
     asked = {forecast.tool for forecast in run.forecasts if forecast.asked}
     by_tool: dict[str, list[wording.Readiness]] = defaultdict(list)
-    for row in wording.readiness(run):
+    for row in wording.readiness(run, every_tool=True):
         if verbose or row.forecast.tool in asked:
             by_tool[row.tool].append(row)
     if not by_tool:

@@ -124,7 +124,8 @@ class Converted:
             *self._warnings(terminal),
             terminal.paint("The check of the graphs:", "bold"),
         ]
-        lines += ["", text.render(self.report, terminal, verbose)]
+        lead = "In the graphs" if self.undescribed else ""
+        lines += ["", text.render(self.report, terminal, verbose, lead)]
         return "\n".join([*lines, *self._next_step(terminal), *self._shortfall(terminal)])
 
     def _next_step(self, terminal: Terminal) -> Iterator[str]:
@@ -162,7 +163,7 @@ class Converted:
                 " does not describe them. These take their recorded time on any network, so the"
                 " graphs cannot answer a question about bandwidth or latency."
             )
-            yield from terminal.wrap("Failed: ", said, "bold")
+            yield from terminal.wrap("Failed: ", said, "failed")
         if self:
             return
         lacks_facts = self.undescribed or any(row.bytes is None for row in self.ledger)

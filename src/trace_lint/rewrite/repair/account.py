@@ -72,22 +72,31 @@ def render(repaired: Repaired, terminal: Terminal, verbose: bool) -> str:
     if not changes:
         lines += ["There is nothing that a repair can change.", ""]
     lines += [*_balance(kept, terminal, dry, limit), ""]
-    if remnants := [edit.original for edit in repaired.remnants]:
-        what = printable(f"next to nothing is left of {listing(remnants, limit=3)}.")
-        lines += [*terminal.wrap("Failed: ", what, "failed", hang=2), ""]
-    if incomplete := [edit.original for edit in repaired.incomplete]:
-        what = printable(f"the copy lacks what cannot be read of {listing(incomplete, limit=3)}.")
-        lines += [*terminal.wrap("Failed: ", what, "failed", hang=2), ""]
     files = plural(len(kept) + len(plan.new_files), "file")
+    failure = list(_failure(repaired, terminal))
     if repaired.after is None:
         remaining = dict.fromkeys(
             f.rule for f in repaired.before.findings if not f.repairable and not f.caused_by
         )
         lines += [f"May remain: {listing(remaining, limit=8)}.", ""] if remaining else []
-        return "\n".join([*lines, f"Dry run: {files} would be written."]) + "\n"
-    lines += [
-        terminal.paint(f"Wrote {files} to {printable(repaired.out or '')}. What remains:", "bold"),
-        "",
-        "",
+        lines.append(f"Dry run: {files} would be written.")
+    else:
+        wrote = f"Wrote {files} to {printable(repaired.out or '')}. What remains:"
+        # The exit status is the repair's, so the check has the last word only where they agree.
+        lead = "In the copy" if failure or repaired.after.exit_status == 1 else ""
+        checked = text.render(repaired.after, terminal, verbose, lead)
+        lines += [terminal.paint(wrote, "bold"), "", checked.removesuffix("\n")]
+    return "\n".join([*lines, *failure]) + "\n"
+
+
+def _failure(repaired: Repaired, terminal: Terminal) -> Iterator[str]:
+    reasons = [
+        f"{words} {listing((edit.original for edit in edits), limit=3)}"
+        for words, edits in (
+            ("next to nothing is left of", repaired.remnants),
+            ("the copy lacks what cannot be read of", repaired.incomplete),
+        )
+        if edits
     ]
-    return "\n".join(lines) + text.render(repaired.after, terminal, verbose)
+    if reasons:
+        yield from terminal.wrap("Failed: ", printable("; ".join(reasons) + "."), "failed", hang=2)
