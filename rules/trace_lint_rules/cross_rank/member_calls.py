@@ -159,10 +159,14 @@ class _TraceCollectives:
         self._signatures = _decoded(list(map(signature_of, kinds)), kind[order])
         numbers, step = calls.coded("step")
         self._steps = _decoded([-1 if n is None else n for n in numbers], step[order])
-        self._rows, self._call_times = rows[order], functools.cache(lambda: CallTimes(file))
+        self._rows = rows[order]
         self._threaded = threaded[self._rows].tobytes()
         self._records, self._seqs = calls.numbers("record")[order], calls.numbers("seq")[order]
         self._times = calls.numbers("ts", ABSENT)[order]
+
+    @functools.cached_property
+    def _call_times(self) -> Callable[[], CallTimes]:
+        return functools.cache(functools.partial(CallTimes, self.file))
 
     def member(self, group: str, steps: set[int] | None) -> MemberCalls:
         span = self.by_group.get(group, slice(0))

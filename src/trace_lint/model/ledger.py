@@ -196,7 +196,7 @@ class Ledger(Rows[Entry]):
         """The entries that became several kernel nodes or COMM nodes."""
         return (self.counts("linked") > 1) | (self.counts("chakra") > 1)
 
-    @property
+    @cached_property
     def call_tables(self) -> list[CallsAt]:
         """The files that have calls, in the order in which ``Entry.call`` prefers them."""
         return [stage for stage in (self.kineto, self.host, self.linked) if stage.table]

@@ -17,7 +17,6 @@ from trace_lint.toolkit.arrays import (
     different_rows,
     distinct,
     expand_ranges,
-    filled,
     np,
 )
 
@@ -52,9 +51,9 @@ class Column(msgspec.Struct, array_like=True):
     def of_numbers(cls, numbers: Ints) -> Column:
         if not numbers.size:
             return cls(b"", "b")
-        lowest, highest = numbers.item(numbers.argmin()), numbers.item(numbers.argmax())
+        lowest, highest = int(numbers[numbers.argmin()]), int(numbers[numbers.argmax()])
         if lowest == highest:
-            return cls(only=None if lowest == ABSENT else int(lowest))
+            return cls(only=None if lowest == ABSENT else lowest)
         if lowest != ABSENT:
             typecode = _narrowest(max(-lowest, highest))
             return cls(numbers.astype(typecode).tobytes(), typecode)
@@ -96,7 +95,9 @@ class Column(msgspec.Struct, array_like=True):
     def numbers(self, size: int, absent: int = ABSENT) -> Ints:
         """The values themselves, which must be integers or None."""
         if not self.typecode:
-            return filled(size, absent if self.only is None else self.only, np.int64)
+            same = np.empty(size, np.int64)
+            same[:] = absent if self.only is None else self.only
+            return same
         if self.values is not None:
             known = [absent if value is None else value for value in self.values]
             return np.array(known, dtype=np.int64)[self.codes()]
@@ -246,7 +247,8 @@ class Table(Rows[Row]):
         """Whether each row's field passes the test, which sees each different value once."""
         column = self._column(field)
         if not column.typecode:
-            return filled(self._size, bool(test(column.only)), bool)
+            none = np.zeros(self._size, bool)
+            return ~none if test(column.only) else none
         values, codes = self.coded(field)
         return np.fromiter(map(bool, map(test, values)), bool)[codes]
 

@@ -44,13 +44,6 @@ ABSENT = -(2**63)
 _WORTH_A_TABLE, _SLOTS_PER_VALUE = 1 << 11, 32
 
 
-def filled(size: int, value: Any, dtype: Any) -> NDArray[Any]:
-    """``np.full``, in half the time for a short array."""
-    values = np.empty(size, dtype)
-    values.fill(value)
-    return values
-
-
 def blocks(rows: Any) -> Iterator[Any]:
     """An array in consecutive parts."""
     return (rows[start : start + BLOCK] for start in range(0, len(rows), BLOCK))
@@ -83,12 +76,8 @@ def rows_where(mask: Mask) -> Ints:
 
 def is_ascending(values: Ints) -> bool:
     """Whether values are in order. Ids and times mostly are, which saves sorting them."""
-    return not _any(values[1:] < values[:-1])
-
-
-def _any(mask: Mask) -> bool:
-    """``mask.any()``, in a tenth of the time for a short array."""
-    return 1 in mask.tobytes()
+    # A search of the bytes takes a tenth of the time of `any()` for a short array.
+    return 1 not in (values[1:] < values[:-1]).tobytes()
 
 
 def distinct(values: Ints) -> Ints:
@@ -135,8 +124,8 @@ def _slots(ordered: Ints, values: Ints) -> _Slots | None:
 
 def among(values: Ints, keys: Ints) -> Mask:
     """``np.isin``, without its set-up on short arrays or its temporary copies of long ones."""
-    if not len(values) or not len(keys):
-        return np.zeros(len(values), dtype=bool)
+    if not (size := len(values)) or not len(keys):
+        return np.zeros(size, dtype=bool)
     ordered = _searchable(_sorted(np.asarray(keys)), values := np.asarray(values))
 
     def test(part: Ints) -> Any:
@@ -164,7 +153,7 @@ def _last_positions(ordered: Ints, wanted: Ints) -> Ints:
 def lookup(keys: Ints, wanted: Ints) -> Ints:
     """For each wanted value, the position of its last occurrence in ``keys``, or -1."""
     if not len(keys) or not len(wanted):
-        return filled(len(wanted), -1, np.int64)
+        return np.full(len(wanted), -1, dtype=np.int64)
     order = None if is_ascending(keys) else keys.argsort(kind="stable")
     ordered = _searchable(keys if order is None else keys[order], wanted := np.asarray(wanted))
 
@@ -208,7 +197,7 @@ def different_rows(columns: Sequence[Ints]) -> tuple[Ints, Ints]:
     This takes about a tenth of the time of ``np.unique`` with ``axis=0``.
     """
     size = len(columns[0])
-    varied = [column for column in columns if _any(column != column[:1])]
+    varied = [column for column in columns if 1 in (column != column[:1]).tobytes()]
     if not varied:
         return np.arange(min(size, 1)), np.zeros(size, dtype=np.int64)
     order = np.lexsort(varied)
