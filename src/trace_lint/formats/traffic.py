@@ -30,7 +30,7 @@ def whole_steps(file: Summary) -> list[Step]:
     if len(file.steps) < 2:
         return file.steps
     *earlier, last = file.steps
-    is_short = last.dur < _STUB_SHARE * statistics.median_low(step.dur for step in earlier)
+    is_short = last.dur < _STUB_SHARE * statistics.median_low([step.dur for step in earlier])
     is_stub = is_short and last.number not in file.calls.tally("step")
     return earlier if is_stub or file.is_cut else file.steps
 

@@ -75,7 +75,7 @@ def entry_durations(ledger: Ledger) -> Floats:
     calls, kernels = ledger.kineto.table, ledger.kernels
     spans = calls.host_waits[1]
     spans = ledger.kineto.spread(np.where(calls.numbers("wait_dur") > 0, spans, -1), -1)
-    lengths = kernels.table.numbers("dur").clip(0)
+    lengths = np.maximum(kernels.table.numbers("dur"), 0)
     on_device = np.bincount(kernels.entry + 1, lengths, len(ledger) + 1)[1:]
     return np.where(ledger.counts("kineto") > 0, on_device, spans)
 

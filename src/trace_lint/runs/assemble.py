@@ -48,7 +48,7 @@ class _Cluster(msgspec.Struct, eq=False):
             self.add(process)
 
     def shares_rank(self, other: _Cluster) -> bool:
-        return any(rank in self.ranks for rank in other.ranks if rank is not None)
+        return bool((self.ranks & other.ranks) - {None})
 
     def same_window(self, other: _Cluster) -> bool:
         other_steps = self.steps and other.steps and self.steps.isdisjoint(other.steps)

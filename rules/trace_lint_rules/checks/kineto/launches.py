@@ -159,7 +159,9 @@ def work_before_window(trace: KinetoTrace, *, share: float = 0.1) -> Iterator[Pr
     if not (launch >= 0).any():
         raise Skip("no kernel has a launch call", gap=True)
     early = trace.sane(trace.launched_before_window)
-    time, total = (int(trace.dur[rows].clip(0).sum()) for rows in (early, trace.sane(device)))
+    time, total = (
+        int(np.maximum(trace.dur[rows], 0).sum()) for rows in (early, trace.sane(device))
+    )
     if time > share * total:
         yield Problem(
             f"{percent(time, total)} of GPU time ({duration(time)}, in"

@@ -71,8 +71,10 @@ def skip_if_unclear(run: Run) -> Iterator[Skip]:
 
 
 def _judge(run: Run) -> Verdict:
-    chosen, logged, told = chosen_dumps(run), logs.job_state(run), diagnosis_of(run)
-    found, verdict = chosen.dumps, None
+    chosen, told = chosen_dumps(run), diagnosis_of(run)
+    if not chosen.dumps and told.role != "wait":
+        raise Skip(_why_nothing(run, has_dumps=False))
+    found, logged, verdict = chosen.dumps, logs.job_state(run), None
     if any(dump.file.records or dump.recording.counters for dump in found.values()):
         names_cause = told.role in ("network", "startup", "mismatch") or (
             told.role in ("cause", "exit") and bool(told.culprits)

@@ -147,8 +147,8 @@ def measure(kept: Kept) -> View:
         events=int(np.count_nonzero(kept.is_host)) + len(kept.gpu),
         gpu_events=len(kept.gpu),
         steps=sorted({step for step in steps if step is not None}),
-        gpu_annotations=len(kept.host(lambda e: e.cat == "gpu_user_annotation")),
-        counters=len(kept.host(lambda e: e.cat == "cuda_profiler_range")),
+        gpu_annotations=_count_on_host(kept, "gpu_user_annotation"),
+        counters=_count_on_host(kept, "cuda_profiler_range"),
         counter_launches=int(counted_launches.sum()),
         times=_times(kept),
         gaps=measure_gaps(kept),
@@ -163,6 +163,11 @@ def measure(kept: Kept) -> View:
         classes=_classes_by_version(kept),
         queues=_queues_by_version(kept),
     )
+
+
+def _count_on_host(kept: Kept, category: str) -> int:
+    is_present = category in [kind.cat for kind in kept.trace.labels.kinds]
+    return len(kept.host(lambda label: label.cat == category)) if is_present else 0
 
 
 def _is_on_named_thread(label: Label) -> bool:

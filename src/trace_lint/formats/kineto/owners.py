@@ -27,7 +27,7 @@ def _is_operator(label: Label) -> bool:
 def _is_batch_label(label: Label) -> bool:
     """A label such as ``nccl:coalesced``, which stands beside a batch and owns no launch."""
     return (
-        _is_operator(label)
+        label.role in ("op", "annotation")
         and label.name.endswith(":" + operations.BATCH)
         and operations.backend_of(label.name) is not None
     )

@@ -57,7 +57,7 @@ def summarize(trace: KinetoTrace) -> None:
         or len(trace.kernel_launches)
         or summary.calls.mask("backend", devices.table().runs_on_device).any()
     )
-    summary.kernel_time = int(trace.dur[trace.with_role("kernel", "device")].clip(0).sum())
+    summary.kernel_time = int(np.maximum(trace.dur[trace.with_role("kernel", "device")], 0).sum())
     _categories(trace)
     _losses(trace, found)
     _activity(trace)
