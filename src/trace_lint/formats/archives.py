@@ -36,7 +36,7 @@ _WINDOW = zstd.DecompressionParameter.window_log_max
 #: `zstd --long` writes windows that the library refuses by default.
 _open_zstd = functools.partial(zstd.open, options={_WINDOW: _WINDOW.bounds()[1]})
 _OPENERS: dict[bytes, Callable[..., Any]] = {
-    b"\x1f\x8b": gzip.open,
+    b"\x1f\x8b": gzip.open,  # zlib-ng's is faster, but drops its last chunk before a cut.
     **dict.fromkeys(ZSTD_MAGICS, _open_zstd),
     b"\xfd7zXZ\x00": lzma.open,
     b"BZh": bz2.open,

@@ -6,10 +6,11 @@ import codecs
 import io
 import os
 import re
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import BinaryIO, NamedTuple, cast
+
+from zlib_ng import zlib_ng
 
 from trace_lint.errors import TraceLintError
 from trace_lint.formats import limits
@@ -25,7 +26,7 @@ CHUNK_BYTES = 256 << 10
 #: A search's match may lie across two chunks, if it is no longer than this.
 SEAM_BYTES = 64
 #: zlib's ``wbits`` for the gzip container with the largest window.
-_GZIP_WBITS = 16 + zlib.MAX_WBITS
+_GZIP_WBITS = 16 + zlib_ng.MAX_WBITS
 _REMOTE_BLOCK_BYTES = 8 << 20
 #: Damaged gzip is inflated in steps of this size, so that little before the damage is lost.
 _SALVAGE_BYTES = 16
@@ -186,12 +187,12 @@ class Source:
     def _gunzip(self, data: bytes) -> Iterator[bytes]:
         # Not gzip.GzipFile, which discards what it has inflated when it meets damage.
         taken = len(data)
-        inflater = zlib.decompressobj(_GZIP_WBITS)
+        inflater = zlib_ng.decompressobj(_GZIP_WBITS)
         while True:
             before = inflater.copy()
             try:
                 piece = inflater.decompress(data, CHUNK_BYTES)
-            except zlib.error as error:
+            except zlib_ng.error as error:
                 self.faults.add("unreadable", "gzip", f"the gzip data is damaged ({error})")
                 if salvaged := _salvage(before, data):
                     self.size += len(salvaged)
@@ -208,7 +209,7 @@ class Source:
                     if not (data := self._file.read(CHUNK_BYTES)):
                         return
                     taken += len(data)
-                inflater = zlib.decompressobj(_GZIP_WBITS)
+                inflater = zlib_ng.decompressobj(_GZIP_WBITS)
             elif not data and not piece:
                 if not (data := self._file.read(CHUNK_BYTES)):
                     self.faults.add("truncated", "gzip", "the gzip data ends early")
@@ -233,13 +234,13 @@ class Source:
         yield from pieces
 
 
-def _salvage(inflater: zlib._Decompress, data: bytes) -> bytes:
+def _salvage(inflater: zlib_ng._Decompress, data: bytes) -> bytes:
     """Inflate in small steps, up to the damage."""
     parts = []
     for start in range(0, len(data), _SALVAGE_BYTES):
         try:
             parts.append(inflater.decompress(data[start : start + _SALVAGE_BYTES]))
-        except zlib.error:
+        except zlib_ng.error:
             break
     return b"".join(parts)
 
