@@ -5,6 +5,7 @@ from __future__ import annotations
 import gzip
 import json
 import shutil
+import tarfile
 from pathlib import Path
 
 from shapes import EXTRAS, SHAPES
@@ -55,19 +56,35 @@ class Inputs:
                 shutil.copyfileobj(source, target)
         return path.parent
 
-    def dumps(self, ranks: int) -> Path:
-        """A sound job's full buffers, with calls in the world and in groups of eight."""
-        folder = self.work / f"dumps-{ranks}"
+    def dumps(self, ranks: int, entries: int = 2000, hung: bool = False) -> Path:
+        """A job's full buffers, with calls in the world and in groups of eight.
+
+        As torch's do, each dump lists every rank of the world. If ``hung``, all wait for rank 5.
+        """
+        folder = self.work / f"dumps-{ranks}x{entries}{'-hung' * hung}"
         if not (folder / f"nccl_trace_rank_{ranks - 1}").exists():
             nodes = {str(1 + first // 8): range(first, first + 8) for first in range(0, ranks, 8)}
             job = FlightJob(ranks, groups=nodes)
             for rank in range(ranks):
-                for call in range(2000):
+                for call in range(entries):
                     group = str(1 + rank // 8) if call % 4 else "0"
                     job.call(group=group, ranks=[rank], size=1024 << call % 7, line=call % 20)
+                if hung and rank != 5:
+                    job.call(ranks=[rank], state="started")
                 job.write(folder, ranks=[rank])
                 job.entries[rank].clear()
         return folder
+
+    def tarball(self, ranks: int) -> tuple[Path, Path]:
+        """A job's folder, and a tar.gz of it whose members are in reverse order."""
+        folder, packed = self.work / f"job-{ranks}", self.work / f"job-{ranks}.tar.gz"
+        if not packed.exists():
+            Job(ranks, steps=4, operators=120).write(folder, "kineto")
+            with tarfile.open(f"{packed}.partial", "w:gz", compresslevel=6) as archive:
+                for path in sorted(folder.rglob("*.json"), reverse=True):
+                    archive.add(path, path.name)
+            Path(f"{packed}.partial").rename(packed)
+        return folder, packed
 
     def host(self, megabytes: int) -> Path:
         """A generated step, repeated."""

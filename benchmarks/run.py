@@ -140,6 +140,33 @@ class Suite:
                 "the same, with torchfrtrace", f"{theirs.megabytes:,.0f} MB", f"{theirs.cpu:.0f} s"
             )
 
+    def cluster(self) -> Iterator[Row]:
+        for hung in (False, True):
+            tenth, whole = (self.inputs.dumps(ranks, 200, hung) for ranks in (1640, 16_384))
+            small, two, one = self.measure(
+                *(lint(folder, "--no-cache", "--jobs", 2) for folder in (tenth, whole)), lint(whole)
+            )
+            yield Row(
+                f"16,384 dumps of 200 entries of a {'hung' if hung else 'sound'} job, with 2 jobs",
+                f"{two.wall / small.wall:.1f} times a tenth of them,"
+                f" {one.wall / two.wall:.2f} times faster than 1 job, {two.megabytes:,.0f} MB",
+                f"{two.wall:.1f} s against {small.wall:.2f} s and {one.wall:.1f} s of wall time;"
+                f" the main process takes {two.own_cpu / one.cpu:.0%} of one job's CPU time",
+            )
+
+    def archive(self) -> Iterator[Row]:
+        (folder, packed), (_, tenth) = self.inputs.tarball(256), self.inputs.tarball(26)
+        for verb in ("repair", "convert"):
+            plain, whole, small = self.measure(
+                *(self._writing(verb, path) for path in (folder, packed, tenth))
+            )
+            yield Row(
+                f"`{verb}` of a tar.gz of 256 ranks",
+                f"{whole.cpu / plain.cpu:.2f} times its folder,"
+                f" {whole.cpu / small.cpu:.1f} times a tenth of the ranks",
+                f"{whole.cpu:.2f} s against {plain.cpu:.2f} s and {small.cpu:.2f} s",
+            )
+
     def logs(self) -> Iterator[Row]:
         for name in LOG_LINES:
             path = self.inputs.log(name, 1000)
@@ -160,34 +187,32 @@ class Suite:
         )
 
     def repair(self) -> Iterator[Row]:
-        folder, copy = self.inputs.shape("bad-bytes"), self.inputs.work / "repaired"
-        check = lint(folder)
-        repair = shlex.join(map(str, [check[0], "repair", *check[2:], "--out", copy]))
-        checked, repaired = self.measure(
-            check, ["sh", "-c", f"rm -rf {shlex.quote(str(copy))}; {repair}"]
-        )
+        folder = self.inputs.shape("bad-bytes")
+        checked, repaired = self.measure(lint(folder), self._writing("repair", folder))
         said = f"{repaired.cpu:.2f} s against {checked.cpu:.2f} s"
         yield Row(
             "`repair` of sparse bad bytes", f"{repaired.cpu / checked.cpu:.2f} times `check`", said
         )
 
-    def _converting(self, folder: Path, jobs: int = 1) -> Command:
-        program, _, *flags = lint(folder, "--no-cache", "--jobs", jobs)
-        out = self.inputs.work / "converted"
-        convert = shlex.join(map(str, [program, "convert", *flags, "--out", out]))
-        return ["sh", "-c", f"rm -rf {shlex.quote(str(out))}; {convert}"]
+    def _writing(self, verb: str, path: Path, jobs: int = 1) -> Command:
+        program, _, *flags = lint(path, "--no-cache", "--jobs", jobs)
+        out = self.inputs.work / "written"
+        command = shlex.join(map(str, [program, verb, *flags, "--out", out]))
+        return ["sh", "-c", f"rm -rf {shlex.quote(str(out))}; {command}"]
 
     def convert(self) -> Iterator[Row]:
         small, large = self.inputs.capture(20), self.inputs.capture(100)
         if self.chakra_python:
             ours, theirs = self.measure(
-                self._converting(small), [self.chakra_python, PEERS, "chakra", small]
+                self._writing("convert", small), [self.chakra_python, PEERS, "chakra", small]
             )
             result = f"{theirs.cpu / ours.cpu:.1f} times faster than link plus convert"
             said = f"{ours.cpu:.2f} s against {theirs.cpu:.1f} s"
             yield Row("`convert`, 2 ranks of 10,000 kernels", result, said)
         few, many, pooled = self.measure(
-            self._converting(small), self._converting(large), self._converting(large, jobs=2)
+            self._writing("convert", small),
+            self._writing("convert", large),
+            self._writing("convert", large, jobs=2),
         )
         result = f"{many.cpu / few.cpu:.1f} times the time, {many.megabytes:,.0f} MB"
         yield Row(
@@ -235,8 +260,8 @@ class Suite:
 
 
 NAMES = (
-    "shapes", "growth", "ranks", "hta", "host", "chakra", "flight", "logs", "validators",
-    "repair", "convert", "jobs", "cache", "startup",
+    "shapes", "growth", "ranks", "hta", "host", "chakra", "flight", "cluster", "logs",
+    "validators", "repair", "convert", "archive", "jobs", "cache", "startup",
 )  # fmt: skip
 
 

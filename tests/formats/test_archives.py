@@ -3,6 +3,7 @@ import gzip
 import io
 import json
 import lzma
+import random
 import shutil
 import stat
 import tarfile
@@ -273,3 +274,36 @@ def test_an_archive_is_repaired_as_its_folder_is(cli):
     assert cli("repair", packed("truncated", "gztar"), "--out", "packed")[0] == 0
     cli("repair", FIXTURES / "truncated", "--out", "plain")
     assert snapshot(Path("packed/truncated")) == snapshot(Path("plain"))
+
+
+@pytest.mark.parametrize(
+    ("command", "passes"),
+    [
+        (["check"], 2),
+        (["repair", "--out", "out"], 3),
+        (["repair", "--out", "out", "--for", "hta"], 4),
+        (["repair", "--out", "out", "--for", "astra-sim"], 4),
+        (["convert", "--out", "out"], 3),
+    ],
+)
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_each_pass_over_a_tar_file_goes_forwards(cli, monkeypatch, command, passes, jobs):
+    """One pass lists it, one checks it, and any others plan and write. A worker makes its own."""
+    files = sorted(Job(16).write(Path("job"), "kineto", "chakra").rglob("*.*"))
+    random.Random(0).shuffle(files)
+    with tarfile.open("job.tgz", "w:gz") as archive:
+        for file in files:
+            archive.add(file)
+
+    class Counted(gzip.GzipFile):
+        def seek(self, offset, whence=0):
+            if whence == 0 and offset < self.tell():
+                with open("rewinds", "a") as marks:
+                    marks.write(".")
+            return super().seek(offset, whence)
+
+    Path("rewinds").touch()
+    monkeypatch.setitem(archives._OPENERS, b"\x1f\x8b", lambda file, _: Counted(fileobj=file))
+    status, _, errors = cli(command[0], "job.tgz", *command[1:], "--jobs", jobs)
+    assert status == 0, errors
+    assert len(Path("rewinds").read_text()) < passes

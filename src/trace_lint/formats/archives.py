@@ -225,6 +225,10 @@ def _offset(entry: ArchiveEntry) -> int:
     return entry.member.header_offset if entry.member else 0
 
 
+def offset_of(path: str, name: str) -> int:
+    return _offset(listing(path).entries.get(name, ArchiveEntry(None)))
+
+
 def _followed(name: str, entries: dict[str, ArchiveEntry]) -> ArchiveEntry:
     """A symbolic link's entry, with the file that it leads to if that is in the archive."""
     ahead, links = name.split("/")[::-1], 0

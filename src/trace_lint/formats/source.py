@@ -47,6 +47,22 @@ def on_disk(path: str) -> str:
     return holder if os.path.isfile(holder) else path
 
 
+def reading_order(path: str) -> tuple[str, int]:
+    """A sort key that puts an archive's members in its own order, and ties all other files.
+
+    To step back in a compressed tar file is to inflate it again from its start.
+    """
+    if is_url(path) or (holder := on_disk(path)) == path:
+        return "", 0
+    from trace_lint.formats import archives
+
+    return holder, archives.offset_of(holder, _member_name(path, holder))
+
+
+def _member_name(path: str, archive: str) -> str:
+    return os.path.relpath(path, archive).replace(os.sep, "/")
+
+
 def open_binary(path: str, unpack: bool = True) -> BinaryIO:
     """A file, a URL or an archive's member. With ``unpack``, a packed file gives its content."""
     file = _open(path)
@@ -65,7 +81,7 @@ def _open(path: str) -> BinaryIO:
             return open(path, "rb")
         from trace_lint.formats import archives
 
-        return archives.open_member(holder, os.path.relpath(path, holder).replace(os.sep, "/"))
+        return archives.open_member(holder, _member_name(path, holder))
     try:
         import fsspec
     except ImportError as error:

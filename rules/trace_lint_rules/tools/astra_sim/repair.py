@@ -119,11 +119,12 @@ def _name_graphs(plan: Plan, ranks: dict[Edit, int]) -> None:
 
 @repair(tool="astra-sim")
 def prepare_for_astra_sim(plan: Plan) -> None:
+    turn = {edit: number for number, edit in enumerate(plan.of_kind("chakra"))}
     for run in plan.runs:
         graphs = [
             (p, plan.edits[p.by_kind["chakra"]]) for p in run.distinct if "chakra" in p.by_kind
         ]
-        for process, edit in graphs:
+        for process, edit in sorted(graphs, key=lambda graph: turn.get(graph[1], 0)):
             if not edit.file.faults:
                 _mend_graph(plan, run, process, edit)
             for file in process.files:

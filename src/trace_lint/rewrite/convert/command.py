@@ -16,6 +16,7 @@ from trace_lint.errors import TraceLintError, unknown
 from trace_lint.execution.pool import run_in_pool
 from trace_lint.execution.scheduler import available_cpus, can_fork
 from trace_lint.files import write_atomically
+from trace_lint.formats.source import reading_order
 from trace_lint.model.run import Process
 from trace_lint.rewrite.convert import source
 from trace_lint.rewrite.convert.comms import plan_conversion
@@ -111,7 +112,7 @@ def _tasks(plan: Conversion, processes: dict[int, Process], folder: Path) -> lis
 
 def _write_graphs(tasks: list[Task], session: Session) -> list[Graph]:
     decode = msgspec.msgpack.Decoder(Graph).decode
-    tasks = sorted(tasks, key=lambda task: -task.size)
+    tasks = sorted(tasks, key=lambda task: (reading_order(task.path), -task.size))
     asked = session.settings.jobs
     jobs = min(asked or available_cpus(), len(tasks))
     is_worth_a_pool = asked or sum(task.size for task in tasks[1:]) > _POOL_BYTES

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from trace_lint.formats.reader import Reader
+from trace_lint.formats.source import reading_order
 from trace_lint.model.collectives import Call
 from trace_lint.model.kineto import KinetoTrace
 from trace_lint.model.ledger import Entry
@@ -24,9 +25,12 @@ def plan_conversion(
 ) -> Conversion:
     plan = Conversion(run, {})
     transfers = []
+    traced = [(rank, process) for rank, process in processes.items() if process.kineto]
+    traced.sort(key=lambda item: reading_order(item[1].by_kind["kineto"].source))
+    kernel_arguments = {rank: _kernel_arguments(process, reader) for rank, process in traced}
     for rank, process in processes.items():
         entries = list(process.ledger)
-        on_kernels = _kernel_arguments(process, entries, reader)
+        on_kernels = kernel_arguments.pop(rank, {})
         members = _members(run, process)
         comms = plan.comms[rank] = []
         for entry, origin in zip(entries, _origins(entries), strict=True):
@@ -112,9 +116,9 @@ def _host_span(call: Call) -> tuple[int, int] | None:
     return call.ts, call.ts + max(call.dur, 0)
 
 
-def _kernel_arguments(process: Process, entries: list[Entry], reader: Reader) -> dict[int, Any]:
+def _kernel_arguments(process: Process, reader: Reader) -> dict[int, Any]:
     """What kernels state of themselves, by event. It is read only if some have no call."""
-    alone = (kernel for entry in entries if not entry.call for kernel in entry.kernels)
+    alone = (kernel for entry in process.ledger if not entry.call for kernel in entry.kernels)
     if process.kineto is None or not any(kernel.group for kernel in alone):
         return {}
     _, trace = reader.read_path(process.kineto.source)

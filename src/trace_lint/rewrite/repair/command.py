@@ -17,7 +17,7 @@ from trace_lint.formats.source import STDIN
 from trace_lint.model.summary import Summary, unpacked_name
 from trace_lint.report.result import Report
 from trace_lint.rewrite.repair import split
-from trace_lint.rewrite.repair.plan import Edit, Plan
+from trace_lint.rewrite.repair.plan import Edit, Plan, to_copy
 from trace_lint.rewrite.repair.write import write
 from trace_lint.rewrite.staging import all_or_nothing, check_output, refuse_crashes
 from trace_lint.runs.filenames import rank_in_name
@@ -171,8 +171,7 @@ def _given_ranks(
 
 
 def _write_files(plan: Plan, folder: Path) -> None:
-    for edit in plan.edits.values():
-        if not edit.left_out:
-            write(edit, folder / edit.name, plan.reader.formats.get(edit.file.kind))
+    for edit in to_copy(plan.edits.values()):
+        write(edit, folder / edit.name, plan.reader.formats.get(edit.file.kind))
     for name, (content, _) in plan.new_files.items():
         write_atomically(folder / name, content)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import msgspec
 
 from trace_lint.errors import TraceLintError
 from trace_lint.formats.reader import Reader
+from trace_lint.formats.source import reading_order
 from trace_lint.model.run import Run
 from trace_lint.model.summary import Summary
 from trace_lint.model.trace import Trace
@@ -51,6 +52,12 @@ class Edit(msgspec.Struct, eq=False):
         self.changes.append((defect, description))
 
 
+def to_copy(edits: Iterable[Edit]) -> list[Edit]:
+    """The edits of the files that are not left out, in the order that is quickest to read."""
+    kept = (edit for edit in edits if not edit.left_out)
+    return sorted(kept, key=lambda edit: reading_order(edit.file.source))
+
+
 class Plan(msgspec.Struct, eq=False):
     """What a repaired copy will hold. Repairs fill it in before anything is written."""
 
@@ -65,8 +72,8 @@ class Plan(msgspec.Struct, eq=False):
     new_files: dict[str, tuple[bytes, str]] = {}
 
     def of_kind(self, *kinds: str) -> list[Edit]:
-        """The edits of the files of these kinds that will be copied."""
-        return [e for e in self.edits.values() if e.file.kind in kinds and not e.left_out]
+        """The edits of the files of these kinds that will be copied, in the order to read them."""
+        return to_copy(edit for edit in self.edits.values() if edit.file.kind in kinds)
 
     def read(self, file: Summary) -> Trace:
         """Read a file again, for what its summary does not hold."""

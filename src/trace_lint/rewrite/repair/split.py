@@ -18,7 +18,7 @@ from trace_lint.formats.packing import copy_name
 from trace_lint.formats.source import Source, open_source
 from trace_lint.model.faults import FaultLog
 from trace_lint.model.summary import Summary
-from trace_lint.rewrite.repair.plan import Edit
+from trace_lint.rewrite.repair.plan import Edit, to_copy
 from trace_lint.rewrite.repair.write import GZIP_LEVEL, write
 
 #: Where a document starts, by a first key that no object within one has; or a key of a record.
@@ -33,7 +33,7 @@ _MARK_BYTES = 256
 
 def find_cuts(edits: Iterable[Edit]) -> dict[Edit, list[int]]:
     """For each file with several recordings, the offsets at which the later ones start."""
-    suspects = (edit for edit in edits if not edit.left_out and _may_hold_several(edit.file))
+    suspects = to_copy(edit for edit in edits if _may_hold_several(edit.file))
     return {edit: cuts for edit in suspects if (cuts := _cuts(edit.file))}
 
 
@@ -81,7 +81,7 @@ def lay_out(edits: list[Edit], cuts: dict[Edit, list[int]], folder: Path) -> dic
     """Put the files that will be copied in a folder, and give the names of those that it split."""
     taken = {edit.name for edit in edits}
     parts = {}
-    for edit in (edit for edit in edits if not edit.left_out):
+    for edit in to_copy(edits):
         path = folder / edit.name
         path.parent.mkdir(parents=True, exist_ok=True)
         if edit in cuts:
