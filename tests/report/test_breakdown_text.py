@@ -70,7 +70,7 @@ def test_the_page_has_a_bar_for_each_rank_and_a_name_stays_text():
     job = waiting([(60, 1)] * 2)
     spend(job, 1, "cpu_op", "<script>", 50, start=5)
     page = checked(job).render("html")
-    assert (page.count('<div class="parts">'), "<script>" in page) == (2, False)
+    assert (page.count('<div class="parts">'), "<script>" in page) == (1 + 2, False)
     assert 'title="idle: host operators, 50 ms (50%)"' in page
 
 

@@ -131,4 +131,4 @@ def test_a_failed_page_is_headed_by_the_runs_that_failed():
     Job().write(Path("good"), kineto=FLAT)
     Job(ranks=[0], start_us=9 * 10**9).write(Path("short"), kineto=FLAT)
     page = lint(["good", "short"], fail_on="warning").render("html")
-    assert "Failed: short/rank-0.json</h1>" in page
+    assert "<span>Failed:</span> short/rank-0.json</h1>" in page

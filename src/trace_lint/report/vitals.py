@@ -11,7 +11,7 @@ from typing import NamedTuple
 from trace_lint.model.breakdown import growth_of_ranks
 from trace_lint.model.vitals import FIGURES, Vitals
 from trace_lint.report import breakdown
-from trace_lint.report.model import RunReport
+from trace_lint.report.model import ChangeRow, ComparisonReport, RunReport
 from trace_lint.text import byte_size, listing, name_ranks
 
 _HEADINGS = FIGURES | {"step_us": "time", "comm_us": "comm", "exposed_comm_us": "exposed"}
@@ -210,17 +210,18 @@ def comparison_table(run: RunReport) -> list[list[str]]:
     """Before and after, or nothing if the run was compared with no other."""
     if run.comparison is None or not run.comparison.changes:
         return []
-    table = [[f"per {run.comparison.unit}", "before", "after", "change", ""]]
-    for row in run.comparison.changes:
+    rows = [[*cells, "better" if row.improved else ""] for row, cells in changes(run.comparison)]
+    return [[f"per {run.comparison.unit}", "before", "after", "change", ""], *rows]
+
+
+def changes(comparison: ComparisonReport) -> Iterator[tuple[ChangeRow, list[str]]]:
+    """Each figure that is worth a row, with its title, its two values and the change."""
+    for row in comparison.changes:
         if row.before == row.after == 0:
             continue
         values = (spell(row.figure, value) for value in (row.before, row.after))
-        change = _change(row.figure, row.before, row.after)
-        title = FIGURES.get(row.figure) or (
-            "step pace" if run.comparison.unit == "step" else "time"
-        )
-        table.append([title, *values, change, "better" if row.improved else ""])
-    return table
+        title = FIGURES.get(row.figure) or ("step pace" if comparison.unit == "step" else "time")
+        yield row, [title, *values, _change(row.figure, row.before, row.after)]
 
 
 def _change(figure: str, before: float | None, after: float | None) -> str:

@@ -1,1 +1,1 @@
-"""The report as a page."""
+"""The report as a page. The modules compute plain view data, and ``templates/`` lays it out."""

@@ -1,49 +1,98 @@
-"""The HTML report's picture of the breakdown: a stacked bar for each rank."""
+"""The picture of the breakdown: a stacked bar for the whole run, and one for each rank."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from statistics import fmean
+from typing import NamedTuple
 
 from trace_lint.model.breakdown import Breakdown
 from trace_lint.report import breakdown
-from trace_lint.report.breakdown import Ranked
-from trace_lint.text import percent, plural
+from trace_lint.report.model import RunReport
+from trace_lint.text import percent
 
 #: A narrower part has no room for its percentage, even on a phone.
 _LABELLED_SHARE = 0.1
+#: A part that is narrower than this, in percent, cannot be seen, and so is in no legend.
+_VISIBLE_WIDTH = 0.5
+#: About a screen of ranks is open.
+_OPEN_BARS = 16
 
 
-def bars(ranks: Sequence[Ranked], most_open: int) -> Iterator[str]:
-    """All bars have one scale. Of many ranks, those that wait least and most stay open."""
-    subject, longest = ranks[0][1].subject, max(split.mean() for _, split in ranks)
-    yield '<p class="legend quiet">' + " ".join(
-        f'<span><i class="part-{part}"></i>{breakdown.title(part, subject)}</span>'
-        for part in breakdown.parts_shown(ranks)
+class BarPart(NamedTuple):
+    key: str
+    title: str
+    time: str
+    share: str
+    #: In percent of the longest bar.
+    width: float
+    is_labelled: bool
+
+
+class Bar(NamedTuple):
+    rank: int | None
+    time: str
+    at_fault: bool
+    parts: list[BarPart]
+
+
+class BarChart(NamedTuple):
+    heading: str
+    #: The mean over the ranks.
+    whole: Bar
+    #: Its parts that can be seen, the largest first.
+    largest: list[BarPart]
+    #: By class, the titles of the parts that can be seen in any rank's bar.
+    legend: dict[str, str]
+    #: The ranks that have a bar, unless the run has no other.
+    ranks: list[int | None]
+    #: The culprits and the ranks that wait least and most; and the others. All have one scale.
+    shown: list[Bar]
+    folded: list[Bar]
+
+
+def bar_chart(run: RunReport, culprits: set[int]) -> BarChart | None:
+    if not (ranks := breakdown.alike(run.vitals)):
+        return None
+    splits, keys = [split for _, split in ranks], breakdown.parts_shown(ranks)
+    longest = max(split.mean() for split in splits)
+    bars = [
+        _bar([split], keys, longest)._replace(rank=row.rank, at_fault=row.rank in culprits)
+        for row, split in ranks
+    ]
+    by_wait = sorted(range(len(bars)), key=lambda place: splits[place].mean("communication"))
+    blamed = [place for place, bar in enumerate(bars) if bar.at_fault][:_OPEN_BARS]
+    folded = set(by_wait[_OPEN_BARS // 2 : -_OPEN_BARS // 2]).difference(blamed)
+    whole = _bar(splits, keys, fmean(split.mean() for split in splits))
+    seen = {part.key: part.title for bar in bars for part in _visible(bar)}
+    return BarChart(
+        heading=f"{breakdown.SUBJECTS[splits[0].subject]} in the {breakdown.unit(ranks)}",
+        whole=whole,
+        largest=sorted(_visible(whole), key=lambda part: -part.width),
+        legend={f"part-{key}": seen[key] for key in keys if key in seen},
+        ranks=[bar.rank for bar in bars] if len(run.vitals) > 1 else [],
+        shown=[bar for place, bar in enumerate(bars) if place not in folded],
+        folded=[bars[place] for place in sorted(folded)],
     )
-    yield "</p>"
-    by_wait = sorted(range(len(ranks)), key=lambda i: ranks[i][1].mean("communication"))
-    folded = set(by_wait[most_open // 2 : -most_open // 2])
-    lines = [_bar(row.rank, split, longest) for row, split in ranks]
-    yield from (line for position, line in enumerate(lines) if position not in folded)
-    if folded:
-        others = plural(len(folded), "more rank")
-        yield f"<details><summary>{others}, with waits between those above</summary>"
-        yield from (lines[position] for position in sorted(folded))
-        yield "</details>"
 
 
-def _bar(rank: int | None, split: Breakdown, longest: float) -> str:
-    pieces = []
-    for part in split.parts:
-        us = split.mean(part)
-        share = percent(us, split.mean())
-        tip = f"{breakdown.title(part, split.subject)}, {breakdown.time(us)} ({share})"
-        pieces.append(
-            f'<i class="part-{part}" style="width:{100 * us / longest:.2f}%" title="{tip}">'
-            f"{share if us >= _LABELLED_SHARE * longest else ''}</i>"
-        )
-    return (
-        f'<div class="strip"><span>rank {"?" if rank is None else rank}'
-        f' <span class="quiet">{breakdown.time(split.mean())}</span></span>'
-        f'<div class="parts">{"".join(pieces)}</div></div>'
-    )
+def _visible(bar: Bar) -> list[BarPart]:
+    return [part for part in bar.parts if part.width >= _VISIBLE_WIDTH]
+
+
+def _bar(splits: Sequence[Breakdown], keys: list[str], longest: float) -> Bar:
+    total, parts = fmean(split.mean() for split in splits), []
+    for key in keys:
+        if us := fmean(split.mean(key) for split in splits):
+            width = us / (longest or us)
+            parts.append(
+                BarPart(
+                    key=key,
+                    title=breakdown.title(key, splits[0].subject),
+                    time=breakdown.time(us),
+                    share=percent(us, total),
+                    width=round(100 * width, 2),
+                    is_labelled=width >= _LABELLED_SHARE,
+                )
+            )
+    return Bar(None, breakdown.time(total), False, parts)

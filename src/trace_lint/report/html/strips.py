@@ -1,166 +1,168 @@
-"""The HTML report's time strips: one for each rank, over the whole window."""
+"""The picture of time: a strip for each rank, over the whole window."""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
-from html import escape
-from itertools import groupby
+from itertools import chain, groupby
 from typing import NamedTuple
 
+from trace_lint.report.html.axis import Axis, Span, Tick
 from trace_lint.report.model import RunReport, Timeline
-from trace_lint.text import duration, name_ranks, plural
+from trace_lint.text import duration, plural
 
 #: About a screen of strips is open, and the rest is folded away.
 _OPEN_STRIPS, _STRIPS_IN_FOLD = 16, 128
-#: A strip's size in SVG units, and the width below which a box would not be seen.
-_WIDTH, _HEIGHT, _THINNEST = 1000, 30, 1.5
-#: The top and the height of each lane of a strip.
-_WHOLE, _STEP_LANE, _COMM_LANE, _BELOW_STEPS = (0, _HEIGHT), (0, 5), (24, 6), (6, 24)
-#: The GPU's outline rises from its floor by this much at the busiest level.
-_GPU_FLOOR, _GPU_RISE, _BUSIEST = 22, 15, 9
-_STOP_WIDTH, _BREAK_WIDTH = 4, 10
-#: A stall that takes more of the window than this would squeeze all else out of sight. It is
-#: drawn as long as the second share of the rest.
-_LONG_STALL, _SHORTENED = 0.75, 0.25
-_TICKS = 4
+#: In SVG units, the width below which a box would not be seen.
+_THINNEST = 1.5
+#: By the field of ``Strip`` that holds the marks.
 _LEGEND = {
-    "step": "step",
+    "steps": "step",
     "gpu": "GPU busy",
-    "comm": "collective",
+    "collectives": "collective",
     "stall": "stall",
-    "stop": "records stop",
+    "unanswered": "launches without a kernel",
+    "stops": "records stop",
 }
 
 
-class Scale(NamedTuple):
-    """Seconds to SVG units. The ``omitted`` seconds that follow ``break_at`` take no room."""
+class Box(NamedTuple):
+    x: float
+    width: float
 
-    span: float
-    break_at: float = 0.0
-    omitted: float = 0.0
 
-    @classmethod
-    def of(cls, lines: list[Timeline]) -> Scale:
-        span = max(*(line.end for line in lines), 1e-6)
-        stalls = [line.stall for line in lines if line.stall]
-        start, end = max(stalls, key=lambda stall: stall[1] - stall[0], default=(0.0, 0.0))
-        kept = (span - (end - start)) * _SHORTENED
-        if end - start < _LONG_STALL * span or kept <= 0:
-            return cls(span)
-        return cls(span, start + kept / 2, end - start - kept)
+class Strip(NamedTuple):
+    rank: int | None
+    path: str
+    at_fault: bool
+    window: Box
+    #: Each with its number.
+    steps: list[tuple[int, Box]]
+    #: Each with the GPU's busy level there, from 1 to 9.
+    gpu: list[tuple[int, Box]]
+    collectives: list[Box]
+    stall: Box | None
+    #: Where the host goes on launching, and no kernel of those launches is recorded.
+    unanswered: Box | None
+    stops: list[float]
+    remarks: list[str]
+    #: What a screen reader says in place of the picture.
+    description: str
 
-    def x(self, seconds: float) -> float:
-        skipped = min(max(seconds - self.break_at, 0), self.omitted)
-        return min(max(seconds - skipped, 0) / (self.span - self.omitted), 1) * _WIDTH
 
-    def seconds(self, share: float) -> float:
-        drawn = share * (self.span - self.omitted)
-        return drawn + self.omitted if drawn > self.break_at else drawn
+class StripChart(NamedTuple):
+    legend: dict[str, str]
+    ticks: list[Tick]
+    breaks: list[float]
+    #: How much time the breaks leave out.
+    omitted: str
+    #: The strips in view, by kind, each with the ranks of that kind that are not.
+    shown: list[tuple[list[Strip], list[int | None]]]
+    #: Every strip, unless all are in view.
+    folds: list[list[Strip]]
+    #: Whether it shows what a finding says, and so belongs next to the findings.
+    has_remarks: bool
+
+
+def strip_chart(run: RunReport, culprits: set[int]) -> StripChart | None:
+    if not (lines := run.timelines):
+        return None
+    axis = Axis(chain.from_iterable(map(_moments, lines)), lambda gap: _is_empty(gap, lines))
+    gaps = {row.rank: row.absent.get("gpu_busy_us") for row in run.vitals}
+    strips = [_strip(line, axis, line.rank in culprits, gaps.get(line.rank)) for line in lines]
+    is_short = len(strips) <= _OPEN_STRIPS
+    firsts = () if is_short else range(0, len(strips), _STRIPS_IN_FOLD)
+    return StripChart(
+        legend={k: text for k, text in _LEGEND.items() if any(getattr(s, k) for s in strips)},
+        ticks=axis.ticks(),
+        breaks=[axis.x(start) for start, _ in axis.breaks],
+        omitted=_spell(axis.omitted),
+        shown=[(strips, [])] if is_short else _few_of_each_kind(strips),
+        folds=[strips[first : first + _STRIPS_IN_FOLD] for first in firsts],
+        has_remarks=any(strip.remarks for strip in strips),
+    )
+
+
+def _few_of_each_kind(strips: list[Strip]) -> list[tuple[list[Strip], list[int | None]]]:
+    """Culprits first and then the rarest, so that one odd rank in a thousand is in view."""
+    kinds = defaultdict(list)
+    for strip in strips:
+        marks = strip.at_fault, strip.stall, strip.unanswered, strip.stops, strip.remarks, strip.gpu
+        kinds[tuple(map(bool, marks))].append(strip)
+    few = max(1, _OPEN_STRIPS // 2 // len(kinds))
+    ordered = sorted(kinds.values(), key=lambda alike: (not alike[0].at_fault, len(alike)))
+    return [(alike[:few], [strip.rank for strip in alike[few:]]) for alike in ordered]
+
+
+def _is_empty(gap: Span, lines: list[Timeline]) -> bool:
+    """Whether a gap is in a stall, or outside all traces. Other idle time keeps its true share."""
+    middle = sum(gap) / 2
+    is_stalled = any(line.stall and line.stall[0] < middle < line.stall[1] for line in lines)
+    return is_stalled or not any(line.start < middle < line.end for line in lines)
+
+
+def _gpu_levels(line: Timeline) -> Iterator[tuple[int, float, float]]:
+    """Each stretch in which the GPU is equally busy, with its level."""
+    for start, end, digits in line.gpu_pieces or [(line.start, line.gpu_end, line.gpu)]:
+        length, done = (end - start) / (len(digits) or 1), 0
+        for digit, same in groupby(digits):
+            first, done = done, done + len(list(same))
+            if level := int(digit):
+                yield level, start + first * length, start + done * length
+
+
+def _moments(line: Timeline) -> Iterator[float]:
+    yield from (line.start, line.end, *(line.stall or ()), line.gpu_stops or 0)
+    for *_, start, end in chain(line.steps, line.collectives, _gpu_levels(line)):
+        yield from (min(start, line.end), min(end, line.end))
 
 
 def _spell(seconds: float) -> str:
     return duration(seconds * 1e9)
 
 
-def strips(run: RunReport, culprits: set[int]) -> Iterator[str]:
-    lines = run.timelines
-    if not lines:
-        return
-    scale = Scale.of(lines)
-    yield "<h3>Time</h3><p class=legend>"
-    yield " ".join(f'<span><i class="{kind}"></i>{name}</span>' for kind, name in _LEGEND.items())
-    yield "</p>"
-    if scale.omitted:
-        yield f'<p class="quiet">The break leaves out {_spell(scale.omitted)} of the stall.</p>'
-    ticks = ["0", *(_spell(scale.seconds(number / _TICKS)) for number in range(1, _TICKS + 1))]
-    axis = "".join(f"<span>{tick}</span>" for tick in ticks)
-    yield f'<div class="strip"><span></span><div class="axis">{axis}</div></div>'
+def _strip(line: Timeline, axis: Axis, at_fault: bool, gpu_gap: str | None) -> Strip:
+    """``gpu_gap`` says why the GPU's records cannot be trusted, if they cannot."""
 
-    def drawn(some: list[Timeline]) -> Iterator[str]:
-        return (_strip(line, scale, line.rank in culprits) for line in some)
+    def box(start: float, end: float, limit: float = line.end) -> Box:
+        """A box that is too thin grows, but never past the limit."""
+        left, right = (axis.x(min(max(time, line.start), limit)) for time in (start, end))
+        width = round(max(right - left, _THINNEST), 1)
+        return Box(round(max(min(left, axis.x(limit) - width), 0), 1), width)
 
-    def trouble(line: Timeline) -> tuple[bool, ...]:
-        stops, stalls = line.gpu_stops is not None, line.stall is not None
-        return line.rank in culprits, line.cut, stops, stalls, not line.gpu
-
-    if len(lines) <= _OPEN_STRIPS:
-        yield from drawn(lines)
-        return
-    # Show a few of each kind, the rarest first, so that one odd rank in a thousand is in view.
-    kinds = [list(alike) for _, alike in groupby(sorted(lines, key=trouble), trouble)]
-    shown = max(1, _OPEN_STRIPS // 2 // len(kinds))
-    for alike in sorted(kinds, key=len):
-        yield from drawn(alike[:shown])
-        if rest := alike[shown:]:
-            others = name_ranks(line.rank for line in rest)
-            yield f'<p class="quiet alike">and of the same kind, {others}</p>'
-    for start in range(0, len(lines), _STRIPS_IN_FOLD):
-        fold = lines[start : start + _STRIPS_IN_FOLD]
-        yield f"<details><summary>{name_ranks(line.rank for line in fold)}</summary>"
-        yield from drawn(fold)
-        yield "</details>"
-
-
-def _rect(kind: str, x: float, width: float, lane: tuple[int, int], title: str = "") -> str:
-    width = max(width, _THINNEST)
-    shape = (
-        f'<rect class="{kind}" x="{min(x, _WIDTH - width):.1f}" width="{width:.1f}"'
-        f' y="{lane[0]}" height="{lane[1]}"'
+    levels, gpu_until = list(_gpu_levels(line)), line.end
+    stops = [line.end] if line.cut else []
+    if line.gpu_stops is not None:
+        # What was launched before the first loss still runs, and is recorded.
+        last = max((end for *_, end in chain(levels, line.collectives)), default=line.start)
+        gpu_until = min(max(last, line.gpu_stops), line.end)
+        if axis.x(gpu_until) < axis.x(line.end):
+            stops.append(gpu_until)
+    remarks = list(_remarks(line, gpu_gap))
+    facts = [f"{_spell(line.end - line.start)} long", f"{plural(len(line.steps), 'step')} drawn"]
+    return Strip(
+        rank=line.rank,
+        path=line.path,
+        at_fault=at_fault,
+        window=box(line.start, line.end),
+        steps=[(number, box(start, end)) for number, start, end in line.steps],
+        gpu=[(level, box(start, end, gpu_until)) for level, start, end in levels],
+        collectives=[box(start, end, gpu_until) for start, end in line.collectives],
+        stall=line.stall and box(*line.stall, limit=line.stall[1]),
+        unanswered=None if line.gpu_stops is None else box(line.gpu_stops, line.end),
+        stops=[axis.x(stop) for stop in stops],
+        remarks=remarks,
+        description="; ".join([*facts, *["at fault"] * at_fault, *remarks]),
     )
-    return f"{shape}><title>{title}</title></rect>" if title else f"{shape}/>"
 
 
-def _gpu(line: Timeline, scale: Scale) -> str:
-    length, done, outline = (line.gpu_end - line.start) / len(line.gpu), 0, []
-    for level, same in groupby(line.gpu):
-        done += len(list(same))
-        height = _GPU_FLOOR - int(level) * _GPU_RISE / _BUSIEST
-        outline.append(f"V{height:.0f}H{scale.x(line.start + done * length):.1f}")
-    start = f"M{scale.x(line.start):.1f} {_GPU_FLOOR}"
-    return f'<path class="gpu" d="{start}{"".join(outline)}V{_GPU_FLOOR}z"/>'
-
-
-def _shapes(line: Timeline, scale: Scale) -> Iterator[str]:
-    def box(kind: str, start: float, end: float, lane: tuple[int, int], title: str = "") -> str:
-        return _rect(kind, scale.x(start), scale.x(end) - scale.x(start), lane, title)
-
-    yield box("window", line.start, line.end, _WHOLE)
-    for position, (number, start, end) in enumerate(line.steps):
-        yield box(f"step s{position % 2}", start, end, _STEP_LANE, f"step {number}")
-    if line.gpu:
-        yield _gpu(line, scale)
-    yield from (box("comm", start, end, _COMM_LANE) for start, end in line.collectives)
-    if line.stall:
-        yield box("stall", *line.stall, _BELOW_STEPS)
-    for stop in (line.gpu_stops, line.end if line.cut else None):
-        if stop is not None:
-            yield _rect("stop", scale.x(stop), _STOP_WIDTH, _WHOLE)
-    if scale.omitted:
-        yield _rect("break", scale.x(scale.break_at) - _BREAK_WIDTH / 2, _BREAK_WIDTH, _WHOLE)
-
-
-def _notes(line: Timeline) -> Iterator[str]:
+def _remarks(line: Timeline, gpu_gap: str | None) -> Iterator[str]:
     if line.stall:
         yield line.stall_message or f"waits {_spell(line.stall[1] - line.stall[0])}"
     if line.gpu_stops is not None:
-        yield f"GPU records stop {_spell(line.gpu_stops - line.start)} into the trace"
+        since = _spell(line.gpu_stops - line.start)
+        yield f"launches have no kernel from {since} into the trace onwards"
+    elif line.gpu and gpu_gap and not line.cut:
+        yield f"the GPU's bars are unreliable: {gpu_gap}"
     if line.cut:
         yield f"the file is cut after {_spell(line.end - line.start)}"
-
-
-def _strip(line: Timeline, scale: Scale, at_fault: bool) -> str:
-    label = "rank ?" if line.rank is None else f"rank {line.rank}"
-    notes = list(_notes(line))
-    facts = [f"{_spell(line.end - line.start)} long", f"{plural(len(line.steps), 'step')} drawn"]
-    facts += [] if line.gpu else ["no GPU events"]
-    facts += ["at fault"] if at_fault else []
-    alternative = escape(f"{label}: {'; '.join([*facts, *notes])}")
-    aside = " <b>at fault</b>" if at_fault else ""
-    aside += "" if line.gpu or line.cut else ' <small class="quiet">no GPU events</small>'
-    return (
-        f'<div class="strip"><span title="{escape(line.path)}">{label} {aside}</span>'
-        f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" preserveAspectRatio="none" role="img"'
-        f' aria-label="{alternative}">{"".join(_shapes(line, scale))}</svg>'
-        + "".join(f'<small class="remark">{escape(note)}</small>' for note in notes)
-        + "</div>"
-    )

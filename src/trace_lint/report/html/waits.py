@@ -1,96 +1,106 @@
-"""The HTML report's picture of a hang: the chain of waits, and a map of the ranks."""
+"""The picture of a hang: the chain of waits, and a map of the ranks."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from html import escape
-from itertools import groupby
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from trace_lint.report.model import Finding, WaitRow
-from trace_lint.text import name_ranks, plural
 
-#: The colours' classes, by the number of hops from the fault.
-_SHADES = ("fault", "near", "far", "further")
+#: What each shade means. Only a culprit is ``fault``.
 _LEGEND = {
     "fault": "at fault",
-    "near": "waits at the fault",
+    "awaited": "waited for, but not shown to be at fault",
+    "near": "waits where the hang begins",
     "far": "waits for those",
     "further": "further back",
     "apart": "not known to wait",
 }
+#: The shades of those who wait, by their distance from the fault.
+_BY_HOPS = ("near", "near", "far", "further")
 #: A longer chain, or a wider one, is summed up.
-_HOPS, _BOXES = 6, 6
+_LEVELS, _BOXES = 6, 6
 #: Up to this many ranks, each cell is large and bears its number; past the last, no map is drawn.
 _NUMBERED_RANKS, _MAPPED_RANKS = 128, 16_384
-#: A row is a whole number of eight-GPU nodes. Sizes are in pixels.
-_LARGE_ROW, _LARGE_CELL, _SMALL_ROW, _SMALL_CELL = 32, 30, 64, 15
-_MARGIN, _GAP = 44, 2
+#: The cells that stay together on a line: a whole number of eight-GPU nodes that fits a phone.
+_LARGE_BLOCK, _SMALL_BLOCK = 8, 32
 
 
-def drawing(finding: Finding) -> Iterator[str]:
-    if finding.waits:
-        yield '<div class="waits">'
-        yield from _chain(finding)
-        yield from _map(finding)
-        yield "</div>"
+class WaitBox(NamedTuple):
+    ranks: Sequence[int]
+    shade: str
+    #: Empty for ranks that are in no known call, and for a box that sums up others.
+    call: str = ""
+    awaited: Sequence[int] = ()
 
 
-def _shade(hops: int) -> str:
-    return _SHADES[min(hops, len(_SHADES) - 1)]
+class WaitLevel(NamedTuple):
+    """The boxes at one distance from the fault."""
+
+    boxes: list[WaitBox]
+    #: Whether they wait for a rank in a level above.
+    has_arrow: bool
 
 
-def _chain(finding: Finding) -> Iterator[str]:
-    arrow = '<p class="arrow">&uarr; waited for by</p>'
+class HangPicture(NamedTuple):
+    levels: list[WaitLevel]
+    #: How many ranks wait behind the last level.
+    beyond: int
+    #: Each rank with its shade.
+    blocks: list[list[tuple[int, str]]]
+    is_numbered: bool
+    legend: dict[str, str]
+
+
+def hang_picture(finding: Finding, world_size: int | None) -> HangPicture | None:
+    if not finding.waits:
+        return None
+    by_level = defaultdict(list)
+    for level, box in _boxes(finding):
+        by_level[level].append(box)
+    rows = [by_level[level] for level in sorted(by_level)]
+    shades = {rank: box.shade for row in reversed(rows) for box in row for rank in box.ranks}
+    count = max(world_size or 0, 1 + max(shades, default=0))
+    cells = [(rank, shades.get(rank, "apart")) for rank in range(count * (count <= _MAPPED_RANKS))]
+    across = _LARGE_BLOCK if count <= _NUMBERED_RANKS else _SMALL_BLOCK
+    drawn = {shade for _, shade in cells} | set(shades.values())
+    return HangPicture(
+        levels=list(_levels(rows[:_LEVELS])),
+        beyond=len({rank for row in rows[_LEVELS:] for box in row for rank in box.ranks}),
+        blocks=[cells[first : first + across] for first in range(0, len(cells), across)],
+        is_numbered=count <= _NUMBERED_RANKS,
+        legend={shade: text for shade, text in _LEGEND.items() if shade in drawn},
+    )
+
+
+def _boxes(finding: Finding) -> Iterator[tuple[int, WaitBox]]:
+    """Each box with its level. Culprits never share a box with those who only wait."""
+    culprits = set(finding.culprits)
     waiting = {rank for wait in finding.waits for rank in wait.ranks}
-    if ends := set(finding.culprits) - waiting:
-        yield f'<div class="hop"><div class="fault"><b>{name_ranks(ends)}</b></div></div>{arrow}'
-    for hops, same in groupby(finding.waits, lambda wait: wait.hops):
-        if hops > _HOPS:
-            rest = {rank for wait in finding.waits if wait.hops >= hops for rank in wait.ranks}
-            yield f'{arrow}<p class="quiet">{plural(len(rest), "more rank")}</p>'
-            return
-        waits = list(same)
-        yield ("" if hops == finding.waits[0].hops else arrow) + '<div class="hop">'
-        yield from (_box(wait, finding) for wait in waits[:_BOXES])
-        if more := {rank for wait in waits[_BOXES:] for rank in wait.ranks}:
-            yield f'<div class="{_shade(hops)}">and {plural(len(more), "more rank")}</div>'
-        yield "</div>"
+    if ends := culprits - waiting:
+        yield 0, WaitBox(sorted(ends), "fault")
+    nearest = (wait for wait in finding.waits if wait.hops <= 1)
+    if unexplained := {rank for wait in nearest for rank in wait.awaited} - waiting - culprits:
+        yield 0, WaitBox(sorted(unexplained), "awaited")
+    # A finding gathers the chains of its problems, which may have links in common.
+    links: dict[object, WaitRow] = {}
+    for wait in finding.waits:
+        links.setdefault((*wait.ranks, wait.call), wait)
+    for wait in links.values():
+        if blamed := [rank for rank in wait.ranks if rank in culprits]:
+            yield 0, WaitBox(blamed, "fault", wait.call, wait.awaited)
+        if others := [rank for rank in wait.ranks if rank not in culprits]:
+            shade = _BY_HOPS[min(wait.hops, len(_BY_HOPS) - 1)]
+            yield max(wait.hops, 1), WaitBox(others, shade, wait.call, wait.awaited)
 
 
-def _box(wait: WaitRow, finding: Finding) -> str:
-    shade = _shade(0 if set(wait.ranks) <= set(finding.culprits) else wait.hops)
-    awaited = f"for {name_ranks(wait.awaited)}, " if wait.awaited else ""
-    return (
-        f'<div class="{shade}"><b>{name_ranks(wait.ranks)}</b>'
-        f"<small>{awaited}in {escape(wait.call)}</small></div>"
-    )
-
-
-def _map(finding: Finding) -> Iterator[str]:
-    hops = {rank: wait.hops for wait in reversed(finding.waits) for rank in wait.ranks}
-    hops |= dict.fromkeys(finding.culprits, 0)
-    count = 1 + max([*hops, *(rank for wait in finding.waits for rank in wait.awaited)])
-    if count > _MAPPED_RANKS:
-        return
-    numbered = count <= _NUMBERED_RANKS
-    across, cell = (_LARGE_ROW, _LARGE_CELL) if numbered else (_SMALL_ROW, _SMALL_CELL)
-    margin, side = 0 if numbered else _MARGIN, cell - _GAP
-    width, height = margin + min(count, across) * cell, -(-count // across) * cell
-    shades = [_shade(hops[rank]) if rank in hops else "apart" for rank in range(count)]
-    yield (
-        f'<svg class="ranks" width="{width}" height="{height}" viewBox="0 0 {width} {height}"'
-        ' role="img" aria-label="the ranks, by their distance from the fault">'
-    )
-    for rank, shade in enumerate(shades):
-        x, y = margin + rank % across * cell, rank // across * cell
-        baseline = y + side // 2 + 4
-        if not numbered and rank % across == 0:
-            yield f'<text class="row" x="{x - 6}" y="{baseline}">{rank}</text>'
-        yield (
-            f'<rect class="{shade}" x="{x}" y="{y}" width="{side}" height="{side}" rx="2">'
-            f"<title>rank {rank}</title></rect>"
-        )
-        if numbered:
-            yield f'<text x="{x + side // 2}" y="{baseline}">{rank}</text>'
-    shown = (f'<i class="{shade}"></i>{text}' for shade, text in _LEGEND.items() if shade in shades)
-    yield f'</svg><p class="legend">{" ".join(shown)}</p>'
+def _levels(rows: list[list[WaitBox]]) -> Iterator[WaitLevel]:
+    above: set[int] = set()
+    for boxes in rows:
+        has_arrow = any(not above.isdisjoint(box.awaited) for box in boxes)
+        above.update(rank for box in boxes for rank in box.ranks)
+        if rest := boxes[_BOXES:]:
+            others = sorted({rank for box in rest for rank in box.ranks})
+            boxes = [*boxes[:_BOXES], WaitBox(others, rest[0].shade)]
+        yield WaitLevel(boxes, has_arrow)
