@@ -16,12 +16,13 @@ MOSTLY_PAUSED = 0.75
 
 def pauses(spans: Intervals, length: int) -> list[tuple[int, int]]:
     """The long spans and the long gaps, in order, in a window from 0 to ``length``."""
-    # Spans and gaps take turns, so each lies between two neighbouring edges.
-    edges = np.zeros(2 * len(spans.starts) + 2, np.int64)
-    edges[1:-1:2], edges[2:-1:2], edges[-1] = spans.starts, spans.ends, length
-    edges = np.minimum(np.maximum(edges, 0), length)
-    starts, ends = edges[:-1], edges[1:]
-    is_long = ends - starts >= max(LONG_PAUSE * length, 1)
-    found = list(zip(starts[is_long].tolist(), ends[is_long].tolist(), strict=True))
+    least = max(LONG_PAUSE * length, 1)
+    gaps = np.concatenate(([0], spans.ends)), np.concatenate((spans.starts, [length]))
+    found: list[tuple[int, int]] = []
+    for starts, ends in (spans, gaps):
+        is_long = ends - starts >= least
+        for start, end in zip(starts[is_long].tolist(), ends[is_long].tolist(), strict=True):
+            if min(end, length) - max(start, 0) >= least:
+                found.append((max(start, 0), min(end, length)))
     paused = sum(end - start for start, end in found)
-    return found if paused >= MOSTLY_PAUSED * length else []
+    return sorted(found) if paused >= MOSTLY_PAUSED * length else []

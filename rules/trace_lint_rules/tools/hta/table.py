@@ -137,7 +137,7 @@ class Kept:
 
     def host(self, test: Test) -> Ints:
         """The surviving host rows whose labels pass a test."""
-        return self.on_host(self.trace.rows(test))
+        return rows_where(self.trace.mask(test) & self.is_host)
 
     def on_host(self, rows: Ints) -> Ints:
         """Those of the rows that are the host's, and survive."""

@@ -9,7 +9,7 @@ import msgspec
 
 from trace_lint.formats.columns import BOOL, INT32, GrowingColumn, Interner, packed
 from trace_lint.formats.host import schema
-from trace_lint.formats.json.stream import Batch
+from trace_lint.formats.json.batches import Batch
 from trace_lint.model.faults import FaultLog, Place
 from trace_lint.model.host import NodeDetail
 from trace_lint.toolkit import devices, operations

@@ -16,7 +16,8 @@ from trace_lint.formats.host import schema
 from trace_lint.formats.host.builder import HostBuilder
 from trace_lint.formats.host.summary import summarize
 from trace_lint.formats.json.ahead import Decoded
-from trace_lint.formats.json.stream import Batch, HeaderMember, JsonStream, load_member
+from trace_lint.formats.json.batches import Batch
+from trace_lint.formats.json.stream import HeaderMember, JsonStream, load_member
 from trace_lint.formats.json.structs import Violations, check_header, derive
 from trace_lint.formats.source import Source
 from trace_lint.model.faults import FaultLog, Place

@@ -12,7 +12,7 @@ after such an end are yielded only once the rest has been read, and are dropped 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator
 from enum import Enum, auto
 from typing import Any, Generic, TypeVar
 
@@ -21,6 +21,7 @@ import msgspec
 from trace_lint.formats import limits
 from trace_lint.formats.json import scan as jsonscan
 from trace_lint.formats.json.ahead import Decoded, ReadAhead
+from trace_lint.formats.json.batches import Batch
 from trace_lint.formats.json.buffer import EndOfData, JsonBuffer, is_utf8
 from trace_lint.formats.json.punctuation import (
     CLOSE_ARRAY,
@@ -72,14 +73,6 @@ class HeaderMember(msgspec.Struct, frozen=True):
     """A top-level member other than the records."""
 
     key: str
-    text: bytes
-
-
-class Batch(msgspec.Struct, Generic[T], frozen=True):
-    records: list[T]
-    #: Each record's position in the array.
-    indexes: Sequence[int]
-    #: The same records, as one valid JSON array.
     text: bytes
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from trace_lint.formats import identity
 from trace_lint.formats.columns import INT32, GrowingColumn, IdColumn, Interner, packed
-from trace_lint.formats.json.stream import Batch
+from trace_lint.formats.json.batches import Batch
 from trace_lint.formats.kineto import inputs, memory, times
 from trace_lint.formats.kineto.fields import Field, FieldValues
 from trace_lint.formats.kineto.inputs import InputsText

@@ -10,7 +10,8 @@ import msgspec
 
 from trace_lint.formats import identity, others
 from trace_lint.formats.json.ahead import Decoded
-from trace_lint.formats.json.stream import Batch, HeaderMember, JsonStream, load_member
+from trace_lint.formats.json.batches import Batch, joined
+from trace_lint.formats.json.stream import HeaderMember, JsonStream, load_member
 from trace_lint.formats.json.structs import Violations, check_header, derive
 from trace_lint.formats.kineto import schema
 from trace_lint.formats.kineto.builder import KinetoBuilder
@@ -50,7 +51,7 @@ def read(source: Source, summary: Summary, fields: Sequence[str] = ()) -> Kineto
         return piece
 
     opening = source.peek(0)
-    for item in stream.with_helpers(build_piece):
+    for item in joined(stream.with_helpers(build_piece)):
         if isinstance(item, HeaderMember):
             header[item.key] = load_member(item, source)
         elif isinstance(item, Decoded):
