@@ -13,6 +13,8 @@ __all__ = [
     "plural", "printable", "shorten",
 ]  # fmt: skip
 
+# A `::` that begins a word or a file's name, and so may come to begin a line.
+_LEADING_COLON = re.compile(r"(?<![^\s/]):(?=:)")
 # Controls, lone surrogates, line separators and the marks that reorder text.
 _UNPRINTABLE = re.compile(
     "[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
@@ -23,17 +25,14 @@ _UNPRINTABLE = re.compile(
 def printable(text: str) -> str:
     """Text that is safe to show: without a URL's secrets, and with control characters spelled out.
 
-    GitHub Actions takes ``##[`` anywhere in a line for a command, so that is spelled out too.
+    GitHub Actions obeys ``##[`` anywhere and ``::`` at a line's start, so those are as well.
     """
     text = without_secrets(text).replace("##[", r"##\x5b")
+    if "::" in text:
+        text = _LEADING_COLON.sub(r"\\x3a", text)
     if text.isascii() and text.isprintable():
         return text
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
-
-
-def without_workflow_commands(output: str) -> str:
-    """Spell out a colon of any ``::`` that starts a line, which GitHub Actions would obey."""
-    return re.sub(r"(?m)^([^\S\n]*):(?=:)", r"\1\\x3a", output)
 
 
 def plural(count: int, noun: str, many: str | None = None) -> str:

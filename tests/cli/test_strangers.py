@@ -143,7 +143,15 @@ def test_a_pasted_command_keeps_the_settings(flags, cli):
     assert cli(*command.split()[1:])[0] == 0
 
 
-@pytest.mark.parametrize("name", ["::error::made-up", "  ::error::made-up", "a ##[error]made-up"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "::error::made-up",
+        "  ::error::made-up",
+        "a" * 90 + " ::error::made-up",
+        "a ##[error]made-up",
+    ],
+)
 @pytest.mark.parametrize(
     "command",
     [*(f"check . -v --output-format {name}" for name in FORMATS), "repair . --dry-run -v"],

@@ -105,7 +105,8 @@ def test_an_empty_analysis_of_a_gpu_capture_is_shown_and_can_fail():
     job = Job()
     set_args(job.events(), {"stream": None})
     report = lint(job.write(Path("job"), "kineto"), fail_on="warning")
-    assert "warning[empty-analysis]" in str(report)
+    assert "=> warning[empty-analysis]" in str(report)
+    assert only(report, "empty-analysis").caused_by == only(report, "crashing-step").id
     assert not report.passed
 
 

@@ -1,4 +1,6 @@
 import re
+import shutil
+from pathlib import Path
 
 from helpers import FIXTURES, FLAT, cut, forecast
 from trace_lint.testing import Job, lint
@@ -83,3 +85,33 @@ def test_a_fix_leads_with_the_file_that_it_needs():
     need = "fix the host ET of ranks 0-1 is needed, and is not among these files. Let the profiler"
     assert text.count("is needed") == text.count(need) == 1
     assert "PATH" not in text
+
+
+def verdicts(text):
+    return re.findall(r"^(Passed|Failed|In the \w+)", text, re.M)
+
+
+def test_a_repair_ends_with_one_verdict_which_is_its_exit_status(cli):
+    folder = Job(steps=40).write(Path("job"), kineto=FLAT)
+    cut(Path(shutil.make_archive("job", "gztar", folder)), 0.8)
+    status, text, _ = cli("repair", "job.tar.gz", "--out", "from-archive")
+    assert (status, verdicts(text)) == (1, ["In the copy", "Failed"])
+    assert verdicts(cli("repair", folder, "--out", "sound")[1]) == ["Passed"]
+    (folder / "rank-1.json").write_bytes(b"")
+    status, text, _ = cli("repair", folder, "--out", "with-an-empty-file")
+    assert (status, verdicts(text)) == (0, ["In the copy"])
+
+
+def test_a_remark_on_every_row_of_the_ledger_is_made_once(cli):
+    assert cli("collectives", FIXTURES / "gloo")[1].count("which runs no kernels") == 1
+
+
+def test_localhost_is_no_place_to_look():
+    for host, place in (("localhost", ""), ("oak-3", " on oak-3")):
+        Path("job.log").write_text(
+            "Root Cause (first observed failure):\n[0]:\n  time      : 2026-01-01_10:00:00\n"
+            f"  host      : {host}\n  rank      : 1 (local_rank: 1)\n"
+            "  exitcode  : -9 (pid: 21)\n  error_file: <N/A>\n"
+            "  traceback : Signal 9 (SIGKILL) received by PID 21\n"
+        )
+        assert f"] rank 1{place} was killed" in str(lint("job.log"))

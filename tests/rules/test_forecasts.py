@@ -76,7 +76,7 @@ def test_astra_sim_with_a_group_file(groups, outcome, beside, tmp_path):
 def test_converter_output_is_not_the_users_fault():
     found = forecast(lint(FIXTURES / "sound"), "astra-sim", "simulate")
     assert found.outcome == "crash"
-    assert "the fault is not yours" in found.reason
+    assert "chakra_converter leaves a reference" in found.reason
     assert found.error.startswith("Node 0 in ctrl_dep graph")
 
 

@@ -30,9 +30,9 @@ def test_long_waits_of_kernels_and_threads_come_in_order_of_time():
     )
     assert [(str(w), w.record, w.start, w.length) for w in stalls_in(file, 2)] == [
         ("reduce", 5, 1000, 3 * SECOND),
-        ("recv in group g of step 4", 3, 1500, 7 * SECOND),
-        ("broadcast in group a of step 0", 6, 3000, 2 * SECOND),
-        ("barrier in group g", 2, 4000, 2 * SECOND),
+        ("recv of group g in step 4", 3, 1500, 7 * SECOND),
+        ("broadcast of group a in step 0", 6, 3000, 2 * SECOND),
+        ("barrier of group g", 2, 4000, 2 * SECOND),
     ]
 
 
@@ -73,6 +73,7 @@ def test_a_rank_that_waited_elsewhere_is_late_and_not_to_blame():
         timed(1, ran(0, 3000, group="b"), ran(3000, 1, group="a")),
         timed(2, ran(2900, 1, group="b"), groups=[Group("b", 2, [1, 2])]),
     )
+    assert first.message.endswith("as rank 1 waited in another collective")
     assert (first.cause, first.culprits) == ("late: rank 1, by up to 3 s", [])
     assert (second.cause, second.culprits) == ("late: rank 2, by up to 2.9 s", [2])
 

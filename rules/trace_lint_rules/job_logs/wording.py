@@ -10,6 +10,8 @@ from trace_lint_rules.job_logs.lines import Line
 
 #: Enough for an exception's class and its first sentences.
 _QUOTED = 240
+#: Names that do not say which machine to look at.
+NO_HOST = frozenset(("", "localhost"))
 
 
 def quote(text: str) -> str:
@@ -34,7 +36,7 @@ def who(ranks: list[int], found: Diagnosis) -> str:
     if len(hosts) < len(ranks) and not found.roster.is_one_node:
         hosts = []
     hosts = hosts or ([line.host] if line.host and len(ranks) <= 1 else [])
-    where = f" on {listing(dict.fromkeys(hosts), limit=2)}" if hosts else ""
+    where = f" on {listing(dict.fromkeys(hosts), limit=2)}" if set(hosts) - NO_HOST else ""
     return (name_ranks(ranks) if ranks else line.event.values.get("process", "a process")) + where
 
 

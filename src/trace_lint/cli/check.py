@@ -116,7 +116,7 @@ def check(
     if not (quiet and report.passed and for_people and output_file is None):
         terminal = output.terminal(color, to_file=output_file is not None)
         text = formats.render(report, output_format, terminal, verbose)
-        output.write(text, output_file, utf8=not for_people)
+        output.emit(text, output_file, utf8=not for_people)
     for crash in report.crashes:
         tell(f"error: {crash.rule} crashed: {crash.error}")
     if report.exit_status == 2 and not report.crashes:

@@ -14,7 +14,6 @@ from trace_lint.cli.options import Color
 from trace_lint.errors import TraceLintError
 from trace_lint.files import write_atomically
 from trace_lint.report.terminal.style import Terminal
-from trace_lint.text import without_workflow_commands
 
 #: Less than this is read before a bar could be seen.
 _BAR_BYTES = 32 << 20
@@ -36,12 +35,8 @@ def terminal(color: Color = Color.AUTO, to_file: bool = False) -> Terminal:
     return Terminal(color == Color.ALWAYS or (color == Color.AUTO and automatic), width)
 
 
-def emit(text: str, *, utf8: bool = False) -> None:
-    write(without_workflow_commands(text), None, utf8=utf8)
-
-
-def write(text: str, path: str | None, *, utf8: bool) -> None:
-    """Write the text as it is, to the file or else to standard output."""
+def emit(text: str, path: str | None = None, *, utf8: bool = False) -> None:
+    """Write the text to the file or else to standard output."""
     if path is not None:
         write_atomically(Path(path), text.encode())
         return

@@ -7,7 +7,6 @@ import importlib
 from trace_lint.errors import unknown
 from trace_lint.report.model import ReportData
 from trace_lint.report.terminal.style import Terminal
-from trace_lint.text import without_workflow_commands
 
 FORMATS = ("text", "concise", "json", "sarif", "junit", "github", "markdown", "html")
 
@@ -17,11 +16,6 @@ def render(
 ) -> str:
     if name not in FORMATS:
         raise unknown("output format", name, FORMATS)
-    output = _render(report, name, terminal, verbose)
-    return output if name == "github" else without_workflow_commands(output)
-
-
-def _render(report: ReportData, name: str, terminal: Terminal | None, verbose: bool) -> str:
     if name == "json":
         return report.model_dump_json(indent=1) + "\n"
     if name in ("text", "concise"):

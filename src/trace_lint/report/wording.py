@@ -35,7 +35,7 @@ _VERDICTS = {
     "failed": "Failed",
     "incomplete": "Incomplete",
 }
-_PLACEHOLDERS = re.compile(r" (?:PATH|--out DIR|--input LINKED|--output FILE)\b")
+_PLACEHOLDERS = re.compile(r" (?:PATH|--out DIR|--input LINKED|--output FILE)\b(?!::)")
 
 
 def warns(findings: list[Finding]) -> bool:
@@ -148,6 +148,14 @@ def describe_run(run: RunReport) -> str:
     return f"{who}: {files}; {plural(sum(file.records for file in run.files), 'record')}"
 
 
+def threaded_library(run: RunReport) -> str:
+    """The library that runs every collective on threads, if one does and none has a later stage."""
+    rows = run.collectives
+    libraries = {row.threaded_library for row in rows}
+    goes_on = any(row.kineto or row.linked or row.chakra for row in rows)
+    return libraries.pop() if len(libraries) == 1 and not goes_on else ""
+
+
 def describe_collectives(run: RunReport) -> str | None:
     rows = run.collectives
     if not rows:
@@ -161,8 +169,7 @@ def describe_collectives(run: RunReport) -> str | None:
     kernels = [count for stage, count in counts.items() if stage != "host"]
     if not any(kernels):
         calls = plural(issued, "call")
-        libraries = {row.threaded_library for row in rows}
-        if len(libraries) == 1 and (library := libraries.pop()):
+        if library := threaded_library(run):
             return f"{calls} on {library}, which runs no kernels"
         return f"{calls}, no kernels" if kernels else calls
     lost = sum(sum(row.lost.values()) for row in rows)

@@ -98,7 +98,7 @@ def _refers_to_absent_nodes(
     named = listing(map(str, absent.tolist()), _IDS_NAMED)
     whole = "graph" if isinstance(trace, ChakraTrace) else "linked trace"
     return Problem(
-        f"`{kind}` names node {named}, which the {whole} lacks",
+        f"`{kind}` names node{'s' * (len(absent) > 1)} {named}, which the {whole} lacks",
         record=trace.record(rows[0]),
         key=kind,
         count=len(rows),

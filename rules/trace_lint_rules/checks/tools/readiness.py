@@ -20,8 +20,12 @@ _VERBS = {
 }
 
 
+def _watched(run: Run) -> list[Forecast]:
+    return [step for step in run.forecasts if step.shown and (step.main or step.asked)]
+
+
 def _problems(run: Run, *outcomes: str) -> Iterator[Problem]:
-    watched = [step for step in run.forecasts if step.shown and (step.main or step.asked)]
+    watched = _watched(run)
     if not watched:
         raise Skip("no tool's main step has its input")
     failing = {s.tool for s in watched if s.asked and s.outcome not in ("ok", "blocked")}
@@ -42,6 +46,9 @@ def _problem(steps: list[Forecast], run: Run) -> Problem:
     first = steps[0]
     errors = [f'"{error}"' for error in dict.fromkeys(step.error for step in steps) if error]
     quoted = f" with {listing(errors, limit=2)}" if errors else ""
+    crashes = {(s.tool, s.key) for s in _watched(run) if s.outcome == "crash"}
+    # What crashes some steps often empties others. That is one cause, and so one family.
+    follows_crash = first.outcome != "crash" and crashes == {(first.tool, first.key)}
     return Problem(
         f"{first.tool} {first.version}: {listing(step.step for step in steps)} will"
         f" {_VERBS[first.outcome]}{quoted}",
@@ -51,7 +58,7 @@ def _problem(steps: list[Forecast], run: Run) -> Problem:
         hint=first.hint or None,
         fix=first.fix,
         severity=_severity(first, run),
-        caused_by=first.caused_by,
+        caused_by=(*first.caused_by, "crashing-step") if follows_crash else first.caused_by,
         repairable=first.repairable,
     )
 

@@ -15,6 +15,7 @@ from trace_lint_rules.job_logs import wording as log_wording
 from trace_lint_rules.job_logs.diagnosis import Diagnosis, diagnosis_of
 from trace_lint_rules.job_logs.lines import Line
 from trace_lint_rules.job_logs.ranks import numbers_in
+from trace_lint_rules.job_logs.wording import NO_HOST
 
 _OTHER_COUNTS = (
     "a rank skipped or added a call of this kind. But the check also counts sends, receives and"
@@ -65,7 +66,7 @@ def qualified(run: Run, problem: Problem) -> Problem:
 
 
 def _around_hang(found: Diagnosis, culprits: list[int]) -> Iterator[str]:
-    if hosts := sorted({found.roster.hosts.get(rank, "") for rank in culprits} - {""}):
+    if hosts := sorted({found.roster.hosts.get(rank, "") for rank in culprits} - NO_HOST):
         yield f"{name_ranks(culprits)} ran on {listing(hosts, limit=2)}"
     before = [line for line in found.lines[: found.lines.index(found.first[0])] if line.event.began]
     if errors := [line for line in before if line.role == "cause"]:

@@ -57,10 +57,7 @@ ONE_RANK = crash(
 )
 DELETED_ROOT = _crash_until_repaired(
     key="converter",
-    reason=(
-        "chakra_converter leaves a reference to the root that it deleted. All its output crashes"
-        " ASTRA-sim; the fault is not yours"
-    ),
+    reason="chakra_converter leaves a reference to the root that it deleted, in every graph",
     error=_NOT_IN_INDEX,
 )
 DANGLING_DEPENDENCY = crash(

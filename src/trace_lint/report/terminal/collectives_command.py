@@ -134,9 +134,15 @@ def _count_lines(run: RunReport, terminal: Terminal) -> Iterator[str]:
     for row in run.collectives:
         by_rank[row.rank].append(row)
     tables = wording.ledger_tables(run)
+    # Where every row would have the same remark, it is made once.
+    library = wording.threaded_library(run)
+    if library:
+        yield from [f"All of these are on {library}, which runs no kernels.", ""]
     for ranks, rows in tables[:_TABLES]:
         yield terminal.paint(name_ranks(ranks) + (", each" if len(ranks) > 1 else ""), "bold")
         amounts = _amounts(rows, [by_rank[rank] for rank in ranks])
+        if library:
+            rows = [row if row.lost else row.model_copy(update={"note": ""}) for row in rows]
         pairs = zip(wording.ledger_table(rows), amounts, strict=True)
         yield from [*terminal.table([[*row[:-1], *more, row[-1]] for row, more in pairs]), ""]
     if rest := [rank for ranks, _ in tables[_TABLES:] for rank in ranks]:

@@ -79,7 +79,7 @@ def _run(run: RunReport, findings: list[Finding], with_tools: bool, page: _Page)
     for lead, figures in vitals.brief(run):
         yield from terminal.wrap(lead, figures, "bold")
     if with_tools and not page.verbose:
-        yield from tools.line(run, terminal)
+        yield from tools.line(run, terminal, any(finding.is_forecast for finding in findings))
     yield ""
     if run.comparison:
         yield from terminal.wrap("Against: ", run.comparison.against, "bold")
@@ -98,7 +98,8 @@ def _findings(findings: list[Finding], page: _Page) -> Iterator[str]:
     families = list(wording.families(findings))
     for finding, consequences in families if verbose else families[:_FAMILIES]:
         yield from _finding(finding, page, _Said([], []))
-        said = _Said([place.path for place in finding.locations[:1]], [finding.hint])
+        sentences = list(filter(None, (finding.hint, finding.cause)))
+        said = _Said([place.path for place in finding.locations[:1]], sentences)
         for consequence in consequences:
             if consequence.rule == finding.rule and not verbose:
                 lead = f"{_ARROW}{consequence.severity.value}[{consequence.rule}] "
@@ -154,12 +155,12 @@ def _finding(finding: Finding, page: _Page, said: _Said) -> Iterator[str]:
 def _fix(finding: Finding, indent: str, page: _Page) -> Iterator[str]:
     terminal, verbose, said = page
     commands = [command for command in finding.commands if command not in said]
-    is_new = wording.fix(finding) not in said and finding.obstacle not in said
-    # A consequence has nothing to add if its commands, or what they lack, have all been given.
+    is_new = wording.fix(finding) not in said and not finding.obstacle
+    # A consequence adds to its cause's fix only what is new, and can be done with these files.
     if commands or not finding.caused_by or (is_new and not finding.commands):
         text = wording.unsaid(wording.fix(finding), said)
         yield from terminal.wrap(f"{indent}fix    ", text, "ok")
-    said.update((finding.hint, wording.fix(finding), *commands, *filter(None, [finding.obstacle])))
+    said.update((finding.hint, wording.fix(finding), *commands))
     # Nothing else is on a command's line, so that it can be copied whole.
     for command in commands if verbose else commands[: wording.COMMANDS_SHOWN]:
         yield f"{indent}         {terminal.paint(command, 'bold')}"

@@ -13,7 +13,7 @@ from trace_lint.text import listing
 _OUTCOME_WIDTH = len("blocked")
 
 
-def line(run: RunReport, terminal: Terminal) -> Iterator[str]:
+def line(run: RunReport, terminal: Terminal, is_explained: bool) -> Iterator[str]:
     """Which tools are ready, unless some were asked about."""
     tools = wording.tools_ready(run)
     if not tools or any(forecast.asked for forecast in run.forecasts):
@@ -22,7 +22,8 @@ def line(run: RunReport, terminal: Terminal) -> Iterator[str]:
     others = [tool for tool in tools if tool not in ready]
     parts = [f"ready for {listing(ready, len(ready))}"] if ready else []
     if others:
-        parts.append(f"not ready for {listing(others, len(others))} (`--for {others[0]}` says why)")
+        why = "" if is_explained and len(others) == 1 else f" (`--for {others[0]}` says why)"
+        parts.append(f"not ready for {listing(others, len(others))}{why}")
     yield from terminal.wrap("Tools: ", "; ".join(parts), "bold")
 
 

@@ -116,7 +116,7 @@ def _edits(path: str, result: Result) -> dict[Summary, Edit]:
         edit = edits[file] = Edit(file, name, name, file.gzipped)
         keys = {fault.key for fault in file.faults}
         if "access" in keys or ("archive" in keys and not file.size):
-            edit.left_out = "cannot be read"
+            edit.left_out = "cannot be read" if "access" in keys else "cannot be read to its end"
         elif file.is_trace or file.is_side_file or file.is_unread_trace or file.kind == "unknown":
             edit.name = unpacked_name(name)
         else:
