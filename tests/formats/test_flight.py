@@ -7,6 +7,8 @@ import pickle
 import shutil
 import tracemalloc
 
+import msgspec
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -15,6 +17,7 @@ from jsonschema import validate
 from helpers import HOSTILE, faults, read
 from trace_lint.formats.flight import pickles, schema
 from trace_lint.testing import FlightJob, lint, only
+from trace_lint_rules.cross_rank.hangs import late_entries
 
 NAME = "nccl_trace_rank_0"
 HUNG = FlightJob().call().exchange(0, ("send", 1), ("recv", 1))
@@ -43,6 +46,51 @@ def test_plain_data_loads_as_pickle_loads_it(value, protocol):
 def test_a_pickle_of_many_windows_and_frames(protocol):
     value = [("cRb" * (n % 200), n) for n in range(5000)] + [("." * 200_000,)]
     assert pickles.load(pickle.dumps(value, protocol)) == list(map(list, value))
+
+
+def test_a_memo_may_be_as_long_as_a_large_pickle_needs():
+    value = [[n] for n in range(70_000)]
+    assert pickles.load(pickle.dumps([*value, value[-1]], 2)) == [*value, [69_999]]
+
+
+def test_tuples_count_as_containers(monkeypatch):
+    monkeypatch.setattr("trace_lint.formats.limits.MAX_DUMP_CONTAINERS", 100)
+    assert faults(b"\x80\x02" + b")" * 101 + b".", NAME) == {("limit", "dump-expansion")}
+
+
+def test_a_frame_cannot_hide_opcodes_in_text():
+    frame = pickle.FRAME + (3).to_bytes(8, "little")
+    assert pickles.load(b"\x80\x04" + frame + b"\x8c\x06Nrzzzz.") == "Nrzzzz"
+
+
+def test_a_dumps_digest_does_not_grow_with_its_groups():
+    def recording(ranks):
+        job = FlightJob(ranks, groups={"1": range(3, ranks, 8), "2": [11, 3]}).call(ranks=[3])
+        return read(pickle.dumps(job.dump(3)), NAME)[1].recording
+
+    small, large = recording(16), recording(16_384)
+    assert len(msgspec.msgpack.encode(large)) < len(msgspec.msgpack.encode(small)) + 200
+    members = {name: list(group.members) for name, group in large.groups.items()}
+    assert members == {"0": [*range(16_384)], "1": [*range(3, 16_384, 8)], "2": [11, 3]}
+    assert large.groups["1"].ranks is recording(16_384).groups["1"].ranks
+
+
+def test_many_small_dumps_give_the_same_report_in_batches(tmp_path):
+    job = FlightJob(200).call().call(ranks=range(199), state="started")
+    report = lint(job.write(tmp_path), jobs=2)
+    assert only(report, "absent-rank").culprits == [199]
+    assert report.render("json") == lint(tmp_path, jobs=1).render("json")
+
+
+@seeded
+@given(st.lists(st.tuples(st.integers(0, 20), st.integers(1, 20)), min_size=1))
+def test_the_longest_pause_at_each_moment(pauses):
+    spans = late_entries._Pauses([[start, start + length] for start, length in pauses])
+    moments = range(-1, 42)
+    assert spans.longest_at(np.array(moments, float)).tolist() == [
+        max((length for start, length in pauses if start <= moment < start + length), default=0)
+        for moment in moments
+    ]
 
 
 @pytest.mark.parametrize("protocol", [2, 3, 4, 5])
@@ -74,10 +122,26 @@ def shared_lists():
         (b"\x80\x02})" + b"\x85" * 200_000 + b"Ns.", ("limit", "nesting")),
         # As a key, this tuple would take 2 ** 200 steps to hash.
         (b"\x80\x02})" + b"q\x00h\x00\x86" * 200 + b"Ns.", ("unreadable", "pickle")),
+        (b"\x80\x02" + b"]q\x00" * 3000 + b"a" * 2999 + b".", ("limit", "nesting")),
+        (b"\x80\x02}r\x00\x00\xff\x00.", ("limit", "dump-expansion")),
+        (b"\x80\x02}p2147483647\n.", ("unreadable", "pickle")),
+        (b"\x80\x02\x8a\x0a" + bytes(10) + b".", ("unreadable", "pickle")),
         (b"\x80\x02X\xff\xff\xff\xff", ("truncated", "dump")),
         (b'{"entries":' + b"[" * 200_000, ("limit", "nesting")),
     ],
-    ids=["memo", "lists", "references", "depth", "hash", "length", "json"],
+    ids=[
+        "memo",
+        "lists",
+        "references",
+        "depth",
+        "hash",
+        "deep lists",
+        "small memo",
+        "memo as text",
+        "integer",
+        "length",
+        "json",
+    ],
 )
 def test_bombs_are_refused_in_little_memory(data, fault):
     tracemalloc.start()

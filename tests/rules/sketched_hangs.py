@@ -13,8 +13,8 @@ from trace_lint.model.flight import (
     CallState,
     Recording,
     Transfer,
+    pack_ranks,
 )
-from trace_lint.model.summary import Group
 from trace_lint.toolkit.operations import ROOTED
 from trace_lint_rules.common.kinds import FLIGHT, WATCHDOG_LOG
 from trace_lint_rules.cross_rank.hangs.dumps import recording
@@ -68,7 +68,7 @@ def a_dump(rank, *launches, members=None, world=None, backend="nccl", timeout_ms
     ]
     recorded = Recording(
         group_names=names,
-        groups={name: Group(name, len(own), list(own)) for name, own in (members or {}).items()},
+        packed_groups={name: pack_ranks(ranks) for name, ranks in (members or {}).items()},
         packed_launches=np.array(rows, "<i8").T.tobytes(),
         packed_arguments=msgspec.msgpack.encode([each.arguments for each in launches]),
         with_messages=[its.group for its in launches if its.seq < 0],

@@ -51,7 +51,7 @@ def files_to_compare(run: Run) -> list[Summary]:
         raise Skip("fewer than two ranks")
     if any(file.lost_records for file in run.files if file.stage):
         raise Skip(DAMAGED, gap=True)
-    if gap := next((gap for file in run.files for gap in gaps_in(file)), None):
+    if gap := next((gap for file in run.files if file.stage for gap in gaps_in(file)), None):
         raise Skip(gap, gap=True)
     if any(file.calls or file.comm_nodes for file in run.files):
         raise Skip("no two whole files record process groups", gap=True)

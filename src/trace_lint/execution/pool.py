@@ -13,19 +13,26 @@ from trace_lint.config.session import Recipe, Session
 from trace_lint.errors import TraceLintError
 from trace_lint.execution import inspect_file
 from trace_lint.formats.format import Lazy
+from trace_lint.text import listing
 
 # Not concurrent.futures: it can neither stop a busy worker nor say which file killed one.
 
 #: How long a worker whose pipe has closed is given to leave its exit status.
 _EXIT_SECONDS = 5
+#: A message each way costs a tenth of what a small file does, so small files travel in batches.
+_BATCH_FILES, _BATCH_BYTES = 16, 4 << 20
+#: With fewer files than this left for each worker, a batch could leave the others idle at the end.
+_FEW_FILES = 64
 
 
-class _HasPath(Protocol):
+class _Sized(Protocol):
     @property
     def path(self) -> str: ...
+    @property
+    def size(self) -> int: ...
 
 
-File = TypeVar("File", bound=_HasPath)
+File = TypeVar("File", bound=_Sized)
 #: What a worker does with each file. It must be a function that can be imported.
 Step = Callable[[Any, Session], bytes]
 
@@ -39,16 +46,28 @@ def _serve(
     ready = session if isinstance(session, Session) else Session(*session)
     try:
         while True:
-            file = pipe.recv()
-            try:
-                result: bytes | str = step(file, ready)
-            except TraceLintError as error:
-                result = str(error)
-            except Exception as error:
-                result = inspect_file.describe_crash(error)
-            pipe.send(result)
+            pipe.send([_attempt(step, file, ready) for file in pipe.recv()])
     except (EOFError, OSError):
         return
+
+
+def _attempt(step: Step, file: Any, session: Session) -> bytes | str:
+    """The step's result, or why it failed."""
+    try:
+        return step(file, session)
+    except TraceLintError as error:
+        return str(error)
+    except Exception as error:
+        return inspect_file.describe_crash(error)
+
+
+def _next_batch(pending: list[File], jobs: int) -> list[File]:
+    batch = [pending.pop()]
+    while len(pending) > _FEW_FILES * jobs and len(batch) < _BATCH_FILES:
+        if pending[-1].size + sum(file.size for file in batch) > _BATCH_BYTES:
+            break
+        batch.append(pending.pop())
+    return batch
 
 
 def run_in_pool(
@@ -68,10 +87,10 @@ def run_in_pool(
             read.load()
     pending = files[::-1]
     processes: dict[Any, Any] = {}
-    busy: dict[Any, File] = {}
+    busy: dict[Any, list[File]] = {}
 
     def hand_over(pipe: Connection) -> None:
-        busy[pipe] = pending.pop()
+        busy[pipe] = _next_batch(pending, jobs)
         # If the worker has died, waiting for its answer shows that.
         with contextlib.suppress(OSError):
             pipe.send(busy[pipe])
@@ -89,21 +108,23 @@ def run_in_pool(
         started()
         while busy:
             pipe: Any = wait(list(busy))[0]
-            file = busy.pop(pipe)
+            batch = busy.pop(pipe)
             try:
-                result = pipe.recv()
+                results = pipe.recv()
             except (EOFError, OSError):
                 processes[pipe].join(_EXIT_SECONDS)
+                paths = listing([file.path for file in batch], limit=_BATCH_FILES)
                 raise TraceLintError(
                     f"a worker died (exit status {processes[pipe].exitcode}) while reading "
-                    f"{file.path}, so the check is incomplete; if it ran out of memory, "
+                    f"{paths}, so the check is incomplete; if it ran out of memory, "
                     "lower --jobs"
                 ) from None
             if pending:
                 hand_over(pipe)
-            if isinstance(result, str):
-                raise TraceLintError(f"reading {file.path} failed: {result}")
-            yield file, result
+            for file, result in zip(batch, results, strict=True):
+                if isinstance(result, str):
+                    raise TraceLintError(f"reading {file.path} failed: {result}")
+                yield file, result
     finally:
         for process in processes.values():
             process.kill()

@@ -139,6 +139,14 @@ class Source:
         self._pending = data[size:]
         return data[:size]
 
+    def whole_dump(self) -> bytes:
+        """All the content of a dump, of entries or of stacks, which cannot be read in parts."""
+        data = self.peek(limits.MAX_DUMP_BYTES + 1)
+        if len(data) > limits.MAX_DUMP_BYTES:
+            message = f"the dump exceeds {limits.MAX_DUMP_BYTES >> 20} MiB"
+            raise limits.LimitExceeded("dump-size", message)
+        return data
+
     @property
     def open_searches(self) -> list[re.Pattern[bytes]]:
         return [search.pattern for search in self._unmatched]

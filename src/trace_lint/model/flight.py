@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
@@ -12,6 +15,9 @@ import msgspec
 from trace_lint.model.summary import Group
 from trace_lint.model.trace import Trace
 from trace_lint.toolkit.arrays import Ints, np
+
+#: Dumps are read in the order of their names, so this many groups cover those that soon recur.
+CACHED_GROUPS = 256
 
 
 class CallState(IntEnum):
@@ -97,11 +103,29 @@ class GroupCounters(NamedTuple):
     completed: int  #: the number of the last launch that was seen to end, or -1
 
 
+def pack_ranks(ranks: Sequence[int]) -> bytes:
+    """Every member's dump lists the whole group. The steps between its ranks pack to little."""
+    return zlib.compress(np.diff(ranks, prepend=0).astype("<i4").tobytes())
+
+
+@functools.lru_cache(maxsize=CACHED_GROUPS)
+def _unpack_ranks(data: bytes) -> tuple[int, list[int]]:
+    """A ``Group``'s size and ranks."""
+    ranks = np.frombuffer(zlib.decompress(data), "<i4").cumsum()
+    return len(ranks), [] if np.array_equal(ranks, np.arange(len(ranks))) else ranks.tolist()
+
+
+@functools.lru_cache(maxsize=16)
+def _unpack_arguments(data: bytes) -> list[CallArguments]:
+    """Most ranks make the same calls, and so share these."""
+    return msgspec.msgpack.decode(data, type=list[CallArguments])
+
+
 class Recording(msgspec.Struct, kw_only=True):
     """One rank's dump, in a form small enough to leave the worker."""
 
     version: str = ""
-    groups: dict[str, Group] = {}  #: the groups whose members the dump lists, by name
+    packed_groups: dict[str, bytes] = {}
     #: By group name, what the job calls the group, such as ``default_pg``.
     descriptions: dict[str, str] = {}
     group_names: list[str] = []  #: the groups that have entries, in order of first use
@@ -130,8 +154,16 @@ class Recording(msgspec.Struct, kw_only=True):
     sites: dict[int, str] = {}
     #: Of those rows, the sends and receives that return before they end, as ``irecv`` does.
     posted: list[int] = []
-    packed_launches: bytes = b""
+    #: A view, so that decoding a digest does not copy what is most of it.
+    packed_launches: memoryview = memoryview(b"")
     packed_arguments: bytes = b""
+
+    @property
+    def groups(self) -> dict[str, Group]:
+        """The groups whose members the dump lists, by name."""
+        return {
+            name: Group(name, *_unpack_ranks(data)) for name, data in self.packed_groups.items()
+        }
 
     @property
     def launches(self) -> RecordedCalls:
@@ -142,7 +174,7 @@ class Recording(msgspec.Struct, kw_only=True):
     @property
     def arguments(self) -> list[CallArguments]:
         """What was launched, for the values of ``launches.arguments``."""
-        return msgspec.msgpack.decode(self.packed_arguments, type=list[CallArguments])
+        return list(_unpack_arguments(self.packed_arguments))
 
 
 @dataclass(eq=False)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import stat
 from collections import Counter
@@ -67,6 +68,7 @@ def discover(paths: Sequence[str], excluded: Callable[[str], bool]) -> tuple[lis
     found: dict[str, Found] = {}
     left_out = set()
     visited: set[tuple[int, int]] = set()
+    real_folder = functools.cache(os.path.realpath)
     for path in paths:
         if not path:
             raise TraceLintError("a path is empty; is a variable unset? `.` is the working folder")
@@ -75,7 +77,7 @@ def discover(paths: Sequence[str], excluded: Callable[[str], bool]) -> tuple[lis
                 left_out.add(file.path)
                 continue
             # A file reached twice, by a link or by overlapping paths, is read once.
-            identity = file.url or os.path.realpath(file.target or file.path)
+            identity = file.url or _real_path(file.target or file.path, real_folder)
             earlier = found.setdefault(identity, file)
             if file.named or (earlier.is_link and not file.is_link):
                 found[identity] = file
@@ -85,6 +87,13 @@ def discover(paths: Sequence[str], excluded: Callable[[str], bool]) -> tuple[lis
         for file in _with_distinct_paths(found.values())
     )
     return sorted(files), len(left_out)
+
+
+def _real_path(path: str, real_folder: Callable[[str], str]) -> str:
+    """``os.path.realpath``, which would look at every folder above each file again."""
+    folder, name = os.path.split(path)
+    is_plain = name not in ("", os.curdir, os.pardir) and not os.path.islink(path)
+    return os.path.join(real_folder(folder), name) if is_plain else os.path.realpath(path)
 
 
 def _is_packed_copy(file: Found, present: set[str]) -> bool:

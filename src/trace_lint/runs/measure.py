@@ -24,8 +24,11 @@ def follow(process: Process) -> Process:
 def measure(run: Run) -> Run:
     rows: dict[bytes, Traffic] = {}
     counted = set(run.distinct)
-    for process in map(follow, run.processes):
-        if file := _with_sizes(process):
+    no_collectives = build_ledger(Process())
+    for process in run.processes:
+        if not any(file.stage for file in process.files):
+            process.ledger = no_collectives
+        elif file := _with_sizes(follow(process)):
             process.vitals = replace(traffic.vitals_of(file), rank=process.rank)
             for row in traffic.traffic_of(file) if process in counted else ():
                 rows.setdefault(msgspec.json.encode(row), row).ranks.append(process.rank)

@@ -8,9 +8,9 @@ import re
 from trace_lint.toolkit import devices
 
 __all__ = [
-    "BATCH", "DEFAULT_GROUP", "KNOWN_SCHEMAS", "P2P", "PAIRWISE", "RECORD_PARAM_COMMS", "ROOTED",
-    "backend_of", "call_role", "is_comm_kernel", "is_even_form", "is_graph_launch",
-    "is_thread_root", "operation", "schema_version", "step_number",
+    "BATCH", "DEFAULT_GROUP", "KNOWN_SCHEMAS", "NCCL2_BACKENDS", "P2P", "PAIRWISE",
+    "RECORD_PARAM_COMMS", "ROOTED", "backend_of", "call_role", "is_comm_kernel", "is_even_form",
+    "is_graph_launch", "is_thread_root", "operation", "schema_version", "step_number",
 ]  # fmt: skip
 
 #: The name of the record that states a call's group and sizes.
@@ -24,6 +24,8 @@ DEFAULT_GROUP = "0"
 ROOTED = ("broadcast", "reduce", "gather", "scatter")
 #: The marker of a coalesced batch: its kernel serves the calls made before it.
 BATCH = "coalesced"
+#: The names under which torch's nccl2 backend appears in a dump.
+NCCL2_BACKENDS = ("nccl2", "nccl-lazy")
 #: Chakra's ``comm_type`` values, in order.
 CHAKRA_OPS = (
     "all_reduce", "reduce", "all_gather", "gather", "scatter", "broadcast", "all_to_all",

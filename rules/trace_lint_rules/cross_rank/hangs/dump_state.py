@@ -7,15 +7,12 @@ from collections import defaultdict
 from trace_lint import CallState, Run, Summary, Transfer
 from trace_lint.toolkit import devices
 from trace_lint.toolkit.arrays import Mask, np
-from trace_lint.toolkit.operations import BATCH, DEFAULT_GROUP
+from trace_lint.toolkit.operations import BATCH, DEFAULT_GROUP, NCCL2_BACKENDS
 from trace_lint_rules.common.kinds import FLIGHT
 from trace_lint_rules.cross_rank.hangs.dumps import Dump
 from trace_lint_rules.cross_rank.hangs.job_state import JobState, Launch, RankState, Unseen
 from trace_lint_rules.cross_rank.hangs.message_pairs import MessagePairs
 from trace_lint_rules.cross_rank.hangs.unproven import Unproven
-
-#: The backends under which only a rank that fails writes a dump, so that a stalled one has none.
-_DUMP_ON_FAILURE = ("nccl2", "nccl-lazy")
 
 
 def job_state(run: Run, dumps: dict[int, Dump]) -> JobState:
@@ -23,7 +20,7 @@ def job_state(run: Run, dumps: dict[int, Dump]) -> JobState:
     job = JobState(
         on_threads=any(map(devices.table().runs_on_threads, backends)),
         hides_calls=any(dump.recording.hides_calls for dump in dumps.values()),
-        only_failed_ranks_dump=not backends.isdisjoint(_DUMP_ON_FAILURE),
+        only_failed_ranks_dump=not backends.isdisjoint(NCCL2_BACKENDS),
     )
     job.records_no_messages = job.on_threads and not any(d.recording.groups for d in dumps.values())
     _find_groups(job, run, dumps)

@@ -6,10 +6,11 @@ What shows the fault is a pause in that rank's entries, across the moment when t
 
 from __future__ import annotations
 
+import heapq
 from collections.abc import Iterator
 
 from trace_lint import CallState
-from trace_lint.toolkit.arrays import Ints, np
+from trace_lint.toolkit.arrays import Floats, np
 from trace_lint_rules.cross_rank.hangs.dumps import Dump, by_group
 from trace_lint_rules.cross_rank.hangs.job_state import MILLISECOND
 
@@ -17,6 +18,26 @@ from trace_lint_rules.cross_rank.hangs.job_state import MILLISECOND
 _LAST_CALLS = 32
 #: Each moment that is tried costs a whole analysis. The first is nearly always the right one.
 _ATTEMPTS = 3
+
+
+class _Pauses:
+    """Tells how long the longest pause is that goes on at a moment, whichever rank made it."""
+
+    def __init__(self, spans: list[list[int]]) -> None:
+        changes = sorted({moment for span in spans for moment in span})
+        ahead, longest = sorted(spans, reverse=True), []
+        begun: list[tuple[int, int]] = []
+        for moment in changes:
+            while ahead and ahead[-1][0] <= moment:
+                start, end = ahead.pop()
+                heapq.heappush(begun, (start - end, end))
+            while begun and begun[0][1] <= moment:
+                heapq.heappop(begun)
+            longest.append(-begun[0][0] if begun else 0)
+        self._changes, self._longest = np.array(changes, float), np.array([0, *longest], float)
+
+    def longest_at(self, moments: Floats) -> Floats:
+        return self._longest[self._changes.searchsorted(moments, side="right")]
 
 
 def at_timeouts(dumps: dict[int, Dump]) -> Iterator[dict[int, Dump]]:
@@ -33,9 +54,9 @@ def at_timeouts(dumps: dict[int, Dump]) -> Iterator[dict[int, Dump]]:
         return
     estimated = _clocks(dumps, shortest)
     for clocks in (estimated, {}) if estimated else ({},):
-        spans = np.array(
+        spans = _Pauses(
             [
-                dumps[r].launches.created[row : row + 2] - clocks.get(r, 0)
+                (dumps[r].launches.created[row : row + 2] - clocks.get(r, 0)).tolist()
                 for r, row in paused.items()
             ]
         )
@@ -44,21 +65,20 @@ def at_timeouts(dumps: dict[int, Dump]) -> Iterator[dict[int, Dump]]:
             yield {rank: _until(dump, moment + clocks.get(rank, 0)) for rank, dump in dumps.items()}
 
 
-def _gave_up(dump: Dump, clock: int, pauses: Ints) -> int | None:
+def _gave_up(dump: Dump, clock: int, pauses: _Pauses) -> int | None:
     """When one of a rank's last calls ran out of time, if another rank was then in a pause."""
     launches = dump.launches
     rows = np.flatnonzero(launches.state < CallState.RETIRED)[:1]
     if not len(rows):
         rows = np.arange(len(launches.state))[-_LAST_CALLS:]
         rows = rows[launches.state[rows] == CallState.RETIRED]
-    timeouts = launches.timeout_ms[rows, np.newaxis].astype(float) * MILLISECOND
-    deadlines = launches.created[rows, np.newaxis] - clock + timeouts
+    timeouts = launches.timeout_ms[rows].astype(float) * MILLISECOND
+    deadlines = launches.created[rows] - clock + timeouts
     # If this rank paused about as long, so did the job, and only the two clocks differ.
     shared = np.diff(launches.created[max(rows[0] - 1, 0) : rows[-1] + 1]).max(initial=0)
-    start, end = pauses.T
-    missed = (start <= deadlines) & (deadlines < end) & (end - start - shared > timeouts)
+    missed = pauses.longest_at(deadlines) - shared > timeouts
     # Earlier calls may have been answered in time, which winding back to this one shows.
-    found = rows[missed.any(axis=1) & (timeouts[:, 0] > 0)]
+    found = rows[missed & (timeouts > 0)]
     if not len(found):
         return None
     return (

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from trace_lint.formats import limits
 from trace_lint.formats.flight.stacks import user_line
 from trace_lint.formats.source import Source
 from trace_lint.model.flight import RankStacks
@@ -17,11 +16,7 @@ _FRAME = re.compile(r'^ +File "([^"\n]*)", line (\d{1,9}) in (\S+)', re.M)
 
 
 def read(source: Source, summary: Summary, fields: Sequence[str]) -> RankStacks:
-    data = source.peek(limits.MAX_DUMP_BYTES + 1)
-    if len(data) > limits.MAX_DUMP_BYTES:
-        message = f"the stacks exceed {limits.MAX_DUMP_BYTES >> 20} MiB"
-        raise limits.LimitExceeded("dump-size", message)
-    _, *parts = _RANK.split(data.decode(errors="replace").replace("\r", "\n"))
+    _, *parts = _RANK.split(source.whole_dump().decode(errors="replace").replace("\r", "\n"))
     sites = {}
     for rank, threads in zip(parts[::2], parts[1::2], strict=True):
         # Python lists the newest thread first, and so the main thread last.

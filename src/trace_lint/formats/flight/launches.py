@@ -5,6 +5,8 @@ from __future__ import annotations
 import zlib
 from collections import Counter
 from collections.abc import Iterator
+from itertools import filterfalse
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -120,13 +122,13 @@ def fill(recording: Recording, entries: list[Any]) -> None:
     recording.taken = max(_discoveries(entries), default=None)
     latest = {entry.process_group[0]: entry for entry in entries}
     recording.with_messages = [group for group, entry in latest.items() if entry.p2p_seq_id]
-    recording.has_stacks = any(entry.frames for entry in entries)
+    recording.has_stacks = any(map(attrgetter("frames"), entries))
     if any(kind.closes or kind.inner or kind.arguments.transfers for kind in kinds.all):
         recording.unnumbered += _unnumbered(entries, kind_of, kinds)
         entries, kind_of = _fold_batches(entries, kind_of, kinds, recording)
     recording.lost_pending = _lost_pending(entries, recording)
     launches = _columns(entries, kind_of, kinds.all)
-    recording.packed_launches = np.array(launches, "<i8").tobytes()
+    recording.packed_launches = memoryview(np.array(launches, "<i8").tobytes())
     recording.packed_arguments = _encode([kind.arguments for kind in kinds.all])
     for row in _rows_worth_a_stack(launches):
         frames = entries[row].frames
@@ -160,9 +162,8 @@ def _lost_pending(entries: list[Any], recording: Recording) -> bool:
 
 def _discoveries(entries: list[Any]) -> Iterator[int]:
     """Times at which a dump was taken: only then does the recorder poll unretired entries."""
-    for entry in entries:
-        time = entry.time_discovered_completed_ns or entry.time_discovered_started_ns
-        if time and not entry.retired:
+    for entry in filterfalse(attrgetter("retired"), entries):
+        if time := entry.time_discovered_completed_ns or entry.time_discovered_started_ns:
             yield time
 
 

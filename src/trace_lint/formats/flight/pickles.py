@@ -1,51 +1,39 @@
 """Loads a pickle of plain data, and refuses any other before the unpickler sees it.
 
 Overriding ``find_class`` keeps code from running, but a few bytes could still make the unpickler
-allocate gigabytes for its memo, or hash a tuple that nests without end. So every opcode is found
-and checked first, with NumPy: ``pickletools`` takes twenty times as long as loading does.
+allocate gigabytes for its memo, or hash a tuple that nests without end. So every opcode is checked
+first, by a regular expression: ``pickletools`` takes twenty times as long as loading does.
 """
 
 from __future__ import annotations
 
+import functools
 import io
 import pickle
 import pickletools
+import re
+from operator import countOf, itemgetter
 from typing import Any, NoReturn
 
-import numpy as np
-
 from trace_lint.formats import limits
-from trace_lint.toolkit.arrays import Ints
 
-#: The opcodes of plain data, by the width of their argument or of the length that leads it.
-_FIXED = {
-    0: b".(]})aesult\x85\x86\x87N\x88\x89\x94",
-    1: b"\x80Kqh",
-    2: b"M",
-    4: b"Jrj",
-    8: b"G\x95",
-}
-_SHORT_TEXT, _LONG_TEXT, _LONG_INTEGER = 0x8C, ord("X"), 0x8A
-_TUPLES = b")t\x85\x86\x87"
-_CONTAINERS = b"]}l" + _TUPLES
-_CLOSERS = b"aesult\x85\x86\x87"
-_PUTS = b"qr\x94"
+#: The opcodes that make a tuple, or a list in the same way.
+_TUPLES = b")tl\x85\x86\x87"
+_EDITED = {b"": b""} | {bytes([code]): bytes([code]) + pickle.BINPERSID for code in _TUPLES}
+#: The opcodes that put values into a container, so that many in a row mean deep nesting.
+_CLOSERS = b"aesutl\x85\x86\x87"
 #: The opcodes that name, build or call a class or a function.
 _CODE = b"cRbio\x81\x82\x83\x84\x92\x93PQ"
-
-#: No opcode of plain data is this wide, so it marks the others in the table of widths.
-_REFUSED = 0
-_WIDTHS = bytes(
-    next((1 + width for width, codes in _FIXED.items() if code in codes), _REFUSED)
-    for code in range(256)
-)
-_IS_CLOSER = bytes(code in _CLOSERS for code in range(256))
-_IS_TUPLE = bytes(code in _TUPLES for code in range(256))
-#: Opcodes are found in windows that fit the processor's cache, 2 ** _DOUBLINGS at a stride.
-_WINDOW_BYTES, _DOUBLINGS = 1 << 13, 4
-_LENGTH_BYTES = 4
+#: For the opcodes of text, the bytes of the length that leads it.
+_LENGTH_BYTES = {pickle.BINUNICODE[0]: 4, pickle.SHORT_BINUNICODE[0]: 1}
+#: For the other opcodes of plain data that have an argument, its bytes.
+_ARGUMENT_BYTES = dict(zip(b"\x8a\x80KqhMJrjG\x95", (1, 1, 1, 1, 1, 2, 4, 4, 4, 8, 8), strict=True))
 #: Enough for any 64-bit integer. Longer ones can be made to collide as keys.
 _INTEGER_BYTES = 9
+#: Each length of text is a branch to compile. Longer text is rare, and is stepped over in Python.
+_SHORT_TEXT_BYTES = 32
+#: How much is matched at once, which bounds the list of matches.
+_WINDOW_BYTES = 64 << 10
 
 
 class Refused(Exception):
@@ -67,96 +55,86 @@ class _Unpickler(pickle.Unpickler):
 
 def load(data: bytes) -> Any:
     """The pickle's value, with lists for tuples. Raises ``EOFError`` if it is cut short."""
-    padded = np.frombuffer(data + bytes(1 + _LENGTH_BYTES), np.uint8)
-    starts = _opcode_starts(data, padded)
-    codes = padded[starts]
-    _check_shape(codes.tobytes())
-    if _words(padded, starts[codes == pickle.LONG_BINPUT[0]] + 1).max(initial=0) > len(starts):
-        raise limits.LimitExceeded(
-            "dump-expansion", "the pickle asks for a memo larger than itself"
-        )
+    checked = _without_tuples(data)
     try:
         # Without a buffer to peek into, the unpickler would call read() for every opcode.
-        stream = io.BufferedReader(io.BytesIO(_without_tuples(padded, starts, codes)))
-        return _Unpickler(stream).load()
+        return _Unpickler(io.BufferedReader(io.BytesIO(checked))).load()
     except (AttributeError, IndexError, TypeError, ValueError) as error:
         raise pickle.UnpicklingError(str(error)) from error
 
 
-def _words(padded: Any, offsets: Ints) -> Ints:
-    """The little-endian 32-bit numbers at these offsets."""
-    words = np.ndarray(len(padded) - _LENGTH_BYTES + 1, "<u4", padded, strides=(1,))
-    return words[offsets].astype(np.int64)
+@functools.cache
+def _harmless_runs(memo_blocks: int) -> re.Pattern[bytes]:
+    """Matches a run of harmless opcodes, and that of a tuple if one follows.
+
+    At any other opcode it matches all the rest, with both groups empty. A memo index may lie in
+    the first block of 65,536 or in ``memo_blocks`` more.
+    """
+
+    def sized(opcode: bytes, longest: int, padding: bytes = b"") -> bytes:
+        lengths = (rb"\x%02x%b.{%d}" % (n, padding, n) for n in range(longest, -1, -1))
+        return b"%b(?:%b)" % (opcode, b"|".join(lengths))
+
+    # Branches are tried in order, so the commonest come first.
+    harmless = b"|".join([
+        rb"h.|\]r..\0\0|r..\0\0|a|K.|M..|\(|j....",
+        sized(rb"\x8a", _INTEGER_BYTES),
+        sized(b"X", _SHORT_TEXT_BYTES, rb"\0\0\0"),
+        rb"J....|[\]}esuN\x88\x89\x94]|q.|r..[\0-\x%02x]\0|G.{8}|\x80." % memo_blocks,
+        sized(rb"\x8c", _SHORT_TEXT_BYTES),
+    ])  # fmt: skip
+    # A turn of a repeat costs more than an opcode does, and holds memory until the match ends.
+    run = b"(?:%b){0,100}" % (b"(?:%b|)" % harmless * 4)
+    tuples = b"[%b]" % re.escape(_TUPLES)
+    too_deep = rb"[aesu]{%d}|[tl\x85-\x87]{%d}" % (limits.MAX_DEPTH, limits.MAX_DEPTH)
+    pattern = b"(?!%b)(?=%b|%b)(%b)(%b?)|.+" % (too_deep, harmless, tuples, run, tuples)
+    return re.compile(pattern, re.DOTALL)
 
 
-def _opcode_starts(data: bytes, padded: Any) -> Ints:
-    """Where each opcode lies, up to the first STOP."""
-    found, offset, containers = [], 0, 0
-    while offset < len(data):
-        starts, offset = _walk_window(data, padded, offset)
-        found.append(starts.astype(np.int32))
-        codes = padded[starts].tobytes()
-        containers += len(codes) - len(codes.translate(None, _CONTAINERS))
-        if containers > limits.MAX_DUMP_CONTAINERS:
-            raise limits.too_many_containers()
-        if codes.endswith(pickle.STOP):
-            return np.concatenate(found)
-    raise EOFError
-
-
-def _walk_window(data: bytes, padded: Any, begin: int) -> tuple[Ints, int]:
-    """The opcodes that start in one window, and where the next one does."""
-    size = min(_WINDOW_BYTES, len(data) - begin)
-    widths = _widths(data, padded, begin, size)
-    # For each byte, where the next opcode would start if this byte were one. The window's end
-    # points at itself, so that a walk stops there.
-    following = np.arange(size + 1)
-    following[:size] += widths
-    np.minimum(following, size, out=following)
-    following[:size][(widths == _REFUSED) | (padded[begin : begin + size] == pickle.STOP[0])] = size
-    leap = following
-    for _ in range(_DOUBLINGS):
-        leap = leap.take(leap, mode="clip")
-    landings, position, leaps = [], 0, leap.data
-    while position < size:
-        landings.append(position)
-        position = leaps[position]
-    rows = [np.array(landings)]
-    for _ in range(2**_DOUBLINGS - 1):
-        rows.append(following.take(rows[-1]))
-    starts = np.stack(rows, axis=1).ravel()
-    starts = starts[: np.searchsorted(starts, size)]
-    last = int(starts[-1])
-    if widths[last] == _REFUSED:
-        raise Refused(data[begin + last], begin + last)
-    return starts + begin, begin + last + int(widths[last])
-
-
-def _widths(data: bytes, padded: Any, begin: int, size: int) -> Ints:
-    """For each byte of a window, the width of the opcode that it would be."""
-    window = padded[begin : begin + size]
-    widths = np.frombuffer(data[begin : begin + size].translate(_WIDTHS), np.uint8).astype(np.int64)
-    long = np.flatnonzero(window == _LONG_TEXT)
-    widths[long] = 1 + _LENGTH_BYTES + _words(padded, begin + long + 1)
-    short = np.flatnonzero((window == _SHORT_TEXT) | (window == _LONG_INTEGER))
-    lengths = padded[begin + short + 1].astype(np.int64)
-    too_long = (window[short] == _LONG_INTEGER) & (lengths > _INTEGER_BYTES)
-    widths[short] = np.where(too_long, _REFUSED, 2 + lengths)
-    return widths
-
-
-def _check_shape(codes: bytes) -> None:
-    if b"\1" * limits.MAX_DEPTH in codes.translate(_IS_CLOSER, _PUTS):
-        raise limits.too_deep()
-
-
-def _without_tuples(padded: Any, starts: Ints, codes: Any) -> bytes:
-    """Edit the pickle so that ``persistent_load`` turns each tuple into a list.
+def _without_tuples(data: bytes) -> bytearray:
+    """Check each opcode, and edit the pickle so that ``persistent_load`` makes each tuple a list.
 
     A list cannot be a key, so the unpickler never hashes a deeply nested value.
     """
-    edited = padded.copy()
-    # Inserting opcodes makes the frames' lengths wrong. They only serve buffering, so zero them.
-    edited[starts[codes == pickle.FRAME[0]][:, None] + np.arange(1, 9)] = 0
-    tuples = starts[np.frombuffer(codes.tobytes().translate(_IS_TUPLE), np.bool_)]
-    return np.insert(edited, tuples + 1, pickle.BINPERSID[0]).tobytes()
+    pattern = _harmless_runs(min(len(data) >> 16, 0xFF))
+    containers = 0
+    if len(data) > limits.MAX_DUMP_CONTAINERS:  # This counts a few bytes of arguments too.
+        containers = data.count(pickle.EMPTY_LIST) + data.count(pickle.EMPTY_DICT)
+    edited, offset, memo_is_too_large = bytearray(), 0, False
+    while not data.startswith(pickle.STOP, offset):
+        runs = pattern.findall(data, offset, offset + _WINDOW_BYTES)
+        if text := b"".join([run + _EDITED[last] for run, last in runs]):
+            tuples = len(runs) - countOf(map(itemgetter(1), runs), b"")
+            end, containers = offset + len(text) - tuples, containers + tuples
+        else:
+            # These take as long as a container does, and so count as one.
+            end, containers = _past_opcode(data, offset), containers + 1
+            memo_is_too_large |= data.startswith(pickle.LONG_BINPUT, offset)
+            # The edits make a frame's length wrong. It only serves buffering, so it is left out.
+            text = b"" if data.startswith(pickle.FRAME, offset) else data[offset:end]
+        if containers > limits.MAX_DUMP_CONTAINERS:
+            raise limits.too_many_containers()
+        edited += text
+        offset = end
+    # Damage often looks like a large index, and has by now shown itself as what it is.
+    if memo_is_too_large:
+        message = "the pickle asks for a memo larger than itself"
+        raise limits.LimitExceeded("dump-expansion", message)
+    return edited + pickle.STOP
+
+
+def _past_opcode(data: bytes, offset: int) -> int:
+    """The end of a long text, a frame or a large index. Raises why any other starts no run."""
+    if offset >= len(data):
+        raise EOFError
+    opcode, start = data[offset], offset + 1
+    if width := _LENGTH_BYTES.get(opcode):
+        return start + width + int.from_bytes(data[start : start + width], "little")
+    end = start + _ARGUMENT_BYTES.get(opcode, 0)
+    if end > len(data) or (opcode == pickle.LONG1[0] and data[start] <= _INTEGER_BYTES):
+        raise EOFError
+    if opcode in pickle.FRAME + pickle.LONG_BINPUT:
+        return end
+    if opcode in _CLOSERS:
+        raise limits.too_deep()
+    raise Refused(opcode, offset)

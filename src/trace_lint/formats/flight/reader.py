@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import pickle
 import re
 from collections import Counter
@@ -17,8 +18,8 @@ from trace_lint.formats.flight import launches, pickles, schema, writers
 from trace_lint.formats.json.structs import derive
 from trace_lint.formats.source import Source
 from trace_lint.model.faults import FaultLog, Place
-from trace_lint.model.flight import FlightTrace, GroupCounters, Recording
-from trace_lint.model.summary import Group, Summary
+from trace_lint.model.flight import CACHED_GROUPS, FlightTrace, GroupCounters, Recording, pack_ranks
+from trace_lint.model.summary import Summary
 from trace_lint.text import as_ranges, shorten
 from trace_lint.toolkit.operations import DEFAULT_GROUP
 
@@ -29,14 +30,13 @@ _Status = derive(schema.GroupStatus)
 _NUMBER = re.compile(r"-?\d{1,18}")
 _LISTS = ("input_dtypes", "output_dtypes", "process_group")
 _LISTS_OF_LISTS = ("input_sizes", "output_sizes")
+#: A longer list of ranks is not kept for the next dump. This is enough for 131,072 ranks.
+_CACHED_CHARACTERS = 1 << 20
 
 
 def read(source: Source, summary: Summary, fields: Sequence[str]) -> FlightTrace | None:
     source.is_text = False
-    data = source.peek(limits.MAX_DUMP_BYTES + 1)
-    if len(data) > limits.MAX_DUMP_BYTES:
-        message = f"the dump exceeds {limits.MAX_DUMP_BYTES >> 20} MiB"
-        raise limits.LimitExceeded("dump-size", message)
+    data = source.whole_dump()
     load = _load_json if data.lstrip().startswith(b"{") else _load_pickle
     if (document := load(data, source.faults)) is None:
         return None
@@ -149,25 +149,35 @@ def _read_groups(config: dict[Any, Any], recording: Recording, faults: FaultLog)
         group = _checked({"ranks": value} if is_old else value, _Config, "pg_config", faults)
         if group is None or not isinstance(key, str | int):
             continue
-        ranks = group.ranks
-        ranks = list(map(int, _NUMBER.findall(ranks))) if isinstance(ranks, str) else ranks
-        if not ranks or not 0 <= min(ranks) <= max(ranks) < limits.MAX_WORLD_SIZE:
+        is_short_text = isinstance(group.ranks, str) and len(group.ranks) <= _CACHED_CHARACTERS
+        size, packed = (_cached_members if is_short_text else _members)(group.ranks)
+        if not size:
             continue
         name = str(key)[:256]
         if not name:  # Up to torch 2.14, gloo lists only this, and numbers its members from 0.
-            recording.last_group_size = len(ranks)
+            recording.last_group_size = size
             continue
         if is_old and _NUMBER.fullmatch(name):
             # Ranks number their groups differently, so only its members identify one.
-            members = as_ranges(ranks, limit=len(ranks))
+            members = as_ranges(group.ranks, limit=size)
             seen[members] += 1
             if name != DEFAULT_GROUP:
                 name = f"[{members}]" + (f"#{seen[members]}" if seen[members] > 1 else "")
             names[int(key)] = name
-        is_range = ranks == list(range(len(ranks)))
-        recording.groups[name] = Group(name, len(ranks), [] if is_range else ranks)
+        recording.packed_groups[name] = packed
         recording.descriptions[name] = group.desc
     return names
+
+
+def _members(listed: str | list[int]) -> tuple[int, bytes]:
+    """A group's size and packed ranks. The size is 0 if they cannot be ranks."""
+    ranks = list(map(int, _NUMBER.findall(listed))) if isinstance(listed, str) else listed
+    if not ranks or not 0 <= min(ranks) <= max(ranks) < limits.MAX_WORLD_SIZE:
+        return 0, b""
+    return len(ranks), pack_ranks(ranks)
+
+
+_cached_members = functools.lru_cache(maxsize=CACHED_GROUPS)(_members)
 
 
 def _read_status(
@@ -190,9 +200,10 @@ def _read_status(
 
 def _names_by_order(ids: list[int], recording: Recording, known: dict[int, str]) -> dict[int, str]:
     """Guess names for groups without entries: ids and names both count up as groups are made."""
-    if len(ids) != len(recording.groups) or not all(map(_NUMBER.fullmatch, recording.groups)):
+    listed = recording.packed_groups.keys()
+    if len(ids) != len(listed) or not all(map(_NUMBER.fullmatch, listed)):
         return {}
-    guessed = dict(zip(ids, sorted(recording.groups, key=int), strict=True))
+    guessed = dict(zip(ids, sorted(listed, key=int), strict=True))
     return guessed if known.items() <= guessed.items() else {}
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterable
 from itertools import islice
@@ -21,14 +22,25 @@ def user_line(frames: Iterable[Any]) -> str | None:
         path = frame.get("filename") if isinstance(frame, dict) else None
         if not isinstance(path, str) or not path.endswith(".py"):
             continue
-        name, line, path = frame.get("name"), frame.get("line"), path[-_MAX_CHARACTERS:]
-        if _TORCH.search(path) or not isinstance(name, str) or not isinstance(line, int):
+        if not (file := _outside_torch(path[-_MAX_CHARACTERS:])):
             continue
-        place = f"{_INSTALLED.split(path)[-1]}:{line} in {shorten(name)}"
-        if not _INSTALLED.search(path):
+        name, line = frame.get("name"), frame.get("line")
+        if not isinstance(name, str) or not isinstance(line, int):
+            continue
+        shown, is_installed = file
+        place = f"{shown}:{line} in {shorten(name)}"
+        if not is_installed:
             return f"{place}, through {library}" if library else place
         library = library or place
     return library
+
+
+@functools.lru_cache(maxsize=4096)
+def _outside_torch(path: str) -> tuple[str, bool] | None:
+    """Unless the file is torch's or Python's: its path to show, and whether it is a library's."""
+    if _TORCH.search(path):
+        return None
+    return _INSTALLED.split(path)[-1], bool(_INSTALLED.search(path))
 
 
 def is_posted(frames: Iterable[Any]) -> bool:

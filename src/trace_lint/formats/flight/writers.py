@@ -11,10 +11,7 @@ from collections import Counter
 from typing import Any
 
 from trace_lint.model.flight import Recording
-from trace_lint.toolkit.operations import DEFAULT_GROUP
-
-#: The labels of the backends that mark a batch's sends and receives as finished when issued.
-_FINISH_AT_ISSUE = ("nccl2:", "nccl-lazy:")
+from trace_lint.toolkit.operations import DEFAULT_GROUP, NCCL2_BACKENDS
 
 
 def group_names(entries: list[Any], recording: Recording, known: dict[int, str]) -> dict[int, str]:
@@ -53,10 +50,10 @@ def normalise(entries: list[Any], recording: Recording, lists_no_members: bool) 
         recording.hides_calls = _hides_calls(entries)
     elif not recording.counters and all(map(_counts_by_process, entries)):
         _recount(entries, recording)
-    elif last.profiling_name.startswith(_FINISH_AT_ISSUE):
+    elif last.profiling_name.partition(":")[0] in NCCL2_BACKENDS:
         recording.counts_operations = True
         for entry in entries:
-            if entry.is_p2p:
+            if entry.is_p2p:  # It marks a batch's sends and receives as finished when issued.
                 entry.state = "scheduled"
     else:
         recording.counts_operations = _counts_from_0(first) and _counts_from_0(last)
