@@ -18,30 +18,34 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 SCREEN = 800
 
 
-@pytest.fixture
-def show():
-    """Opens a report offline, and fails if the page asks for anything or raises a dialog."""
+@pytest.fixture(scope="module")
+def browser():
     program = os.environ.get("CHROMIUM") or shutil.which("chromium")
     assert program, "install chromium"
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=QUIET)
-        page = browser.new_context(offline=True, viewport={"width": 1200, "height": 900}).new_page()
-        happened = []
-        for event in ("request", "dialog", "pageerror", "console"):
-            page.on(event, lambda what: happened.append(what))
+        yield playwright.chromium.launch(executable_path=program, args=QUIET)
 
-        def open_report(folder, width=1200, scheme="light", **options):
-            page.set_viewport_size({"width": width, "height": SCREEN})
-            page.emulate_media(color_scheme=scheme)
-            path = Path("report.html").resolve()
-            path.write_text(lint(folder, **options).render("html"), encoding="utf-8")
-            page.goto(path.as_uri())
-            assert page.evaluate("document.documentElement.scrollWidth") <= width
-            return page
 
-        yield open_report
-        assert [what.url.rpartition("/")[2] for what in happened] == ["report.html"]
-        browser.close()
+@pytest.fixture
+def show(browser):
+    """Opens a report offline, and fails if the page asks for anything or raises a dialog."""
+    page = browser.new_context(offline=True, viewport={"width": 1200, "height": 900}).new_page()
+    happened = []
+    for event in ("request", "dialog", "pageerror", "console"):
+        page.on(event, lambda what: happened.append(what))
+
+    def open_report(folder, width=1200, scheme="light", **options):
+        page.set_viewport_size({"width": width, "height": SCREEN})
+        page.emulate_media(color_scheme=scheme)
+        path = Path("report.html").resolve()
+        path.write_text(lint(folder, **options).render("html"), encoding="utf-8")
+        page.goto(path.as_uri())
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        return page
+
+    yield open_report
+    assert [what.url.rpartition("/")[2] for what in happened] == ["report.html"]
+    page.context.close()
 
 
 def on_screen(element):

@@ -78,6 +78,17 @@ def test_a_gpu_whose_early_records_are_lost_is_not_passed_off_as_idle():
     assert not strip.stops
 
 
+def test_collectives_without_kernels_are_not_passed_off_as_none():
+    job = Job()
+    kernels = job.events("Broadcast", rank=1)
+    launched = {kernel["args"]["correlation"] for kernel in kernels}
+    lost = [event for event in job.events(rank=1) if event["args"].get("correlation") in launched]
+    job.drop(lost).write(Path("job"), kineto=FLAT)
+    whole, lacking = strips_of(run_of("job").strips)
+    assert (whole.remarks, len(lacking.remarks)) == ([], 1)
+    assert lacking.remarks[0].endswith("2 of 4 collectives have no kernel")
+
+
 def test_a_break_does_not_hide_where_a_file_is_cut():
     chart = run_of(pictured.aborted_job()).strips
     waiter, dead = strips_of(chart)
@@ -195,6 +206,12 @@ def test_many_runs_are_counted_and_failures_come_first():
     page = page_view(lint([FIXTURES / "gloo", FIXTURES / "truncated"]))
     assert page.run_count == "1 of 2 runs failed"
     assert [(run.number, run.is_open) for run in page.runs] == [(2, True), (1, False)]
+
+
+def test_of_runs_that_all_pass_the_first_is_open():
+    page = page_view(lint([FIXTURES / "gloo", FIXTURES / "sound"]))
+    assert page.run_count.startswith("None of 2 runs failed")
+    assert [run.is_open for run in page.runs] == [True, False]
 
 
 @pytest.mark.parametrize("name", ["lost-broadcasts", "truncated", "sound", "gloo"])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from bisect import bisect_right
 from collections.abc import Callable, Iterable
 from itertools import pairwise
 from typing import NamedTuple
@@ -43,12 +42,12 @@ class Axis:
         margin = rest * _SHORTENED / (2 * len(pauses) or 1)
         #: The stretches that are left out.
         self.breaks = [(start + margin, end - margin) for start, end in pauses]
-        self._starts = [start for start, _ in self.breaks]
         self.omitted = sum(end - start for start, end in self.breaks)
 
     def x(self, seconds: float) -> float:
-        earlier = self.breaks[: bisect_right(self._starts, seconds)]
-        drawn = seconds - sum(min(seconds, end) - start for start, end in earlier)
+        drawn = seconds
+        for start, end in self.breaks:
+            drawn -= max(min(seconds, end) - start, 0)
         return round(min(max(drawn / (self.end - self.omitted), 0), 1) * WIDTH, 1)
 
     def ticks(self) -> list[Tick]:

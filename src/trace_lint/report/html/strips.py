@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from itertools import chain, groupby
 from typing import NamedTuple
 
+from trace_lint.model.vitals import Vitals
 from trace_lint.report.html.axis import Axis, Span, Tick
 from trace_lint.report.model import RunReport, Timeline
 from trace_lint.text import duration, plural
@@ -68,7 +69,7 @@ def strip_chart(run: RunReport, culprits: set[int]) -> StripChart | None:
     if not (lines := run.timelines):
         return None
     axis = Axis(chain.from_iterable(map(_moments, lines)), lambda gap: _is_empty(gap, lines))
-    gaps = {row.rank: row.absent.get("gpu_busy_us") for row in run.vitals}
+    gaps = {row.rank: _gap(row) for row in run.vitals}
     strips = [_strip(line, axis, line.rank in culprits, gaps.get(line.rank)) for line in lines]
     is_short = len(strips) <= _OPEN_STRIPS
     firsts = () if is_short else range(0, len(strips), _STRIPS_IN_FOLD)
@@ -81,6 +82,15 @@ def strip_chart(run: RunReport, culprits: set[int]) -> StripChart | None:
         folds=[strips[first : first + _STRIPS_IN_FOLD] for first in firsts],
         has_remarks=any(strip.remarks for strip in strips),
     )
+
+
+def _gap(vitals: Vitals) -> str | None:
+    """What a rank's GPU records lack. Its strip would otherwise pass that off as idle time."""
+    if why := vitals.absent.get("gpu_busy_us"):
+        return f"the GPU's bars are unreliable: {why}"
+    if vitals.collectives and (why := vitals.absent.get("comm_us")):
+        return f"the collectives' bars are unreliable: {why}"
+    return None
 
 
 def _few_of_each_kind(strips: list[Strip]) -> list[tuple[list[Strip], list[int | None]]]:
@@ -122,13 +132,11 @@ def _spell(seconds: float) -> str:
 
 
 def _strip(line: Timeline, axis: Axis, at_fault: bool, gpu_gap: str | None) -> Strip:
-    """``gpu_gap`` says why the GPU's records cannot be trusted, if they cannot."""
-
     def box(start: float, end: float, limit: float = line.end) -> Box:
         """A box that is too thin grows, but never past the limit."""
-        left, right = (axis.x(min(max(time, line.start), limit)) for time in (start, end))
+        left, right, last = axis.x(max(start, line.start)), axis.x(min(end, limit)), axis.x(limit)
         width = round(max(right - left, _THINNEST), 1)
-        return Box(round(max(min(left, axis.x(limit) - width), 0), 1), width)
+        return Box(left if left + width <= last else round(max(last - width, 0), 1), width)
 
     levels, gpu_until = list(_gpu_levels(line)), line.end
     stops = [line.end] if line.cut else []
@@ -163,6 +171,6 @@ def _remarks(line: Timeline, gpu_gap: str | None) -> Iterator[str]:
         since = _spell(line.gpu_stops - line.start)
         yield f"launches have no kernel from {since} into the trace onwards"
     elif line.gpu and gpu_gap and not line.cut:
-        yield f"the GPU's bars are unreliable: {gpu_gap}"
+        yield gpu_gap
     if line.cut:
         yield f"the file is cut after {_spell(line.end - line.start)}"

@@ -16,7 +16,7 @@ from trace_lint.report.html.strips import StripChart, strip_chart
 from trace_lint.report.model import File, Finding, ReportData
 from trace_lint.text import listing, plural, printable
 
-#: At most this many failed runs are unfolded; the table of runs leads to the rest.
+#: At most this many failed runs are unfolded, or else the first run. The table leads to the rest.
 _OPEN_RUNS = 10
 #: A run's verdict by its tone, in the order of the table of runs.
 _VERDICTS = {"failed": "failed", "warned": "warnings", "passed": "passed"}
@@ -89,7 +89,7 @@ def _run(report: ReportData, index: int, findings: list[Finding], place: int) ->
         description=wording.describe_run(run),
         tone=run_tone,
         verdict=_VERDICTS[run_tone],
-        is_open=run_tone == "failed" and place < _OPEN_RUNS,
+        is_open=place < (_OPEN_RUNS if run_tone == "failed" else 1),
         problems=families(problems, report, fixes),
         notes=families(notes, report, fixes),
         changes=change_table(run, findings, report),
