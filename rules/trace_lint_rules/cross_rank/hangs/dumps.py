@@ -75,7 +75,7 @@ class Dump:
             group=self.group_of(row),
             seq=None if rows.seq[row] < 0 else int(rows.seq[row]),
             arguments=self.arguments[rows.arguments[row]] if rows.signature[row] else None,
-            started=bool(rows.state[row] == CallState.STARTED),
+            started=int(rows.state[row]) == CallState.STARTED,
             is_posted=row in self.recording.posted,
             site=self.recording.sites.get(row),
             record=f"record {rows.record[row]}",
