@@ -6,7 +6,7 @@ import functools
 import pickle
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain, repeat
 from operator import length_hint
 from typing import Any
@@ -32,6 +32,8 @@ _LISTS = ("input_dtypes", "output_dtypes", "process_group")
 _LISTS_OF_LISTS = ("input_sizes", "output_sizes")
 #: A longer list of ranks is not kept for the next dump. This is enough for 131,072 ranks.
 _CACHED_CHARACTERS = 1 << 20
+#: So many entries stay in the CPU's cache while they are counted, checked and dropped.
+_AT_ONCE = 128
 
 
 def read(source: Source, summary: Summary, fields: Sequence[str]) -> FlightTrace | None:
@@ -44,16 +46,16 @@ def read(source: Source, summary: Summary, fields: Sequence[str]) -> FlightTrace
         message = "a dump is a dictionary with `version`, `pg_config` and a list of `entries`"
         source.faults.add("schema", "dump", message)
         return None
-    raw = document.pop("entries", [])
-    _check_expansion(raw, document.get("pg_config", {}), len(data))
-    entries = _entries(raw, source.faults)
+    raw, config = document.pop("entries", []), document.get("pg_config", {})
+    expansion, recorded = _Expansion(len(data)), len(raw)
+    expansion.of_groups(config)
+    entries = _entries(raw, expansion, source.faults)
     recording = Recording(version=shorten(document["version"]))
-    config = document.get("pg_config", {})
     names = writers.group_names(entries, recording, _read_groups(config, recording, source.faults))
     _read_status(document.get("pg_status", {}), names, recording, source.faults)
     writers.normalise(entries, recording, lists_no_members="" in config)
     launches.fill(recording, entries)
-    _summarise(summary, recording, entries, refused=len(raw) - len(entries))
+    _summarise(summary, recording, entries, refused=recorded - len(entries))
     return FlightTrace(summary, {"version": recording.version}, recording)
 
 
@@ -100,26 +102,30 @@ def _has_members(document: Any) -> bool:
     )
 
 
-def _check_expansion(entries: list[Any], config: dict[Any, Any], size: int) -> None:
-    """Count what reading will visit, a level at a time, so that the counting is bounded too."""
-    room = limits.MAX_DUMP_EXPANSION * size
+class _Expansion:
+    """Counts what reading will visit, a level at a time, so that the counting is bounded too."""
 
-    def spend(values: Any) -> None:
-        nonlocal room
-        room -= sum(map(length_hint, values))
-        if room < 0:
+    def __init__(self, size: int) -> None:
+        self._room = limits.MAX_DUMP_EXPANSION * size
+
+    def of_groups(self, config: dict[Any, Any]) -> None:
+        self._spend(config.values())
+        self._spend(group.get("ranks") for group in config.values() if type(group) is dict)
+
+    def of_entries(self, entries: list[Any]) -> None:
+        self._spend(entries)
+        records = [entry for entry in entries if type(entry) is dict]
+        for key in (*_LISTS, *_LISTS_OF_LISTS):
+            self._spend(values := list(map(dict.get, records, repeat(key))))
+            if key in _LISTS_OF_LISTS:
+                self._spend(chain.from_iterable([value for value in values if type(value) is list]))
+
+    def _spend(self, values: Iterable[Any]) -> None:
+        self._room -= sum(map(length_hint, values))
+        if self._room < 0:
             times = limits.MAX_DUMP_EXPANSION
             message = f"the pickle's references expand it more than {times} times"
             raise limits.LimitExceeded("dump-expansion", message)
-
-    spend(config.values())
-    spend(group.get("ranks") for group in config.values() if type(group) is dict)
-    spend(entries)
-    records = [entry for entry in entries if type(entry) is dict]
-    for key in (*_LISTS, *_LISTS_OF_LISTS):
-        spend(values := list(map(dict.get, records, repeat(key))))
-        if key in _LISTS_OF_LISTS:
-            spend(chain.from_iterable([value for value in values if type(value) is list]))
 
 
 def _checked(value: Any, kind: Any, record: str, faults: FaultLog) -> Any:
@@ -130,14 +136,20 @@ def _checked(value: Any, kind: Any, record: str, faults: FaultLog) -> Any:
         return None
 
 
-def _entries(raw: list[Any], faults: FaultLog) -> list[Any]:
-    try:
-        return msgspec.convert(raw, list[_Entry])  # type: ignore[valid-type]
-    except (msgspec.ValidationError, UnicodeError):
-        checked = (
-            _checked(item, _Entry, f"entry {number}", faults) for number, item in enumerate(raw)
-        )
-        return [entry for entry in checked if entry is not None]
+def _entries(raw: list[Any], expansion: _Expansion, faults: FaultLog) -> list[Any]:
+    """The sound entries. Each part of ``raw`` is dropped as soon as it has been read."""
+    entries: list[Any] = []
+    for start in range(0, len(raw), _AT_ONCE):
+        part = raw[start : start + _AT_ONCE]
+        raw[start : start + _AT_ONCE] = [None] * len(part)
+        expansion.of_entries(part)
+        try:
+            entries += msgspec.convert(part, list[_Entry])  # type: ignore[valid-type]
+        except (msgspec.ValidationError, UnicodeError):
+            numbered = enumerate(part, start)
+            checked = (_checked(item, _Entry, f"entry {n}", faults) for n, item in numbered)
+            entries += [entry for entry in checked if entry is not None]
+    return entries
 
 
 def _read_groups(config: dict[Any, Any], recording: Recording, faults: FaultLog) -> dict[int, str]:
