@@ -142,6 +142,11 @@ class KinetoTrace(Trace):
             self._roles[roles] = rows
         return rows
 
+    @cached_property
+    def step_markers(self) -> Ints:
+        """The rows of any category whose name holds ``ProfilerStep``, with or without a number."""
+        return self._rows_of(np.array(["ProfilerStep" in name for name in self.labels.names], bool))
+
     def label_of(self, row: Any) -> Label:
         """The label of one row."""
         return self.labels.at(self.label.item(row))

@@ -37,12 +37,8 @@ class LinkInput(msgspec.Struct):
     launches: dict[str, LinkerLaunches]
 
 
-def _is_step(name: str) -> bool:
-    return "ProfilerStep" in name
-
-
 def _is_operator(label: Label) -> bool:
-    return label.cat in ("cpu_op", "user_annotation") and not _is_step(label.name)
+    return label.cat in ("cpu_op", "user_annotation") and "ProfilerStep" not in label.name
 
 
 class _Shared(NamedTuple):
@@ -58,7 +54,7 @@ class _Shared(NamedTuple):
     def of(cls, trace: KinetoTrace) -> _Shared:
         device, launch = trace.launches
         is_kernel = trace.labels.passing(trace.label[device], lambda e: e.role == "kernel")
-        markers = trace.rows_named(_is_step)
+        markers = trace.step_markers
         names = {trace.labels.names[label] for label in set(trace.label[markers].tolist())}
         return cls(
             on_gpu=trace.correlation[trace.mask(lambda e: stream_of(e) >= 0)],

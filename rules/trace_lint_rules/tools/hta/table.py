@@ -60,7 +60,7 @@ class LoadedRows:
         #: For each GPU row, its call's row or -1.
         self.launch = _narrow(np.where(self.follows_launch, take(self.calls, found), -1))
         #: The rows whose names hold that of a step marker.
-        self.markers = trace.rows_named(lambda name: facts.STEP_NAME in name)
+        self.markers = trace.step_markers
 
     @cached_property
     def counted_launches(self) -> Ints:

@@ -116,15 +116,12 @@ def _earliest(trace: KinetoTrace, rows: Ints) -> tuple[int, int]:
 
 
 def _steps(trace: KinetoTrace) -> None:
-    rows = trace.rows_named(operations.STEP.match)
-    labels = map(trace.label_of, rows.tolist())
-    steps = [
-        Step(operations.step_number(label.name) or 0, ts, dur)
-        for label, ts, dur in zip(
-            labels, trace.ts[rows].tolist(), trace.dur[rows].tolist(), strict=True
-        )
-        if label.role != "gpu_annotation"
-    ]
+    steps = []
+    for row in trace.step_markers.tolist():
+        label = trace.label_of(row)
+        number = operations.step_number(label.name)
+        if number is not None and label.role != "gpu_annotation":
+            steps.append(Step(number, int(trace.ts[row]), int(trace.dur[row])))
     trace.summary.steps = sorted(steps, key=lambda step: step.ts)
 
 
