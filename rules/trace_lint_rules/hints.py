@@ -8,7 +8,7 @@ DRIVE_OBSERVER = (
     "let the profiler drive the observer: `profile(..., execution_trace_observer=observer)`"
 )
 SCHEDULE = (
-    "pass `schedule=torch.profiler.schedule(wait=1, warmup=1, active=3, repeat=1)` and call "
+    "pass `schedule=torch.profiler.schedule(wait=1, warmup=1, active=6, repeat=1)` and call "
     "`prof.step()` in every iteration; `step()` without a schedule writes no marker"
 )
 BUFFER = (

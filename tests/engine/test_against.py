@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -99,7 +100,7 @@ def test_an_improvement_is_shown_and_never_fails(output_format):
     new = paced(Job(), [50, 50]).write(Path("new"), "kineto")
     report = lint(new, against="old", select="regressions", fail_on="note")
     assert report.passed
-    (row,) = (line for line in report.render(output_format).splitlines() if "-50.0%" in line)
+    (row,) = (line for line in report.render(output_format).splitlines() if "-50%" in line)
     assert all(cell in row for cell in ("step time", "100 ms", "50 ms", "better"))
 
 
@@ -177,7 +178,7 @@ def test_a_gpu_that_sets_the_pace_has_a_row_and_the_host_is_not_called_better():
     old = timed_job(Path("old"), [{}] * 5)
     new = timed_job(Path("new"), [{"gemm": 130}] * 5, runs_ahead=True)
     text = " ".join(lint(new, against=old).render().split())
-    assert "step pace 100 ms 150 ms +50.0% step time 100 ms 10 ms -90.0% GPU busy" in text
+    assert "step pace 100 ms 150 ms +50% step time 100 ms 10 ms -90% GPU busy" in text
     assert "step pace" not in lint(old, against=old).render()
 
 
@@ -258,7 +259,7 @@ def test_exposed_communication_that_grows_on_one_rank_is_said_with_that_rank():
     old = timed_job(Path("old"), [{}] * 5, [{}] * 5)
     new = timed_job(Path("new"), [{"reduce": 60}] * 5, [{"load": 50}] * 5)
     found = only(lint(new, against=old), "more-exposed-communication")
-    assert found.cause == "all_reduce +40 ms of the +40 ms, on rank 0"
+    assert found.cause == "all_reduce +40 ms of the +40 ms in the mean step, on rank 0"
 
 
 def test_each_run_meets_the_earlier_one_like_it():
@@ -279,3 +280,67 @@ def test_the_documented_rule_over_two_runs(changed):
 
 def test_the_documented_workflow_is_the_example():
     assert (ROOT / "examples/ci/nightly.yml").read_text() in (ROOT / "docs/ci.md").read_text()
+
+
+def compared(before, after, **options):
+    """Two ranks whose loader takes these times, in steps that have 90 ms besides."""
+    old, new = (
+        timed_job(Path(name), *[[{"load": ms} for ms in times]] * 2)
+        for name, times in (("old", before), ("new", after))
+    )
+    return lint(new, against=old, **options)
+
+
+def words(report, output_format="text"):
+    return " ".join(re.sub(r"<[^>]*>|[|\\]", " ", report.render(output_format)).split())
+
+
+@pytest.mark.parametrize("output_format", ["text", "markdown", "html"])
+def test_a_comparison_has_one_median_step_and_one_percentage(output_format):
+    report = compared([10] * 4, [70, 72, 74.6, 88])
+    said = words(report, output_format)
+    assert "from 100 ms to 163.3 ms (+63%)" in said
+    assert re.search(
+        "median step, mean of ranks .* step time (worse )?100 ms 163.3 ms \\+63%", said
+    )
+    assert "Median step" not in said
+    assert only(report, "slower-steps").cause.endswith(" ms in the mean step")
+
+
+def test_a_cause_that_adds_up_to_the_change_needs_no_more_words():
+    found = only(compared([10] * 4, [70] * 4), "slower-steps")
+    assert found.cause == "DataLoader +60 ms of the +60 ms"
+
+
+def test_the_table_has_the_pace_that_the_finding_quotes():
+    old, new = (paced(Job(1, 3, []), [ms] * 3) for ms in (100, 200))
+    for mark in old.events("ProfilerStep"):
+        mark["dur"] -= 1000
+    report = lint(new.write(Path("new"), "kineto"), against=old.write(Path("old"), "kineto"))
+    assert "from 100 ms to 200 ms (+100%)" in only(report, "slower-steps").message
+    assert "median step before after change step time 100 ms 200 ms +100%" in words(report)
+
+
+@pytest.mark.parametrize("output_format", ["text", "markdown", "html"])
+def test_slower_steps_that_pass_for_noise_are_said_to(output_format):
+    report = compared([10, 50, 30, 70], [30, 70, 50, 90])
+    said = words(report, output_format)
+    assert report.passed
+    assert "within noise" in said
+    assert "the steps vary too much to tell whether they got slower; record more" in said
+
+
+def test_noise_is_no_excuse_for_a_finding_or_for_a_change_within_the_tolerance():
+    Path("strict.toml").write_text("rules.slower-steps.standard-errors = 0")
+    strict = compared([10, 50, 30, 70], [30, 70, 50, 90], config="strict.toml")
+    assert "slower-steps" in fired(strict)
+    for report in (strict, compared([10, 50, 30, 70], [15, 55, 35, 75])):
+        assert "within noise" not in words(report).lower()
+
+
+def test_a_median_that_is_one_ranks_is_said_with_that_rank():
+    old = timed_job(Path("old"), *[[{}] * 6] * 2)
+    uneven = [{"load": ms} for ms in (10, 400, 10, 400, 10, 400)]
+    new = timed_job(Path("new"), uneven, [{"load": 250}] * 6)
+    message = only(lint(new, against=old), "slower-steps").message
+    assert "from 100 ms to 340 ms (+240%) on rank 1," in message

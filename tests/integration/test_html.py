@@ -282,7 +282,7 @@ def test_a_regression_is_marked_in_its_table_ahead_of_the_notes(show, width):
         "ms",
         "287.2",
         "ms",
-        "+187.2%",
+        "+187%",
     ]
     assert on_screen(worse)
     assert worse.bounding_box()["y"] < page.locator(".notes .finding").first.bounding_box()["y"]

@@ -152,7 +152,7 @@ def test_the_actions_steps_run(repository, tmp_path):
     Job(collectives=GAINED).write(Path("job"), "kineto")
     done = gate(AGAINST="last night.json")
     assert (done.returncode, "gains 1 all_reduce of 400 KB" in done.stdout) == (1, True)
-    assert "| per step | before | after |" in Path("summary.md").read_text()
+    assert "| median step, mean of ranks | before | after |" in Path("summary.md").read_text()
 
 
 def test_sarif_follows_the_2_1_0_schema():

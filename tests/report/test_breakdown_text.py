@@ -1,5 +1,6 @@
 """What the reports say of a run's steps, and of where their time goes."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from helpers import paced
 from rule_cases.efficiency import idling
 from rule_cases.stragglers import spend, waiting
-from trace_lint.report.vitals import brief
+from trace_lint.report.vitals import brief, rank_table
 from trace_lint.testing import Collective, Job, fired, lint
 
 
@@ -84,3 +85,29 @@ def test_a_rank_that_is_waited_for_may_have_two_reasons():
     spend(job, 1, "user_annotation", "log", 8, start=30)
     spend(job, 1, "cuda_runtime", "cudaStreamSynchronize", 7, start=50)
     assert lines(job)["Waited for"].endswith("(`log` +8 ms, `cudaStreamSynchronize` +7 ms)")
+
+
+def test_a_reason_has_no_time_that_is_longer_than_the_wait():
+    job = waiting([(9, 1, 9), (9, 1, 9), (60, 1, 60)])
+    assert lines(job)["Waited for"] == "rank 1, 8 ms a step (time outside any operator)"
+
+
+@pytest.mark.parametrize(("wait", "is_shown"), [(9, False), (16, True)])
+def test_on_worker_threads_a_short_wait_is_the_schedulers(wait, is_shown):
+    assert ("Waited for" in lines(waiting([(wait, 1, wait)] * 3, backend="gloo"))) == is_shown
+
+
+def test_a_stragglers_delay_is_told_once():
+    report = checked(waiting([(60, 1)] * 3))
+    assert "straggler" in fired(report)
+    assert "Waited for" not in report.render()
+    assert "Extremes" not in report.render()
+
+
+def test_the_extremes_are_figures_of_the_table_of_ranks():
+    waits = [(40, 1, 1), (50, 2, 2), (60, 3, 3)]
+    (run,) = checked(waiting(waits)).runs
+    least, most = re.findall(r"([\d.]+ [mu]s) on rank (\d)", dict(brief(run))["Extremes: "])
+    heading, *rows = rank_table(run.vitals)
+    for time, rank in (least, most):
+        assert rows[int(rank)][heading.index("exposed")] == time

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from collections import Counter
 from pathlib import Path
 from xml.etree import ElementTree as XML
@@ -12,6 +13,8 @@ from helpers import FIXTURES, set_args
 from rule_cases import CASES, broken
 from trace_lint import Severity
 from trace_lint.report.formats import FORMATS
+from trace_lint.report.terminal.style import Terminal
+from trace_lint.report.terminal.text import render
 from trace_lint.testing import Job, fired, lint, only
 
 SEVERITY = "(error|warning|note)"
@@ -132,3 +135,23 @@ def test_a_baseline_still_matches_what_has_become_less_grave(cli, asked):
     stored.write_text(stored.read_text().replace('"note"', '"warning"'))
     report = lint(FIXTURES / "gloo", baseline=stored, **asked)
     assert (report.findings, report.stale, bool(report.suppressed)) == ([], 0, bool(asked))
+
+
+@pytest.mark.parametrize("rule", sorted(CASES))
+def test_no_fix_has_a_command_with_placeholders(rule):
+    report = broken(rule).check(Path("job"))
+    shown = [render(report, Terminal(width=10_000), verbose=True)]
+    shown += [report.render(name) for name in FORMATS if name != "json"]
+    assert not re.findall(r"trace-lint \w+ PATH|--out DIR|--input LINKED", "".join(shown))
+
+
+def test_sizes_that_the_host_ets_compare_are_no_gap():
+    whole, traces = (lint(FIXTURES / folder) for folder in ("gloo", "gloo/kineto"))
+    assert "sizes and types were not compared" in traces.render()
+    assert "Not fully checked" not in whole.render()
+
+
+def test_sizes_are_a_gap_if_a_rank_has_no_host_et():
+    shutil.copytree(FIXTURES / "gloo", "job")
+    Path("job/host/rank-1.json.gz").unlink()
+    assert "sizes and types were not compared" in lint("job").render()

@@ -1,5 +1,6 @@
 """The data behind the page's pictures agrees with the findings."""
 
+import shutil
 import subprocess
 import sys
 from itertools import pairwise
@@ -232,3 +233,16 @@ def test_jinja_is_imported_only_for_a_page():
     )
     said = subprocess.check_output([sys.executable, "-c", code, FIXTURES / "sound"], text=True)
     assert said.split() == ["False", "True"]
+
+
+def test_a_log_that_may_be_another_jobs_shows_its_failure_in_the_list_of_runs():
+    Job().write(Path("all/traces"), kineto=FLAT)
+    shutil.copy(FIXTURES / "out-of-memory/slurm-123.out", "all")
+    run = run_of("all")
+    assert (run.verdict, run.tone) == ("failure in log", "warned")
+    assert run.name == "all/traces, steps 1-2"
+    assert run_of(["all/traces", "all/slurm-123.out"]).verdict == "failed"
+
+
+def test_collectives_on_threads_have_no_empty_bar_of_kernels():
+    assert [table.stages for table in run_of(FIXTURES / "gloo").ledger] == [["host"]]

@@ -130,7 +130,8 @@ def test_collectives_without_sizes_fail_and_say_what_to_record(cli, flags, said)
     job.write(SOURCE, "kineto")
     status, output, _ = cli(*CONVERT, *flags)
     assert (status, said in output) == (1, True)
-    assert "together with its host ET" in output.rpartition("Fix: ")[2]
+    assert output.rpartition("Fix: ")[2].startswith("record again with `record_shapes=True`")
+    assert len([line for line in output.splitlines() if line.startswith("  all_reduce: ")]) == 1
     job.write(SOURCE, "host")
     status, output, _ = cli("convert", SOURCE, "--out", "again", *flags)
     assert (status, "Fix: " in output) == (0, False)

@@ -173,8 +173,9 @@ def test_astra_sim_gets_only_operations_that_it_has():
         ("reduce_scatter", 64),
         ("all_reduce", 0),
     ]
-    assert "gather: written as all_gather, as ASTRA-sim has no gather (2 on ranks 0-1)" in str(
-        result
+    assert (
+        "gather: written as all_gather, as ASTRA-sim has no gather (1 on each of ranks 0-1)"
+        in str(result)
     )
 
 

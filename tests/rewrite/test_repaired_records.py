@@ -241,7 +241,21 @@ def test_a_rank_is_asked_for_only_in_a_distributed_job(world_size, is_asked, rep
     job = Job(world_size, collectives=[])
     del job.kineto[0]["distributedInfo"]
     job.write(SOURCE, kineto=FLAT)
-    assert ("give `--rank FILE=N`" in repair()) == is_asked
+    assert ("`--ranks-from-names` takes it from the name" in repair()) == is_asked
+
+
+def test_names_without_a_rank_are_not_offered_as_its_source(cli):
+    job = Job(backend="gloo")
+    for trace in job.kineto.values():
+        del trace["distributedInfo"]
+    job.write(SOURCE, kineto=FLAT)
+    for rank, name in enumerate(("left.json", "right.json")):
+        (Path(SOURCE) / f"rank-{rank}.json").rename(Path(SOURCE) / name)
+    checked = " ".join(cli(SOURCE)[1].split())
+    repaired = " ".join(cli("repair", SOURCE, "--out", "out", "--ranks-from-names")[1].split())
+    assert "`trace-lint repair` writes the rank if you add `--rank FILE=N` for each" in checked
+    assert "give `--rank FILE=N`" in repaired
+    assert "--ranks-from-names" not in checked + repaired
 
 
 def test_a_third_file_of_one_name_gets_the_next_number(repair):

@@ -39,7 +39,7 @@ def each(plan, field):
 @pytest.mark.parametrize(
     ("comm", "why"),
     [
-        (collective("shuffle", None), "its operation is not known"),
+        (collective("shuffle", None), "its operation and size are not known"),
         (transfer("send", size=0), "ASTRA-sim crashes on an empty message"),
         (collective(members=None), "the members of its group are not known"),
         (collective(members=[0]), "ASTRA-sim never finishes in a group of one"),

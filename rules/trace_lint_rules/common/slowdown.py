@@ -29,6 +29,8 @@ class Slowdown(NamedTuple):
     #: How much the median was allowed to grow, if it grew by more.
     margin: float | None
     slow_steps: list[SlowStep]
+    #: The rank whose figures these are, if they are not the mean over several.
+    rank: int | None = None
 
 
 def hiccup(steps: list[float]) -> range:
@@ -89,8 +91,12 @@ def slowdown_of_job(
     """
     if not (overall := slowdown(runs.change(figure), tolerance, errors, least)):
         return None
-    changes = (runs.change(figure, [rank]) for rank in runs.ranks_with(figure))
-    by_rank = [found for c in changes if (found := slowdown(c, tolerance, errors, least))]
+    ranks = runs.ranks_with(figure)
+    by_rank = [
+        found._replace(rank=rank if len(ranks) > 1 else None)
+        for rank in ranks
+        if (found := slowdown(runs.change(figure, [rank]), tolerance, errors, least))
+    ]
     if overall.margin is not None and any(found.margin is not None for found in by_rank):
         return overall
     return max(by_rank, key=lambda found: statistics.fmean(found.change.steps_after), default=None)

@@ -13,6 +13,7 @@ from trace_lint_rules.cross_rank.agreement import EQUAL_SIZE_OPS
 #: The rules that find why the traces, or the graphs, of a sound job differ between ranks.
 RECORDING_FAULTS = ("aborted-run", "duplicate-rank")
 GRAPH_FAULTS = (*RECORDING_FAULTS, "dropped-collective", "invalid-comm-node", "empty-trace")
+NO_SIZES = "sizes and types were not compared; `record_shapes=True` records them"
 
 
 def is_graph(file: Summary) -> bool:
@@ -71,4 +72,4 @@ def gaps_in(file: Summary) -> Iterator[str]:
         yield "some communication kernels have no recorded call"
     sized = calls.mask("op", EQUAL_SIZE_OPS.__contains__) & calls.mask("group")
     if (calls.numbers("in_elements")[sized] < 0).any():
-        yield "sizes and types were not compared; `record_shapes=True` records them"
+        yield NO_SIZES

@@ -21,12 +21,15 @@ def _known_rank(plan: Plan, file: Summary) -> tuple[int | None, str]:
 def write_rank(plan: Plan) -> None:
     """Put the rank first in the file, where HTA's text search finds it."""
     shared = {file for run in plan.runs if run.is_distributed for file in run.files}
+    named = {p.kineto for run in plan.runs for p in run.processes if p.rank_source == "name"}
     for edit in rewritable(plan, "kineto"):
         file = edit.file
         rank, source = _known_rank(plan, file)
         if rank is None and file in shared:
             edit.obstacles.append(
-                "nothing in it proves its rank; give `--rank FILE=N` or `--ranks-from-names`"
+                "the contents prove no rank; `--ranks-from-names` takes it from the name"
+                if file in named
+                else "neither the contents nor the name tell the rank; give `--rank FILE=N`"
             )
         if rank is None or rank == file.stated_rank == file.spelled_rank:
             continue

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 import re
 from collections import defaultdict
@@ -15,7 +14,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from trace_lint.errors import TraceLintError
 from trace_lint.formats.limits import LimitExceeded
 from trace_lint.formats.source import open_source
-from trace_lint.model.comparison import PACE, Capture, Comparison
+from trace_lint.model.comparison import PACE, TOLERANCE, Capture, Comparison
 from trace_lint.model.faults import FaultLog
 from trace_lint.model.problem import Skip
 from trace_lint.model.run import Run
@@ -30,8 +29,7 @@ _OPENING_BYTES = 1 << 20
 #: The report of 1,024 ranks takes a few megabytes.
 _MOST_BYTES = 256 << 20
 _LOWER_IS_BETTER = (PACE, "step_us", "exposed_comm_us", "host_syncs", "peak_memory")
-#: The pace gets a row of its own if it is further than this share from the host's step.
-_SAME_PACE = 0.02
+_NOISY = (PACE, "exposed_comm_us")
 
 
 class _StoredRun(BaseModel):
@@ -106,7 +104,7 @@ def captures_in(document: object) -> list[Capture] | None:
         raise TraceLintError(
             f"this report, by {writer}, lacks the vitals and each step's collectives that a"
             " comparison needs. Name the capture itself, or write its report again with"
-            " `trace-lint check CAPTURE --output-format json`"
+            " `--output-format json`"
         )
     return captures
 
@@ -183,9 +181,6 @@ def _rows(comparison: Comparison) -> list[ChangeRow]:
     if (pace := rows.get(PACE)) and (host := rows.get("step_us")):
         # A host that only runs further ahead of its GPU has not made the job faster.
         host.improved &= pace.improved
-        pairs = (pace.before, host.before), (pace.after, host.after)
-        if all(math.isclose(a or 0, b or 0, rel_tol=_SAME_PACE) for a, b in pairs):
-            del rows[PACE]
     return list(rows.values())
 
 
@@ -197,4 +192,5 @@ def _row(comparison: Comparison, figure: str) -> ChangeRow | None:
     margin = 0 if figure == "host_syncs" else change.margin()
     improved = figure in _LOWER_IS_BETTER and change.before - change.after > margin
     before, after = round(change.before, 3), round(change.after, 3)
-    return ChangeRow(figure=figure, before=before, after=after, improved=improved)
+    noisy = figure in _NOISY and change.margin(TOLERANCE, 0) < after - before <= margin
+    return ChangeRow(figure=figure, before=before, after=after, improved=improved, noisy=noisy)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from trace_lint.model.breakdown import IDLE_PARTS, NAMES_KEPT, PARTS, WORK_PARTS, Breakdown, growth
 from trace_lint.model.vitals import Vitals
@@ -22,7 +23,9 @@ _VISIBLE_SHARE = 0.005
 #: With its lead, a sentence of this length fits a line of 100 columns.
 _SENTENCE_WIDTH = 89
 #: Ranks differ by this share of a step, and by these microseconds, without any being late.
-_JITTER_SHARE, _JITTER_US = 0.02, 100
+_JITTER = 0.02, 100
+#: Collectives on worker threads, such as gloo's, also wait for the scheduler's time slices.
+_JITTER_ON_THREADS = 0.1, 2000
 #: A second reason for being late is named if it has this share of the first.
 _SECOND_CAUSE = 0.5
 
@@ -80,15 +83,21 @@ def _sentence(shown: list[str], shares: dict[str, float], subject: str) -> str:
     return ", ".join(texts)
 
 
-def waited_for(ranks: Sequence[Ranked]) -> str:
+class WaitedFor(NamedTuple):
+    ranks: set[int | None]
+    text: str
+
+
+def waited_for(ranks: Sequence[Ranked]) -> WaitedFor | None:
     """The ranks that both wait less and work more than the typical one, in most steps."""
     timed = [(row, split) for row, split in ranks if "communication" in split.parts]
     if len(timed) < 2:
-        return ""
+        return None
     by_wait = sorted(timed, key=lambda ranked: ranked[1].mean("communication"))
     peer = by_wait[len(by_wait) // 2]
     theirs = _waits_and_work(*peer)
-    jitter = max(_JITTER_SHARE * peer[1].mean(), _JITTER_US)
+    share, least = _JITTER_ON_THREADS if peer[0].on_threads else _JITTER
+    jitter = max(share * peer[1].mean(), least)
     late = []
     for row, split in by_wait[: len(by_wait) // 2]:
         delays = [
@@ -99,14 +108,17 @@ def waited_for(ranks: Sequence[Ranked]) -> str:
         if delays and statistics.median_low(delays) >= jitter:
             late.append((statistics.median_low(delays), row.rank, split))
     if not late:
-        return ""
+        return None
     delay, _, latest = max(late, key=lambda found: found[0])
     causes = growth(peer[1], latest, *WORK_PARTS).causes
     notable = [cause for cause in causes[:2] if cause.us >= _SECOND_CAUSE * causes[0].us]
-    said = ", ".join(f"{cause.title} +{time(cause.us)}" for cause in notable)
+    # Causes are means, and the delay is a median: their times are given only if they fit within it.
+    fit = round(sum(cause.us for cause in notable)) <= round(delay)
+    said = ", ".join(cause.title + f" +{time(cause.us)}" * fit for cause in notable)
     cause = said and f" ({said})"
     when = "a step" if peer[0].by_step.step else "in all"
-    return f"{name_ranks(rank for _, rank, _ in late)}, {time(delay)} {when}{cause}"
+    awaited = {rank for _, rank, _ in late}
+    return WaitedFor(awaited, f"{name_ranks(awaited)}, {time(delay)} {when}{cause}")
 
 
 def _waits_and_work(row: Vitals, split: Breakdown) -> dict[int, tuple[float, float]]:

@@ -56,12 +56,14 @@ def _finding(finding: Finding, indent: str) -> Iterator[str]:
         yield from (f"{indent}    {line}" for line in ("```sh", *commands, *rest, "```"))
 
 
-def _run(run: RunReport, shows_tools: bool) -> Iterator[str]:
+def _run(run: RunReport, findings: list[Finding], shows_tools: bool) -> Iterator[str]:
     yield from ["", f"### {_text(runs.name(run))}", "", _text(wording.describe_run(run))]
-    for lead, figures in vitals.brief(run):
+    for lead, figures in vitals.brief(run, findings):
         yield from ["", lead + _text(figures)]
-    if run.comparison and (changes := vitals.comparison_table(run)):
+    if run.comparison and (changes := vitals.comparison_table(run, findings)):
         yield from ["", f"Against {_text(run.comparison.against)}:", *_table(changes)]
+    if too_noisy := vitals.too_noisy(run, findings):
+        yield from ["", f"Within noise: {too_noisy}."]
     if shows_tools and (rows := wording.readiness(run)):
         cells = [[r.tool, r.forecast.outcome, ", ".join(r.steps), r.forecast.reason] for r in rows]
         yield from _table([["tool", "outcome", "steps", "why"], *cells])
@@ -92,7 +94,9 @@ def render(report: ReportData) -> str:
         lines += (line for consequence in consequences for line in _finding(consequence, "  "))
     if rest := families[_FINDINGS:]:
         lines.append(f"- {_text(wording.left_out(rest))}")
-    lines += (line for run in report.runs[:_RUNS] for line in _run(run, report.shows_tools))
+    by_run = runs.findings_by_run(report.findings)
+    for index, run in enumerate(report.runs[:_RUNS]):
+        lines += _run(run, by_run[index], report.shows_tools)
     if len(report.runs) > _RUNS:
         lines += ["", f"{plural(len(report.runs) - _RUNS, 'more run')} not shown."]
     return re.sub(r"\n{3,}", "\n\n", "\n".join([*lines, "", f"trace-lint {report.version}"])) + "\n"

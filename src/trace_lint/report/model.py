@@ -167,6 +167,10 @@ class ChangeRow(_Model):
     before: float | None
     after: float | None
     improved: bool = Field(description="Better, by more than two runs of one job differ.")
+    noisy: bool = Field(
+        default=False,
+        description="Longer by more than the default tolerance, but within the steps' spread.",
+    )
 
 
 class ComparisonReport(_Model):

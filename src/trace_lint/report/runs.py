@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
+from trace_lint.model.logs import LOG_KIND
 from trace_lint.report.model import Finding, ReportData, RunReport
 
 
@@ -18,8 +19,13 @@ def findings_by_run(findings: Sequence[Finding]) -> dict[int | None, list[Findin
 
 
 def location(runs: Sequence[RunReport]) -> str:
-    """The only file of these runs, or the folder that holds them all."""
-    paths = [file.path for run in runs for file in run.files]
+    """The only file of these runs, or the folder that holds them all.
+
+    A log often lies above its job's traces, where the folder would not tell one run from another.
+    """
+    traces = [file for run in runs for file in run.files if file.kind != LOG_KIND]
+    files = traces if len(runs) == 1 and traces else [file for run in runs for file in run.files]
+    paths = [file.path for file in files]
     if len(paths) == 1:
         return paths[0]
     folder = os.path.dirname(os.path.commonprefix(paths))  # noqa: RUF071

@@ -49,7 +49,10 @@ def _rule(rule: RuleInfo) -> dict[str, Any]:
         "id": rule.name,
         "shortDescription": {"text": rule.headline[:_MAX_DESCRIPTION]},
         "fullDescription": {"text": rule.doc[:_MAX_DESCRIPTION]},
-        "help": {"text": f"{rule.doc}\n\nHint: {rule.hint}", "markdown": rule.doc},
+        "help": {
+            "text": f"{rule.doc}\n\nHint: {wording.without_placeholders(rule.hint)}",
+            "markdown": rule.doc,
+        },
         "defaultConfiguration": {"level": rule.severity.value},
     }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,10 +10,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from trace_lint.model.breakdown import growth_of_ranks
+from trace_lint.model.comparison import PACE
 from trace_lint.model.vitals import FIGURES, Vitals
 from trace_lint.report import breakdown
-from trace_lint.report.model import ChangeRow, ComparisonReport, RunReport
-from trace_lint.text import byte_size, listing, name_ranks
+from trace_lint.report.model import ChangeRow, ComparisonReport, Finding, RunReport
+from trace_lint.text import byte_size, listing, name_ranks, percent
 
 _HEADINGS = FIGURES | {"step_us": "time", "comm_us": "comm", "exposed_comm_us": "exposed"}
 _MAY_BE_ABSENT = FIGURES | {"breakdown": "the breakdown"}
@@ -26,6 +28,9 @@ _EXTREME_SHARE = 0.1
 _FAR_FACTOR, _FAR_US = 1.5, 1000
 #: The host's time for a step is shown beside its pace if they differ by this share.
 _SAME_PACE = 0.1
+#: A comparison has one row for the two if they are within this share in both runs.
+_ONE_ROW = 0.02
+_TOO_NOISY = "the steps vary too much to tell whether they got slower; record more of them"
 
 
 def spell(figure: str, value: float | None) -> str:
@@ -66,14 +71,19 @@ def _comparable(run: RunReport) -> list[Vitals]:
     return [vitals for vitals in run.vitals if vitals.by_step.step] or run.vitals
 
 
-def brief(run: RunReport) -> Iterator[tuple[str, str]]:
-    """The median step, the worst, where the time goes, and how ranks differ, with their leads."""
+def brief(run: RunReport, findings: Sequence[Finding] = ()) -> Iterator[tuple[str, str]]:
+    """The median step, the worst, where the time goes, and how ranks differ, with their leads.
+
+    What a comparison or a finding measures in its own way is left to it.
+    """
     rows = _comparable(run)
-    yield from _steps(rows)
+    compared = run.comparison.changes if run.comparison else []
+    yield from _steps(rows, with_median=not any(row.figure == PACE for row in compared))
     if ranks := breakdown.alike(rows):
         yield f"{breakdown.SUBJECTS[ranks[0][1].subject]}: ", breakdown.sentence(ranks)
     if late := breakdown.waited_for(ranks):
-        yield "Waited for: ", late
+        if not any(late.ranks <= set(finding.culprits) for finding in findings):
+            yield "Waited for: ", late.text
     elif extremes := _extremes(rows):
         yield "Extremes: ", extremes
 
@@ -92,7 +102,7 @@ class _RankStep(NamedTuple):
         return _in_step(self.row, name, self.position)
 
 
-def _steps(rows: Sequence[Vitals]) -> Iterator[tuple[str, str]]:
+def _steps(rows: Sequence[Vitals], with_median: bool) -> Iterator[tuple[str, str]]:
     """Each line has the figures of one step on one rank. Medians of figures would fit none."""
     by_number: dict[int, list[_RankStep]] = defaultdict(list)
     for row in rows:
@@ -105,7 +115,7 @@ def _steps(rows: Sequence[Vitals]) -> Iterator[tuple[str, str]]:
     usual = steps[_median_position(paces)]
     usual.sort(key=lambda step: (step.figure("exposed_comm_us") or 0, step.pace))
     median = usual[len(usual) // 2]
-    if figures := _figures(median):
+    if with_median and (figures := _figures(median)):
         yield "Median step: " if rows[0].by_step.step else "Whole window: ", figures
     worst = max((step for ranks in steps for step in ranks), key=lambda step: step.pace)
     typical = statistics.median_low(worst.row.pace)
@@ -149,14 +159,17 @@ def _why_slower(*steps: Sequence[_RankStep], named: int | None) -> str:
 def _extremes(rows: Sequence[Vitals]) -> str:
     step = max((statistics.median_low(row.pace) for row in rows if row.pace), default=0)
     for figure in _WITH_EXTREMES:
-        known = [(statistics.median_low(s), row.rank) for row in rows if (s := row.series(figure))]
+        known = [(statistics.median_low(s), row) for row in rows if (s := row.series(figure))]
         if not known:
             continue
         least, most = (pick(known, key=lambda pair: pair[0]) for pick in (min, max))
-        is_notable = most[0] - least[0] >= _EXTREME_SHARE * step
-        if is_notable and spell(figure, least[0]) != spell(figure, most[0]):
-            ends = (f"{spell(figure, v)} on {name_ranks([rank])}" for v, rank in (least, most))
-            return f"{FIGURES[figure]} from {' to '.join(ends)}"
+        # The medians choose the ranks, and the figures shown are those of the table of ranks.
+        ends = [(_typical(row, figure) or 0, row.rank) for _, row in (least, most)]
+        (low, _), (high, _) = ends
+        is_notable = min(most[0] - least[0], high - low) >= _EXTREME_SHARE * step
+        if is_notable and spell(figure, low) != spell(figure, high):
+            texts = (spell(figure, v) + f" on rank {rank}" * (rank is not None) for v, rank in ends)
+            return f"{FIGURES[figure]} from {' to '.join(texts)}"
     return ""
 
 
@@ -206,22 +219,68 @@ def absences(rows: Sequence[Vitals]) -> Iterator[str]:
         yield f"{figures}{on}: {why}"
 
 
-def comparison_table(run: RunReport) -> list[list[str]]:
+class ComparedFigure(NamedTuple):
+    """A figure in the two runs."""
+
+    figure: str
+    #: Its title, its two values and the change.
+    cells: list[str]
+    #: The finding that is about it or, without one, ``better``, ``within noise`` or nothing.
+    finding: Finding | None
+    remark: str
+
+
+def comparison_table(run: RunReport, findings: Sequence[Finding]) -> list[list[str]]:
     """Before and after, or nothing if the run was compared with no other."""
     if run.comparison is None or not run.comparison.changes:
         return []
-    rows = [[*cells, "better" if row.improved else ""] for row, cells in changes(run.comparison)]
-    return [[f"per {run.comparison.unit}", "before", "after", "change", ""], *rows]
+    rows = [[*line.cells, line.remark] for line in changes(run.comparison, findings)]
+    return [[comparison_heading(run), "before", "after", "change", ""], *rows]
 
 
-def changes(comparison: ComparisonReport) -> Iterator[tuple[ChangeRow, list[str]]]:
-    """Each figure that is worth a row, with its title, its two values and the change."""
-    for row in comparison.changes:
+def comparison_heading(run: RunReport) -> str:
+    """What the comparison's figures are."""
+    unit = "median step" if run.comparison and run.comparison.unit == "step" else "window"
+    return unit + ", mean of ranks" * (len(run.vitals) > 1)
+
+
+def too_noisy(run: RunReport, findings: Sequence[Finding]) -> str:
+    """Why steps that took notably longer are no finding, if that is so."""
+    rows = run.comparison.changes if run.comparison else []
+    is_noisy = any(row.noisy for row in rows if row.figure == PACE)
+    return _TOO_NOISY if is_noisy and not any(PACE in f.figures for f in findings) else ""
+
+
+def changes(comparison: ComparisonReport, findings: Sequence[Finding]) -> Iterator[ComparedFigure]:
+    """Each figure that is worth a row."""
+    rows = {row.figure: row for row in comparison.changes}
+    titles = FIGURES | {PACE: "step pace" if comparison.unit == "step" else "time"}
+    if _host_keeps_pace(rows):
+        # The pace stands for both, since it is what a finding quotes.
+        del rows["step_us"]
+        titles[PACE] = FIGURES["step_us"]
+    about = {name: finding for finding in reversed(findings) for name in _named(finding, rows)}
+    for figure, row in rows.items():
         if row.before == row.after == 0:
             continue
-        values = (spell(row.figure, value) for value in (row.before, row.after))
-        title = FIGURES.get(row.figure) or ("step pace" if comparison.unit == "step" else "time")
-        yield row, [title, *values, _change(row.figure, row.before, row.after)]
+        values = (spell(figure, value) for value in (row.before, row.after))
+        cells = [titles[figure], *values, _change(figure, row.before, row.after)]
+        remark = "better" if row.improved else "within noise" * row.noisy
+        yield ComparedFigure(figure, cells, about.get(figure), "" if figure in about else remark)
+
+
+def _host_keeps_pace(rows: dict[str, ChangeRow]) -> bool:
+    if not ((pace := rows.get(PACE)) and (host := rows.get("step_us"))):
+        return False
+    pairs = (pace.before, host.before), (pace.after, host.after)
+    return all(math.isclose(a or 0, b or 0, rel_tol=_ONE_ROW) for a, b in pairs)
+
+
+def _named(finding: Finding, rows: dict[str, ChangeRow]) -> list[str]:
+    """The rows that a finding is about. Of several, those that moved."""
+    named = [PACE if name == "step_us" and name not in rows else name for name in finding.figures]
+    present = [name for name in named if name in rows]
+    return [name for name in present if rows[name].before != rows[name].after] or present[:1]
 
 
 def _change(figure: str, before: float | None, after: float | None) -> str:
@@ -232,4 +291,11 @@ def _change(figure: str, before: float | None, after: float | None) -> str:
     if figure.endswith("_pct"):
         points = round(after - before)
         return f"{points:+} point{'' if abs(points) == 1 else 's'}" if points else "same"
-    return f"{after / before - 1:+.1%}" if before else f"+{spell(figure, after)}"
+    if not before:
+        return f"+{spell(figure, after)}"
+    share = abs(after - before) / before
+    if share < 0.001:
+        return "under 0.1%"
+    # From 1% on, this is rounded as in a finding.
+    size = f"{share:.1%}" if share < 0.01 else percent(abs(after - before), before)
+    return ("+" if after > before else "-") + size

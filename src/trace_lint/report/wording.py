@@ -64,7 +64,9 @@ def tally(report: ReportData) -> str:
 
 def coverage(report: ReportData) -> str:
     is_log = Counter(file.kind == LOG_KIND for run in report.runs for file in run.files)
-    files = [plural(is_log[False], "trace file")] if is_log[False] or not is_log[True] else []
+    kinds = {file.kind for run in report.runs for file in run.files} - {LOG_KIND}
+    noun = "graph" if kinds == {"chakra"} else "trace file"
+    files = [plural(is_log[False], noun)] if is_log[False] or not is_log[True] else []
     files += [plural(is_log[True], "log")] if is_log[True] else []
     passed_over = sum(file.kind != "unknown" for file in report.other_files)
     text = f"{plural(len(report.checked), 'rule')} checked on {listing(files)}"
@@ -176,6 +178,9 @@ def describe_collectives(run: RunReport) -> str | None:
     stages = " > ".join(f"{stage} {count:,}" for stage, count in counts.items())
     if counts.keys() == {"kineto"}:
         stages = f"{plural(issued, 'call')}, {plural(counts['kineto'], 'kernel')}"
+    elif counts.keys() == {"chakra"}:
+        graphs = sum(file.kind.startswith("chakra") for file in run.files)
+        stages = f"{counts['chakra']:,} in {plural(graphs, 'graph')}"
     elif "host" not in counts and "kineto" in counts:
         stages = f"calls {issued:,} > {stages}"
     return stages + (f" ({lost:,} lost)" if lost else "")
@@ -237,11 +242,14 @@ def chain(finding: Finding, limit: int = _LINKS) -> list[str]:
     return links
 
 
+def without_placeholders(hint: str) -> str:
+    """A hint names a command and the flags that matter. Only a line to paste has paths."""
+    return _PLACEHOLDERS.sub("", hint)
+
+
 def fix(finding: Finding) -> str:
-    """The hint, after what it lacks. Placeholders stay only where nothing more exact is said."""
-    if not (finding.commands or finding.obstacle):
-        return finding.hint
-    hint = _PLACEHOLDERS.sub("", finding.hint)
+    """The hint, after what it lacks."""
+    hint = without_placeholders(finding.hint)
     if not finding.obstacle:
         return hint
     is_word = hint.partition(" ")[0].rstrip(",:").isalpha()

@@ -186,6 +186,8 @@ def _bad_attributes(node: CommNode, converted: bool) -> Iterator[Problem]:
     for name in _lacking(node, converted):
         if name not in node.mistyped:
             hint = f"give the node `{name}`, as an `int64_val`"
+            if name == "comm_size":
+                hint = f"convert a capture that was recorded with `record_shapes=True`, or {hint}"
             yield Problem(f"a COMM node has no valid `{name}`", key=name, hint=hint)
     if converted and node.op in P2P and _peer(node) is None:
         repair = hints.repair_for("astra-sim")

@@ -17,6 +17,7 @@ from trace_lint_rules.cross_rank import blame
 from trace_lint_rules.cross_rank.agreement import Variant
 from trace_lint_rules.cross_rank.comparable_files import (
     GRAPH_FAULTS,
+    NO_SIZES,
     RECORDING_FAULTS,
     files_to_compare,
     gaps_in,
@@ -29,7 +30,7 @@ from trace_lint_rules.cross_rank.hangs.job_state import UNKNOWN_NUMBER, JobState
 from trace_lint_rules.cross_rank.hangs.sequence_alignment import Mismatch
 from trace_lint_rules.cross_rank.hangs.verdict import USES, Verdict, verdict_on
 from trace_lint_rules.cross_rank.timelines import last_operator
-from trace_lint_rules.cross_rank.window_alignment import compare_members
+from trace_lint_rules.cross_rank.window_alignment import TraceComparison, compare_members
 
 #: When every rank has a size of its own, a few show it.
 _VARIANTS_SHOWN = 2
@@ -42,6 +43,11 @@ _ARGUMENTS = (
     "the arguments differ: give the tensor the same size and dtype on every rank, by padding or"
     f" casting it before the call. {_DETAIL}"
 )
+_UNLESS_IT_DIED = (
+    "unless the rank that stops there failed, look for a branch or an early exit that depends on"
+    " the rank or its data"
+)
+_SEE_THE_LOG = f"check the job's log too, as an exception also ends a trace; {_UNLESS_IT_DIED}"
 _SPLITS = "exchange the split sizes first, and size each output by what its sender reports"
 
 
@@ -92,6 +98,12 @@ def _in_traces(run: Run) -> Iterator[Problem | Skip]:
     files = files_to_compare(run)
     found = compare_members(run, files)
     gaps = list(dict.fromkeys(gap for file in files for gap in gaps_in(file)))
+    hosts = _telling_host_ets(run, files)
+    in_hosts = compare_members(run, hosts) if hosts else TraceComparison()
+    covers_ranks = {host.rank for host in hosts} >= {file.rank for file in files}
+    is_whole = in_hosts.compared and not in_hosts.disjoint_windows and covers_ranks
+    if NO_SIZES in gaps and is_whole and not any(gap for h in hosts for gap in gaps_in(h)):
+        gaps.remove(NO_SIZES)
     if found.disjoint_windows:
         gaps.append("the ranks share no step")
     yield from without_merged(run)
@@ -100,22 +112,23 @@ def _in_traces(run: Run) -> Iterator[Problem | Skip]:
         raise Skip(
             gaps[0] if gaps else "no group has two members with a file and a window in common"
         )
-    if divergences := found.divergences or _divergences_in_host_ets(run, files):
-        yield from _causes(divergences, blame.TraceBlame(run))
+    if divergences := found.divergences or in_hosts.divergences:
+        yield from _causes(run, divergences)
     else:
         yield from map(_open_end, found.open_ends)
 
 
-def _divergences_in_host_ets(run: Run, compared: list[Summary]) -> list[Divergence]:
+def _telling_host_ets(run: Run, compared: list[Summary]) -> list[Summary]:
     """For gloo, a host ET records more than a Kineto trace does, so it gets a second look."""
     hosts, on_threads = whole_files(run, "host"), devices.table().runs_on_threads
     if hosts != compared and any(host.calls.mask("backend", on_threads).any() for host in hosts):
-        return compare_members(run, hosts).divergences
+        return hosts
     return []
 
 
-def _causes(divergences: list[Divergence], judge: blame.TraceBlame) -> Iterator[Problem]:
+def _causes(run: Run, divergences: list[Divergence]) -> Iterator[Problem]:
     """Leave out groups that only lack ranks that are stuck elsewhere, unless all groups do."""
+    judge = blame.TraceBlame(run)
 
     def only_lacks_victims(divergence: Divergence) -> bool:
         absent = divergence.absent
@@ -126,10 +139,20 @@ def _causes(divergences: list[Divergence], judge: blame.TraceBlame) -> Iterator[
     causes = [divergence for divergence in divergences if not only_lacks_victims(divergence)]
     for divergence in causes or divergences:
         problem = _divergence(divergence, judge.for_divergence(divergence))
+        if causes and _may_have_died(divergence):
+            problem.hint = _UNLESS_IT_DIED if run.of_kind(WATCHDOG_LOG) else _SEE_THE_LOG
         if not causes:
             problem.cause = "the absent ranks wait in another call"
             problem.caused_by += ("unmatched-send-recv",)
         yield problem
+
+
+def _may_have_died(divergence: Divergence) -> bool:
+    """Whether the ranks that lack the call made no later one, as when an exception ends a job."""
+    if divergence.shown.times or is_graph(divergence.shown.file) or len(divergence.variants) > 2:
+        return False
+    absent = [divergence.members[rank] for rank in divergence.absent]
+    return bool(absent) and all(len(m.signatures) <= divergence.position for m in absent)
 
 
 def _issued(variant: Variant) -> str:

@@ -35,7 +35,7 @@ _ONE_LAUNCH = "record again into an empty folder, and give each launch a folder 
     severity=Severity.WARNING,
     hint=(
         "copy the other ranks' files here or, if you profile some ranks on purpose, list them in "
-        "the `expected-ranks` setting"
+        "the `expected-ranks` setting. A rank that hung or was killed writes no trace"
     ),
     uses=USES,
 )
@@ -180,6 +180,11 @@ def _unstated_rank(process: Process, file: Summary) -> Problem:
     problem = Problem("the trace has no distributedInfo.rank", file)
     if process.rank_source:
         problem.message += f"; going by its {process.rank_source}, it is rank {process.rank}"
+    else:
+        problem.hint = (
+            "call `init_process_group()` before the profiler starts; for these files,"
+            f" {hints.REPAIR} writes the rank if you add `--rank FILE=N` for each"
+        )
     if process.rank_source == "collectives":
         problem.repairable, problem.fix = True, ("repair",)
         problem.hint = (

@@ -66,9 +66,19 @@ def _span(times: list[float]) -> str:
     return " to ".join(dict.fromkeys(map(_time, (min(times), max(times)))))
 
 
-def _from_to(change: Change) -> str:
+def _from_to(found: Slowdown) -> str:
+    change = found.change
+    on_rank = f" on rank {found.rank}" * (found.rank is not None)
     share = f" (+{percent(change.after - change.before, change.before)})" if change.before else ""
-    return f"from {_time(change.before)} to {_time(change.after)}{share}"
+    return f"from {_time(change.before)} to {_time(change.after)}{share}{on_rank}"
+
+
+def _in_mean_step(total_us: float, found: Slowdown) -> str:
+    """A cause is a part of the mean step. That needs saying if the message has another figure."""
+    change = found.change
+    has_steps = max(map(len, change)) > 1
+    differs = _time(total_us) != _time(change.after - change.before)
+    return " in the mean step" * (has_steps and differs and found.margin is not None)
 
 
 def _slow_steps(found: Slowdown, verb: str) -> str:
@@ -132,18 +142,17 @@ def slower_steps(
     yield from left_out(runs, PACE)
     if not (found := slowdown_of_job(runs, PACE, tolerance, standard_errors)):
         return
-    change = found.change
     if found.margin is None:
         message = _slow_steps(found, "take")
     else:
         what = "the median step" if runs.unit == "step" else "the window"
         message = (
-            f"{what} went {_from_to(change)}, where up to {_time(found.margin)} more is allowed"
+            f"{what} went {_from_to(found)}, where up to {_time(found.margin)} more is allowed"
         )
-    yield _with_cause(Problem(message, runs.file(), ranks=[], figures=(PACE,)), runs)
+    yield _with_cause(Problem(message, runs.file(), ranks=[], figures=(PACE,)), runs, found)
 
 
-def _with_cause(problem: Problem, runs: Comparison) -> Problem:
+def _with_cause(problem: Problem, runs: Comparison, found: Slowdown) -> Problem:
     """Say where the time went, what to do about that, and which findings tell more."""
     pairs = _breakdowns(runs, PACE)
     if (slowest := growth_of_ranks(pairs)) and slowest[1].causes:
@@ -152,16 +161,17 @@ def _with_cause(problem: Problem, runs: Comparison) -> Problem:
         added = {other: growth(*pair, part).total_us for other, pair in pairs.items()}
         usual = statistics.median_low(added.values())
         is_alone = part != "communication" and usual < _ALONE * added[rank]
-        problem.cause = grown.describe() + (f", on {name_ranks([rank])}" if is_alone else "")
+        problem.cause = grown.describe() + _in_mean_step(grown.total_us, found)
+        problem.cause += f", on {name_ranks([rank])}" * is_alone
         is_unnamed = part == "unrecorded" and not grown.causes[0].name
         problem.hint = f"{_UNNAMED_HINT if is_unnamed else _HINTS[part]}; {ACCEPT_CHANGE}"
         problem.caused_by = _EXPLAINED_BY.get(part, ("straggler",))
     else:
-        problem.cause = _figure_that_grew(runs)
+        problem.cause = _figure_that_grew(runs, found)
     return problem
 
 
-def _figure_that_grew(runs: Comparison) -> str | None:
+def _figure_that_grew(runs: Comparison, found: Slowdown) -> str | None:
     """Without breakdowns: the figure that has at least half of the added time, if one does."""
 
     def added(change: Change) -> float:
@@ -174,7 +184,8 @@ def _figure_that_grew(runs: Comparison) -> str | None:
         except Skip:
             continue
         if 2 * grown >= added(pace) > 0:
-            return f"{FIGURES[figure]} +{_time(grown)} of the +{_time(added(pace))}"
+            share = f"+{_time(grown)} of the +{_time(added(pace))}"
+            return f"{FIGURES[figure]} {share}{_in_mean_step(added(pace), found)}"
     return None
 
 
@@ -258,12 +269,12 @@ def more_exposed_communication(
     if found.margin is None:
         message = _slow_steps(found, "have exposed communication of")
     else:
-        message = f"exposed communication in a {runs.unit} went {_from_to(found.change)}"
-    cause = _exposed_collective(runs)
+        message = f"exposed communication in a {runs.unit} went {_from_to(found)}"
+    cause = _exposed_collective(runs, found)
     yield Problem(message, runs.file(), cause=cause, ranks=[], figures=("exposed_comm_us",))
 
 
-def _exposed_collective(runs: Comparison) -> str | None:
+def _exposed_collective(runs: Comparison, found: Slowdown) -> str | None:
     """The collective that is exposed for longer, on the median rank, and the overlap if it fell."""
     pairs = _breakdowns(runs, "exposed_comm_us")
     grown = {rank: growth(*pair, "communication") for rank, pair in pairs.items()}
@@ -273,7 +284,9 @@ def _exposed_collective(runs: Comparison) -> str | None:
         if grown[rank].causes and grown[rank].causes[0].name:
             # The message has the mean over the ranks, which this rank's figure may be far from.
             is_uneven = grown[ordered[0]].total_us < _ALONE * grown[rank].total_us
-            said.append(grown[rank].describe() + f", on {name_ranks([rank])}" * is_uneven)
+            step = _in_mean_step(grown[rank].total_us, found)
+            on_rank = f", on {name_ranks([rank])}" * (is_uneven or bool(step and len(grown) > 1))
+            said.append(grown[rank].describe() + step + on_rank)
             break
     if ranks := [rank for rank in runs.ranks if not runs.why_absent("overlap_pct", rank)]:
         overlap = runs.change("overlap_pct", ranks)

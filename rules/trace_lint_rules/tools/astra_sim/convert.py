@@ -9,6 +9,7 @@ from operator import attrgetter
 
 from trace_lint import Comm, Conversion, converter
 from trace_lint.rewrite.records import spaced
+from trace_lint.text import listing
 from trace_lint.toolkit.operations import P2P
 from trace_lint_rules.tools.astra_sim import facts
 from trace_lint_rules.tools.astra_sim.handshakes import add_handshakes
@@ -67,8 +68,11 @@ def _simulated(plan: Conversion) -> Iterator[tuple[int, Comm]]:
 
 def _obstacle(comm: Comm) -> str | None:
     """Why a call cannot go on the simulated network, or None if it can."""
-    if comm.unknowns:
-        return f"its {comm.unknowns[0]} is not known"
+    if unknowns := comm.unknowns:
+        why = f"its {listing(unknowns)} {'are' if len(unknowns) > 1 else 'is'} not known"
+        if "group" in unknowns and comm.group_size:
+            why += f"; a `--group` for it must have {comm.group_size:,} ranks"
+        return why
     if comm.op in P2P:
         return None if comm.size else "ASTRA-sim crashes on an empty message"
     if comm.members is None:

@@ -45,6 +45,9 @@ def ledger_tables(run: RunReport, culprits: set[int]) -> list[LedgerTable]:
     tables = []
     for place, (ranks, rows) in enumerate(blamed + others):
         stages = [stage for stage in STAGES if any(getattr(row, stage) is not None for row in rows)]
+        if wording.threaded_library(run):
+            # It runs no kernels, and an empty bar would look like a loss.
+            stages = [stage for stage in stages if stage != "kineto"]
         tables.append(
             LedgerTable(
                 ranks=ranks,

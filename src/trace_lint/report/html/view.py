@@ -6,6 +6,7 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
+from trace_lint.model.logs import LOG_KIND
 from trace_lint.model.problem import Severity
 from trace_lint.report import runs, wording
 from trace_lint.report.html.bars import BarChart, bar_chart
@@ -13,7 +14,7 @@ from trace_lint.report.html.figures import ChangeTable, VitalsView, change_table
 from trace_lint.report.html.findings import FindingView, Fixes, ToolRow, families, tone, tool_rows
 from trace_lint.report.html.ledger import LedgerTable, ledger_tables
 from trace_lint.report.html.strips import StripChart, strip_chart
-from trace_lint.report.model import File, Finding, ReportData
+from trace_lint.report.model import File, Finding, ReportData, RunReport
 from trace_lint.text import listing, plural, printable
 
 #: At most this many failed runs are unfolded, or else the first run. The table leads to the rest.
@@ -88,17 +89,28 @@ def _run(report: ReportData, index: int, findings: list[Finding], place: int) ->
         name=runs.name(run),
         description=wording.describe_run(run),
         tone=run_tone,
-        verdict=_VERDICTS[run_tone],
+        verdict="failure in log" if _logs_failure(run, findings, report) else _VERDICTS[run_tone],
         is_open=place < (_OPEN_RUNS if run_tone == "failed" else 1),
         problems=families(problems, report, fixes),
         notes=families(notes, report, fixes),
         changes=change_table(run, findings, report),
         bars=bar_chart(run, culprits),
         strips=strip_chart(run, culprits),
-        vitals=vitals_view(run),
+        vitals=vitals_view(run, findings),
         ledger=ledger_tables(run, culprits),
         tools=tool_rows(run, report, fixes),
         files=run.files,
+    )
+
+
+def _logs_failure(run: RunReport, findings: list[Finding], report: ReportData) -> bool:
+    """Whether a log shows a failure that only warns, as it may be another job's than the traces."""
+    logs = {file.path for file in run.files if file.kind == LOG_KIND}
+    grave = {rule.name for rule in report.rules if rule.severity == Severity.ERROR}
+    return tone(findings, report) == "warned" and any(
+        finding.rule in grave and finding.severity == Severity.WARNING and place.path in logs
+        for finding in findings
+        for place in finding.locations[:1]
     )
 
 
@@ -106,7 +118,9 @@ def _run_count(tones: Counter[str]) -> str:
     """``2 of 12 runs failed, and 1 has warnings``."""
     every = plural(tones.total(), "run")
     text = (
-        f"{tones['failed']:,} of {every} failed" if tones["failed"] else f"None of {every} failed"
+        f"{tones['failed']:,} of {every} failed"
+        if tones["failed"]
+        else f"None of {every} failed the check"
     )
     if warned := tones["warned"]:
         text += f", and {warned:,} {'has' if warned == 1 else 'have'} warnings"

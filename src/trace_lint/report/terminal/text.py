@@ -76,15 +76,17 @@ def _run(run: RunReport, findings: list[Finding], with_tools: bool, page: _Page)
     terminal = page.terminal
     if collectives := wording.describe_collectives(run):
         yield from terminal.wrap("Collectives: ", collectives, "bold")
-    for lead, figures in vitals.brief(run):
+    for lead, figures in vitals.brief(run, findings):
         yield from terminal.wrap(lead, figures, "bold")
     if with_tools and not page.verbose:
         yield from tools.line(run, terminal, any(finding.is_forecast for finding in findings))
     yield ""
     if run.comparison:
         yield from terminal.wrap("Against: ", run.comparison.against, "bold")
-        if changes := vitals.comparison_table(run):
+        if changes := vitals.comparison_table(run, findings):
             yield from terminal.table(changes)
+        if too_noisy := vitals.too_noisy(run, findings):
+            yield from terminal.wrap("Within noise: ", too_noisy, "bold")
         for sentence in wording.not_compared(run):
             yield from terminal.wrap("Not compared: ", sentence, "bold")
         yield ""
@@ -160,7 +162,7 @@ def _fix(finding: Finding, indent: str, page: _Page) -> Iterator[str]:
     if commands or not finding.caused_by or (is_new and not finding.commands):
         text = wording.unsaid(wording.fix(finding), said)
         yield from terminal.wrap(f"{indent}fix    ", text, "ok")
-    said.update((finding.hint, wording.fix(finding), *commands))
+    said.update((wording.without_placeholders(finding.hint), wording.fix(finding), *commands))
     # Nothing else is on a command's line, so that it can be copied whole.
     for command in commands if verbose else commands[: wording.COMMANDS_SHOWN]:
         yield f"{indent}         {terminal.paint(command, 'bold')}"

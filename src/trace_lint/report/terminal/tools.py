@@ -52,9 +52,9 @@ def _in_full(rows: list[wording.Readiness], said: set[str]) -> Iterator[tuple[st
     for _, steps, forecast in rows:
         text = ", ".join(steps) + (f": {forecast.reason}" if forecast.reason else "")
         text += f" [{forecast.error}]" if forecast.error else ""
-        if forecast.hint and forecast.hint not in said:
-            text += f". Fix: {wording.unsaid(forecast.hint, said)}"
-            said.add(forecast.hint)
+        if (hint := wording.without_placeholders(forecast.hint)) and hint not in said:
+            text += f". Fix: {wording.unsaid(hint, said)}"
+            said.add(hint)
         yield forecast.outcome, text
 
 

@@ -19,7 +19,7 @@ from trace_lint.files import write_atomically
 from trace_lint.formats.source import reading_order
 from trace_lint.model.run import Process
 from trace_lint.rewrite.convert import source
-from trace_lint.rewrite.convert.comms import plan_conversion
+from trace_lint.rewrite.convert.comms import note_unknowns, plan_conversion
 from trace_lint.rewrite.convert.copies import fill_ranks
 from trace_lint.rewrite.convert.plan import Conversion, graph_name, pieces_of, ready_signal
 from trace_lint.rewrite.convert.rank import Graph, Task, convert_rank
@@ -65,6 +65,7 @@ def run_convert(
     uncalled = count_undescribed(plan)
     if tool is not None:
         converters[tool].adapt(plan)
+    note_unknowns(plan)
     with all_or_nothing(Path(out)) as staging:
         graphs = _write_graphs(_tasks(plan, processes, staging.folder), session)
         _write_other_files(plan, staging.folder)

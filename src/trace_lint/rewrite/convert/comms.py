@@ -57,6 +57,11 @@ def plan_conversion(
         comms.sort(key=_issue_order(process))
     stated.refuse_unused()
     settle_peers(transfers, run)
+    return plan
+
+
+def note_unknowns(plan: Conversion) -> None:
+    """Say what the graphs' collectives lack. One that became compute has a note of that instead."""
     for rank, comms in plan.comms.items():
         for comm in comms:
             if not comm.replayed and (unknowns := comm.unknowns):
@@ -64,7 +69,6 @@ def plan_conversion(
                 if "group" in unknowns and comm.group_size:
                     said += f"; a `--group` for it must have {comm.group_size:,} ranks"
                 plan.note(rank, said)
-    return plan
 
 
 def _issue_order(process: Process) -> Callable[[Comm], float]:

@@ -15,7 +15,7 @@ from trace_lint.report.terminal.style import Terminal
 from trace_lint.rewrite.convert.plan import Comm, Conversion
 from trace_lint.rewrite.convert.rank import Graph
 from trace_lint.rewrite.convert.source import DERIVED
-from trace_lint.text import listing, name_ranks, plural, printable
+from trace_lint.text import byte_size, duration, listing, name_ranks, plural, printable
 from trace_lint.toolkit.operations import P2P
 
 #: Without -v, a section shows no more ranks or tables than this.
@@ -23,9 +23,10 @@ _SHOWN = 8
 #: Windows that differ by more than this share can put a simulation noticeably below the longest.
 _UNEVEN_WINDOWS = 0.05
 _RECORD_MORE = (
-    "convert every rank's Kineto trace together with its host ET, or record again with"
-    " `record_shapes=True` and an `ExecutionTraceObserver`. Even then, the kernels that a CUDA"
-    " graph replays may stay unknown, and so may gloo's groups if some are never used."
+    "record again with `record_shapes=True`, which gives the sizes. Host ETs from an"
+    " `ExecutionTraceObserver` add groups and peers, if you convert them with the traces. The"
+    " kernels that a CUDA graph replays may stay unknown, and so may gloo's groups if some are"
+    " never used."
 )
 
 _STATE_GROUPS = (
@@ -33,6 +34,14 @@ _STATE_GROUPS = (
     " `--group`, as in `--group all` or `--group all_gather=0-7`."
 )
 _FILL_RANKS = "`--fill-ranks` writes the ranks that were not recorded as copies of recorded ones."
+
+
+def _time(microseconds: float) -> str:
+    """With three digits at least, as two lengths that are nearly equal are shown side by side."""
+    for unit, size in (("s", 1e6), ("ms", 1e3)):
+        if size <= microseconds < 10 * size:
+            return f"{microseconds / size:.3g} {unit}"
+    return duration(microseconds * 1000)
 
 
 class LedgerRow(NamedTuple):
@@ -149,9 +158,9 @@ class Converted:
         ranks_meet = any(row.written_as != "compute" for row in self.ledger)
         if ranks_meet and max(windows) - min(windows) > max(windows) * _UNEVEN_WINDOWS:
             yield (
-                f"The ranks were recorded for {min(windows):,} to {max(windows):,} us. A simulation"
-                " starts them together, so it leaves out the time in which one waited for another"
-                " whose recording began later, or did no work."
+                f"The ranks were recorded for {_time(min(windows))} to {_time(max(windows))}. A"
+                " simulation starts them together, so it leaves out the time in which one waited"
+                " for another whose recording began later, or did no work."
             )
 
     def _shortfall(self, terminal: Terminal) -> Iterator[str]:
@@ -179,9 +188,7 @@ class Converted:
             rows[0][2] = "one slot each"
         for graph in recorded[:limit]:
             length = graph.critical_path_us if graph.in_slots_us is None else graph.in_slots_us
-            rows.append(
-                [graph.name, f"{graph.nodes:,}", f"{length:,} us", f"{graph.recorded_us:,} us"]
-            )
+            rows.append([graph.name, f"{graph.nodes:,}", _time(length), _time(graph.recorded_us)])
         yield from terminal.table(rows)
         yield from text.more(len(recorded), limit)
         copies: dict[int, list[int]] = defaultdict(list)
@@ -199,7 +206,7 @@ class Converted:
     def _tables(self, terminal: Terminal, limit: int | None) -> Iterator[str]:
         cells: dict[int, list[tuple[str, ...]]] = defaultdict(list)
         for row in self.ledger:
-            size = "?" if row.bytes is None else f"{row.bytes:,}"
+            size = "?" if row.bytes is None else byte_size(row.bytes)
             group = printable(row.group or "?")
             cells[row.rank].append((row.op, group, f"{row.collectives:,}", row.written_as, size))
         alike: dict[tuple[tuple[str, ...], ...], list[int]] = defaultdict(list)
@@ -218,7 +225,12 @@ class Converted:
             return
         yield terminal.paint("Not as recorded, or not known", "bold")
         for said, counts in self.notes.items():
-            where = f"{sum(counts.values()):,} on {name_ranks(counts)}"
+            total, most = sum(counts.values()), max(counts.values())
+            where = f"{total:,} on {name_ranks(counts)}"
+            if len(counts) > 1:
+                is_even = total == most * len(counts)
+                where = f"{most:,} on each of" if is_even else f"{total:,} in all, on"
+                where += f" {name_ranks(counts)}"
             yield from terminal.wrap("  ", printable(f"{said} ({where})"), hang=4)
         yield ""
 

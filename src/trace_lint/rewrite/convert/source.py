@@ -86,5 +86,5 @@ def _by_rank(processes: list[Process]) -> dict[int, Process]:
 def _no_rank(process: Process) -> TraceLintError:
     return TraceLintError(
         f"the rank of {printable(process.files[0].path)} is not known: give it one with"
-        " `trace-lint repair PATH --rank FILE=N --out DIR`, and convert that copy"
+        " `trace-lint repair` and its `--rank` option, and convert that copy"
     )
