@@ -3,6 +3,7 @@
 python gloo_job.py OUT_DIR
 """
 
+import gc
 import os
 import sys
 from datetime import timedelta
@@ -41,6 +42,9 @@ def record(rank, folder, run_step):
         for number in range(4):
             run_step(rank == CULPRITS[folder.name] and number == 2, number)
             profiler.step()
+    # torch 2.13 can corrupt its heap if it frees a profiler after later ones have run.
+    del profiler, observer
+    gc.collect()
 
 
 def train(rank, out):
