@@ -3,7 +3,7 @@
     python benchmarks/run.py WORK_DIR [--hta-python PYTHON] [--chakra-python PYTHON]
         [--torchfrtrace PATH] [--only NAME ...]
 
-The inputs, up to 25 GB, are made in WORK_DIR and kept. Needs Linux.
+The inputs, over 30 GB, are made in WORK_DIR and kept. Needs Linux.
 """
 
 from __future__ import annotations
@@ -135,10 +135,15 @@ class Suite:
         folder = self.inputs.dumps(512)
         yield self.against("512 flight-recorder dumps of 2,000 entries", folder, "pickle")
         if self.torchfrtrace:
-            theirs = once([self.torchfrtrace, folder, "--prefix", "nccl_trace_rank_"])
-            yield Row(
-                "the same, with torchfrtrace", f"{theirs.megabytes:,.0f} MB", f"{theirs.cpu:.0f} s"
-            )
+            few = self.inputs.dumps(64)
+            for name, command in (
+                ("trace-lint", lint(few)),
+                ("torchfrtrace", [self.torchfrtrace, few, "--prefix", "nccl_trace_rank_"]),
+            ):
+                cost = once(command)
+                yield Row(
+                    f"64 such dumps, {name}", f"{cost.megabytes:,.0f} MB", f"{cost.cpu:.1f} s"
+                )
 
     def cluster(self) -> Iterator[Row]:
         for hung in (False, True):
