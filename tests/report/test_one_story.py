@@ -155,3 +155,21 @@ def test_sizes_are_a_gap_if_a_rank_has_no_host_et():
     shutil.copytree(FIXTURES / "gloo", "job")
     Path("job/host/rank-1.json.gz").unlink()
     assert "sizes and types were not compared" in lint("job").render()
+
+
+def test_a_note_about_some_ranks_names_them():
+    shutil.copytree(FIXTURES / "slow-loader", "job")
+    both = lint("job").render()
+    shutil.copy(FIXTURES / "fast-loader" / "rank-0.json", "job")
+    one = render(lint("job"), Terminal(width=10_000), verbose=False)
+    assert "while the host loads data\n" in both
+    assert "while the host loads data (rank 1)\n" in one
+
+
+def test_a_step_that_will_fail_says_if_it_is_not_required():
+    main, named = (
+        lint(FIXTURES / "fast-loader", for_tools=[target]).render()
+        for target in ("hta", "hta:potential_stragglers")
+    )
+    assert "crash    potential_stragglers (not required)\n" in main
+    assert "crash    potential_stragglers\n" in named

@@ -137,6 +137,8 @@ def _idling(trace: KinetoTrace, whole: Breakdown, stalled: list[int], key: str) 
     else:
         span = f"a {_time(length)} step" if steps else f"the window of {_time(length)}"
         message = f"the GPU is idle for {percent(idle, length)} of {span}"
+        if len(stalled) < len(whole.step_us):
+            message += f", in {len(stalled):,} of {len(whole.step_us):,} steps"
     main = max(IDLE_PARTS, key=split.mean)
     return Problem(
         f"{message}, mainly while the host {_DOING[main]}",

@@ -10,7 +10,7 @@ from trace_lint.report import runs, vitals, wording
 from trace_lint.report.model import Finding, ReportData, RunReport
 from trace_lint.report.terminal import tools
 from trace_lint.report.terminal.style import Terminal
-from trace_lint.text import as_ranges, plural
+from trace_lint.text import as_ranges, name_ranks, plural
 
 #: Without -v, a report should fit a screen or two. It shows at most this many runs without
 #: findings, and this many causes with their consequences.
@@ -90,9 +90,20 @@ def _run(run: RunReport, findings: list[Finding], with_tools: bool, page: _Page)
         for sentence in wording.not_compared(run):
             yield from terminal.wrap("Not compared: ", sentence, "bold")
         yield ""
-    yield from _findings(findings, page)
+    yield from _findings([_with_ranks(finding, run) for finding in findings], page)
     if with_tools:
         yield from tools.table(run, terminal, page.verbose, page.said)
+
+
+def _with_ranks(finding: Finding, run: RunReport) -> Finding:
+    """A note shows no place, so one about only some ranks' traces has to name those ranks."""
+    if finding.severity != Severity.NOTE or finding.stage != "kineto" or finding.is_forecast:
+        return finding
+    traced = {file.rank for file in run.files if file.kind == "kineto"}
+    if not finding.ranks or not set(finding.ranks) < traced:
+        return finding
+    message = f"{finding.message} ({name_ranks(finding.ranks)})"
+    return finding.model_copy(update={"message": message})
 
 
 def _findings(findings: list[Finding], page: _Page) -> Iterator[str]:

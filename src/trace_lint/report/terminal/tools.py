@@ -39,7 +39,7 @@ def table(run: RunReport, terminal: Terminal, verbose: bool, said: set[str]) -> 
     yield terminal.paint("Readiness", "bold")
     width = max(map(len, by_tool))
     for tool, rows in by_tool.items():
-        for outcome, text in _in_full(rows, said) if verbose else _in_brief(rows):
+        for outcome, text in _in_full(rows, said) if verbose else _in_brief(rows, run):
             name, padded = f"  {tool:<{width}}  ", f"{outcome:<{_OUTCOME_WIDTH}}"
             first, *rest = terminal.wrap(" " * len(f"{name}{padded}  "), text)
             lead = f"{name}{terminal.paint(padded, outcome)}  "
@@ -58,8 +58,11 @@ def _in_full(rows: list[wording.Readiness], said: set[str]) -> Iterator[tuple[st
         yield forecast.outcome, text
 
 
-def _in_brief(rows: list[wording.Readiness]) -> Iterator[tuple[str, str]]:
+def _in_brief(rows: list[wording.Readiness], run: RunReport) -> Iterator[tuple[str, str]]:
     by_outcome: dict[str, list[str]] = defaultdict(list)
     for row in sorted(rows, key=lambda row: row.forecast.outcome != "ok"):
         by_outcome[row.forecast.outcome] += row.steps
-    return ((outcome, listing(steps, limit=3)) for outcome, steps in by_outcome.items())
+    tool = rows[0].forecast.tool
+    required = {"ok", *(step.outcome for step in run.forecasts if step.asked and step.tool == tool)}
+    for outcome, steps in by_outcome.items():
+        yield outcome, listing(steps, limit=3) + ("" if outcome in required else " (not required)")
