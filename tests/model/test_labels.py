@@ -40,13 +40,14 @@ def test_names_are_not_looked_at_where_the_role_decides():
 
 
 @pytest.mark.parametrize("count", [3, len(ALL)])
-def test_only_the_given_labels_are_tested_if_they_are_few(count):
+def test_only_the_given_labels_are_tested(count):
     labels, asked = labels_of(ALL[:count]), []
     passing = labels.passing(np.array([2, 0, 2]), lambda e: not asked.append(e) and e.tid == 1)
     assert (passing.tolist(), asked) == ([True, True, True], [ALL[0], ALL[2]])
 
 
-def test_many_given_labels_are_tested_as_few_are():
-    positions = np.arange(len(ALL))[::-1]
+@pytest.mark.parametrize("repeats", [1, 300])
+def test_each_given_label_gets_its_own_answer(repeats):
+    positions = np.tile(np.arange(len(ALL))[::-1], repeats)
     passing = labels_of(ALL).passing(positions, lambda e: e.name.endswith("7"))
-    assert passing.tolist() == [label.name.endswith("7") for label in reversed(ALL)]
+    assert passing.tolist() == [label.name.endswith("7") for label in reversed(ALL)] * repeats

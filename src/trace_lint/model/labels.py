@@ -147,10 +147,10 @@ class Labels(Rows[Label]):
         return np.fromiter(map(bool, map(test, self.names)), bool, self.kind.size)
 
     def passing(self, positions: Ints, test: Callable[[Label], Any]) -> Mask:
-        """For each of the given labels, whether it passes a test. Few are tested alone."""
-        used = np.bincount(positions).nonzero()[0] if positions.size <= BLOCK else None
-        if used is None or used.size > _FEW:
+        """For each of the given labels, whether it passes a test. Others are seldom made."""
+        if positions.size > max(self.kind.size, BLOCK):
             return blockwise(self.each(test, bool).take, positions)
+        used = np.bincount(positions).nonzero()[0].tolist()
         passes = np.zeros(self.kind.size, bool)
-        passes[[number for number in used.tolist() if test(self.at(number))]] = True
+        passes[[number for number in used if test(self.at(number))]] = True
         return passes[positions]

@@ -30,9 +30,7 @@ _LOWEST = {"b": -(2**7), "h": -(2**15), "i": -(2**31), "q": ABSENT}
 
 
 def _narrowest(magnitude: int) -> str:
-    return (
-        "b" if magnitude < 2**7 else "h" if magnitude < 2**15 else "i" if magnitude < 2**31 else "q"
-    )
+    return next(code for code, lowest in _LOWEST.items() if magnitude < -lowest)
 
 
 class Column(msgspec.Struct, array_like=True):
@@ -78,11 +76,9 @@ class Column(msgspec.Struct, array_like=True):
         codes = np.array(list(map(position.__getitem__, keys)), dtype=np.int64)
         column = cls.of_numbers(codes if rows is None else codes[rows])
         known = list(different.values())
-        return (
-            cls(column.data, column.typecode, known)
-            if column.typecode
-            else cls(only=known[column.only])
-        )
+        if not column.typecode:
+            return cls(only=known[column.only])
+        return cls(column.data, column.typecode, known)
 
     @classmethod
     def of_flags(cls, flags: Mask) -> Column:
