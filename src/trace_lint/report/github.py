@@ -26,13 +26,13 @@ def render(report: ReportData) -> str:
         _command("error", f"{c.rule} crashed: {c.error}", title="trace-lint")
         for c in report.crashes
     ]
+    settings = list(wording.describe_settings(report))
     gaps = "\n".join([*wording.describe_gaps(report), *wording.unchecked(report)])
-    notices = [*wording.describe_settings(report), *filter(None, [gaps])]
-    lines += (_command("notice", notice, title="trace-lint") for notice in notices)
+    lines += (_command("notice", notice, title="trace-lint") for notice in settings)
     for severity in reversed(Severity):
         level = "notice" if severity == Severity.NOTE else severity.value
         findings = [finding for finding in report.findings if finding.severity == severity]
-        room = _SHOWN - (len(notices) if severity == Severity.NOTE else 0)
+        room = _SHOWN - (len(settings) + bool(gaps) if severity == Severity.NOTE else 0)
         shown = findings if len(findings) <= room else findings[: room - 1]
         for finding in shown:
             place = {}
@@ -49,4 +49,6 @@ def render(report: ReportData) -> str:
             lines.append(
                 _command(level, f"{plural(len(rest), 'more finding')}: {rules}", title="trace-lint")
             )
+    if gaps:
+        lines.append(_command("notice", gaps, title="trace-lint"))
     return "".join(line + "\n" for line in lines)
