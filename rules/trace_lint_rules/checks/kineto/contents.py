@@ -160,11 +160,10 @@ def missing_collective_metadata(run: Run) -> Iterator[Problem]:
         bare = (file.calls.expects_kernel & np.any([*unrecorded.values()], axis=0)).nonzero()[0]
         if len(bare):
             facts = alternatives(fact for fact, lacking in unrecorded.items() if lacking[bare[0]])
+            where = " in the host ET" if file.stage == "host" else ""
             yield Problem(
                 f"no {facts} is recorded for {len(bare):,} of"
-                f" {plural(len(file.calls), 'collective')}"
-                + " in the host ET"
-                * (file.stage == "host"),
+                f" {plural(len(file.calls), 'collective')}{where}",
                 file,
                 f"{'node' if file.stage == 'host' else 'event'} {file.calls[int(bare[0])].record}",
                 count=len(bare),

@@ -12,6 +12,7 @@ from trace_lint.text import shorten
 from trace_lint.toolkit import graphs
 from trace_lint.toolkit.arrays import Ints, among, lookup, np
 from trace_lint.toolkit.operations import is_thread_root
+from trace_lint_rules.tools.by_version import measure_by_version
 from trace_lint_rules.tools.chakra import facts
 from trace_lint_rules.tools.hta.table import stream_of
 
@@ -75,14 +76,13 @@ def link_input(trace: KinetoTrace) -> LinkInput:
         )
         for name, version in facts.VERSIONS.items()
     }
-    measured = {pair: _launches(trace, shared, *pair) for pair in set(known.values())}
     return LinkInput(
         negative_duration=bool(
             trace.labels.passing(trace.label[trace.dur < 0], _is_operator).any()
         ),
         has_cuda_runtime="cuda_runtime" in categories,
         has_cpu_op="cpu_op" in categories,
-        launches={name: measured[pair] for name, pair in known.items()},
+        launches=measure_by_version(known, lambda pair: _launches(trace, shared, *pair)),
     )
 
 

@@ -18,6 +18,7 @@ from trace_lint.toolkit.arrays import (
     tally,
 )
 from trace_lint.toolkit.operations import is_comm_kernel, step_number
+from trace_lint_rules.tools.by_version import measure_by_version
 from trace_lint_rules.tools.hta import facts
 from trace_lint_rules.tools.hta.gaps import Gaps, measure_gaps
 from trace_lint_rules.tools.hta.path import Window, measure_windows
@@ -207,8 +208,7 @@ def _classes_by_version(kept: Kept) -> dict[str, Classes]:
         name: tuple([version.classify(names[number]) for number in times])
         for name, version in facts.VERSIONS.items()
     }
-    measured = {classes: _classes(kept, times, classes) for classes in set(taken_for.values())}
-    return {name: measured[classes] for name, classes in taken_for.items()}
+    return measure_by_version(taken_for, lambda classes: _classes(kept, times, classes))
 
 
 def _classes(
@@ -240,8 +240,7 @@ def _queues_by_version(kept: Kept) -> dict[str, Queue]:
         name: frozenset(version.queue_launches).intersection(names)
         for name, version in facts.VERSIONS.items()
     }
-    measured = {launches: _queue(kept, launches) for launches in set(known.values())}
-    return {name: measured[launches] for name, launches in known.items()}
+    return measure_by_version(known, lambda launches: _queue(kept, launches))
 
 
 def _queue(kept: Kept, launches: frozenset[str]) -> Queue:
