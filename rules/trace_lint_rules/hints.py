@@ -1,8 +1,12 @@
-"""Words that several hints share. Their commands come from ``fixes.py``."""
+"""Words that several hints share.
+
+A hint names a command and the flags that matter. The line to paste, with its paths, comes from
+``fixes.py``.
+"""
 
 from collections.abc import Mapping
 
-REPAIR = "`trace-lint repair PATH --out DIR`"
+REPAIR = "`trace-lint repair`"
 CUDA_ACTIVITY = "record with `profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA])`"
 DRIVE_OBSERVER = (
     "let the profiler drive the observer: `profile(..., execution_trace_observer=observer)`"
@@ -19,8 +23,7 @@ SYNC_BEFORE_STOP = "call `torch.accelerator.synchronize()` before the profiler s
 READ_LOG = "rerun with `KINETO_LOG_LEVEL=0` and read stderr"
 ONE_RECORDING = "keep one process and one recording in each file, as torch wrote them"
 DROP_NESTED_CALLS = (
-    "`trace-lint repair PATH --for hta --out DIR` drops the calls that are nested in another with"
-    " their id"
+    "`trace-lint repair --for hta` drops the calls that are nested in another with their id"
 )
 READ_KINETO_LOG = "rerun with `KINETO_LOG_LEVEL=0`, and read on stderr why Kineto got no records"
 RECORD_HOST_ET = (
@@ -59,4 +62,4 @@ def newer_tracer(header: Mapping[str, object]) -> str | None:
 
 
 def repair_for(tool: str) -> str:
-    return f"`trace-lint repair PATH --for {tool} --out DIR`"
+    return f"`trace-lint repair --for {tool}`"

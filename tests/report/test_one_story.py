@@ -141,7 +141,7 @@ def test_a_baseline_still_matches_what_has_become_less_grave(cli, asked):
 def test_no_fix_has_a_command_with_placeholders(rule):
     report = broken(rule).check(Path("job"))
     shown = [render(report, Terminal(width=10_000), verbose=True)]
-    shown += [report.render(name) for name in FORMATS if name != "json"]
+    shown += [report.render(name) for name in FORMATS]
     assert not re.findall(r"trace-lint \w+ PATH|--out DIR|--input LINKED", "".join(shown))
 
 

@@ -89,7 +89,8 @@ def test_every_command_in_a_built_in_hint_is_a_step_of_its_fix():
     modules = pkgutil.walk_packages(trace_lint_rules.__path__, "trace_lint_rules.")
     values = [v for module in modules for v in vars(importlib.import_module(module.name)).values()]
     for member in (value for value in values if isinstance(value, (Failure, Rule))):
-        shown = re.findall(r"`trace-lint (\w+) PATH( --for \S+)?", member.hint)
+        shown = re.findall(r"`trace-lint (\w+)( --for [^\s`]+)?", member.hint)
+        shown = [words for words in shown if words[0] != "vitals"]  # It mends nothing.
         assert all(any(s.startswith("".join(c)) for s in member.fix) for c in shown), member
 
 

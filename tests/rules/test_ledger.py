@@ -77,7 +77,7 @@ def test_each_mechanism_is_named_with_its_stage_and_its_own_hint(tmp_path):
         hints.setdefault(finding.hint, []).append(key)
     ((hint, keys),) = (each for each in hints.items() if len(each[1]) > 1)
     assert keys == ["linked unknown-launch", "chakra unrecognized-kernel"]
-    assert "--for chakra --out DIR` renames it" in hint
+    assert "--for chakra` renames it" in hint
 
 
 def test_shifted_ids_are_a_mismatch_that_moves_kernels(tmp_path):

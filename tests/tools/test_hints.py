@@ -20,14 +20,13 @@ from trace_lint_rules.tools.hta import forecast as hta_forecast
 
 SOURCE, OUT = Path("in"), Path("out")
 RULE_SNAPSHOTS = Path(__file__).parents[1] / "rules" / "snapshots" / "rules"
-REPAIR = re.compile(r"`trace-lint (repair PATH [^`]*)`")
+REPAIR = re.compile(r"`trace-lint (repair[^`]*)`")
 #: Hints whose repair needs more than the case holds, and that say so.
 CONDITIONAL = re.compile(r"afterwards|if the calls are nested|with the host ET|if you add `--rank")
 
 
 def follow(hint, cli, *flags):
-    words = shlex.split(REPAIR.search(hint)[1])
-    command = [{"PATH": SOURCE, "DIR": OUT}.get(word, word) for word in words]
+    command = [*shlex.split(REPAIR.search(hint)[1]), SOURCE, "--out", OUT]
     assert cli(*command, *flags)[0] == 0
     if "link again" in hint or "link and convert again" in hint:
         for made_earlier in [*OUT.rglob("linked/*"), *OUT.rglob("*.et")]:

@@ -12,7 +12,7 @@ stall = partial(Failure, outcome="stall")
 empty = partial(Failure, outcome="empty")
 wrong = partial(Failure, outcome="wrong")
 
-_OR_CONVERT = "or write the graphs from the capture with `trace-lint convert PATH --out DIR`"
+_OR_CONVERT = "or write the graphs from the capture with `trace-lint convert`"
 
 
 def convert_avoids(*, hint: str, fix: tuple[str, ...] = (), **fields: Any) -> Failure:

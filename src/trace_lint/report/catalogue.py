@@ -9,7 +9,6 @@ import orjson
 from trace_lint.model.problem import Severity
 from trace_lint.plugins.members import Rule
 from trace_lint.report.terminal.style import Terminal
-from trace_lint.report.wording import without_placeholders
 
 
 def by_group(rules: list[Rule]) -> list[tuple[str, list[Rule]]]:
@@ -57,7 +56,7 @@ def page(rule: Rule) -> str:
         rule.doc,
     ]
     if "## Fix" not in rule.doc:
-        parts += ["## Fix", "\n".join(Terminal(width=92).wrap("", without_placeholders(rule.hint)))]
+        parts += ["## Fix", "\n".join(Terminal(width=92).wrap("", rule.hint))]
     if rule.options:
         values = (
             f"{k.replace('_', '-')} = {orjson.dumps(v, default=str).decode()}"

@@ -50,7 +50,7 @@ def _rule(rule: RuleInfo) -> dict[str, Any]:
         "shortDescription": {"text": rule.headline[:_MAX_DESCRIPTION]},
         "fullDescription": {"text": rule.doc[:_MAX_DESCRIPTION]},
         "help": {
-            "text": f"{rule.doc}\n\nHint: {wording.without_placeholders(rule.hint)}",
+            "text": f"{rule.doc}\n\nHint: {rule.hint}",
             "markdown": rule.doc,
         },
         "defaultConfiguration": {"level": rule.severity.value},

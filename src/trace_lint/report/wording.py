@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator
 from typing import NamedTuple
@@ -35,7 +34,6 @@ _VERDICTS = {
     "failed": "Failed",
     "incomplete": "Incomplete",
 }
-_PLACEHOLDERS = re.compile(r" (?:PATH|--out DIR|--input LINKED|--output FILE)\b(?!::)")
 
 
 def warns(findings: list[Finding]) -> bool:
@@ -242,14 +240,9 @@ def chain(finding: Finding, limit: int = _LINKS) -> list[str]:
     return links
 
 
-def without_placeholders(hint: str) -> str:
-    """A hint names a command and the flags that matter. Only a line to paste has paths."""
-    return _PLACEHOLDERS.sub("", hint)
-
-
 def fix(finding: Finding) -> str:
     """The hint, after what it lacks."""
-    hint = without_placeholders(finding.hint)
+    hint = finding.hint
     if not finding.obstacle:
         return hint
     is_word = hint.partition(" ")[0].rstrip(",:").isalpha()

@@ -258,7 +258,7 @@ def unordered_graph(trace: ChakraTrace) -> Iterator[Problem]:
     if trace.summary.lineage is not None:
         problem.severity = Severity.NOTE
         problem.cause = "chakra_converter makes every kernel a leaf"
-        problem.hint = "`trace-lint convert PATH --out DIR` writes graphs that keep the order"
+        problem.hint = "`trace-lint convert` writes graphs that keep the order"
         problem.fix = ("convert",)
     yield problem
 

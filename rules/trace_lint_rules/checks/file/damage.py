@@ -36,7 +36,7 @@ _UNREADABLE_HINTS = {
         "copy a damaged archive again; make anything else a regular file that you may read"
         " (`ls -lL`)"
     ),
-    "not-chakra": "make it again with `chakra_converter PyTorch --input LINKED --output FILE`",
+    "not-chakra": "make it again with `chakra_converter PyTorch`",
 }
 _NO_STACKS = "record with `with_stack=False`, and keep imports and compilation out of the window"
 _PLAIN_LABELS = "keep quotes and backslashes out of `record_function` names"

@@ -26,7 +26,7 @@ def _operations(entries: list[Entry]) -> str:
 @rule(
     group="pipeline",
     severity=Severity.ERROR,
-    hint="`trace-lint collectives PATH --each --lost` lists them, with their ids at each stage",
+    hint="`trace-lint collectives --each --lost` lists them, with their ids at each stage",
     fix=("collectives --each --lost",),
 )
 def dropped_collective(run: Run) -> Iterator[Problem | Skip]:

@@ -260,7 +260,7 @@ REPEATED_IDS = wrong(
 LACKS_COLLECTIVES = wrong(
     key="lost",
     reason="$file lacks $count that the job made, so it simulates less traffic",
-    hint="`trace-lint collectives PATH --each --lost` lists them",
+    hint="`trace-lint collectives --each --lost` lists them",
     fix=("collectives --each --lost",),
     caused_by=("dropped-collective",),
 )

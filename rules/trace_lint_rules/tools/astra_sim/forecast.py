@@ -19,7 +19,7 @@ from trace_lint_rules.tools.loading import name_for_tools
     steps=(STEP,),
     versions=(facts.VERSION,),
     needs="a Chakra .et file for each rank",
-    hint="make them with `trace-lint convert PATH --for astra-sim --out DIR`",
+    hint="make them with `trace-lint convert --for astra-sim`",
     fix=("convert --for astra-sim",),
     uses=[workload],
 )

@@ -188,7 +188,7 @@ DELETED_AS_DANGLING = convert_avoids(
 UNKNOWN_IN_CONVERTING = wrong(
     key="unknown",
     reason="nothing in the linked trace accounts for it, so the .et may stem from another one",
-    hint="convert again: `chakra_converter PyTorch --input LINKED --output FILE`",
+    hint="convert again: `chakra_converter PyTorch`",
     fix=("convert-again",),
     caused_by=("mismatched-pair", "invalid-comm-node"),
 )

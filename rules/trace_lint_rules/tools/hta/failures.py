@@ -566,7 +566,7 @@ AMBIGUOUS_KERNEL = replace(
 )
 
 # The steps and the stragglers.
-_BY_HAND = "HTA cannot compare them; `trace-lint collectives PATH` lists each rank's collectives"
+_BY_HAND = "HTA cannot compare them; `trace-lint collectives` lists each rank's collectives"
 NO_STEPS = empty(
     key="no-steps",
     reason="no step marker survives loading",

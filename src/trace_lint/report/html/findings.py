@@ -54,7 +54,7 @@ def families(findings: list[Finding], report: ReportData, said: Fixes) -> list[F
         fix = wording.fix(finding)
         unsaid = wording.unsaid(fix, said)
         shown_by = said.setdefault(fix, finding.id)
-        said.setdefault(wording.without_placeholders(finding.hint), finding.id)
+        said.setdefault(finding.hint, finding.id)
         world_size = None if finding.run is None else report.runs[finding.run].world_size
         return FindingView(
             finding=finding,
@@ -74,7 +74,7 @@ def tool_rows(run: RunReport, report: ReportData, said: Fixes) -> list[ToolRow]:
     by_id = {finding.id: finding for finding in report.findings}
     rows = []
     for tool, steps, forecast in wording.readiness(run) if report.shows_tools else ():
-        hint = wording.without_placeholders(forecast.hint)
+        hint = forecast.hint
         is_new = hint and hint not in said
         trouble = "failed" if forecast.asked and not report.passed else "noted"
         rows.append(

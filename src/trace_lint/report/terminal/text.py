@@ -173,7 +173,7 @@ def _fix(finding: Finding, indent: str, page: _Page) -> Iterator[str]:
     if commands or not finding.caused_by or (is_new and not finding.commands):
         text = wording.unsaid(wording.fix(finding), said)
         yield from terminal.wrap(f"{indent}fix    ", text, "ok")
-    said.update((wording.without_placeholders(finding.hint), wording.fix(finding), *commands))
+    said.update((finding.hint, wording.fix(finding), *commands))
     # Nothing else is on a command's line, so that it can be copied whole.
     for command in commands if verbose else commands[: wording.COMMANDS_SHOWN]:
         yield f"{indent}         {terminal.paint(command, 'bold')}"

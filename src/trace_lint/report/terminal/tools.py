@@ -52,7 +52,7 @@ def _in_full(rows: list[wording.Readiness], said: set[str]) -> Iterator[tuple[st
     for _, steps, forecast in rows:
         text = ", ".join(steps) + (f": {forecast.reason}" if forecast.reason else "")
         text += f" [{forecast.error}]" if forecast.error else ""
-        if (hint := wording.without_placeholders(forecast.hint)) and hint not in said:
+        if (hint := forecast.hint) and hint not in said:
             text += f". Fix: {wording.unsaid(hint, said)}"
             said.add(hint)
         yield forecast.outcome, text
