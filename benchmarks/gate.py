@@ -2,17 +2,19 @@
 
     python benchmarks/gate.py [--pairs N] [--seed N]
 
-It draws the step times of two runs, and prints the table of docs/gate.md.
+It draws the step times of two runs, and prints the tables of docs/gate.md.
 """
 
 from __future__ import annotations
 
 import argparse
 import random
+from collections import Counter
 from collections.abc import Callable
+from typing import NamedTuple
 
-from trace_lint import STANDARD_ERRORS, TOLERANCE, Change
-from trace_lint_rules.common.slowdown import slowdown
+from trace_lint import STANDARD_ERRORS, TOLERANCE, Change, Severity
+from trace_lint_rules.common.slowdown import doubt, part_explains, slowdown
 
 #: From the dice and the number of steps, the factor by which each step is longer.
 Factors = Callable[[random.Random, int], list[float]]
@@ -68,6 +70,48 @@ def failing_share(kind: str, steps: int, pairs: int = PAIRS, seed: int = 0) -> f
     return sum(bool(slowdown(change, TOLERANCE, STANDARD_ERRORS)) for change in changes) / pairs
 
 
+class Split(NamedTuple):
+    """A step of two parts, each with its own noise."""
+
+    noise: float  #: of all but the loader
+    loader_share: float = 0.1
+    loader_noise: float = 0.05
+    added: float = 0  #: what the new run's loader adds, as a share of the step
+
+
+SPLITS = {
+    "No change": Split(0.05),
+    "No change, with 20% noise": Split(0.2),
+    "No change, and half is a loader with 30% noise": Split(0.05, 0.5, 0.3),
+    "The loader adds 17%": Split(0.05, added=0.17),
+    "The loader adds 17%, with 20% noise": Split(0.2, added=0.17),
+}
+
+
+def verdict_shares(kind: str, steps: int, pairs: int = PAIRS, seed: int = 0) -> str:
+    """How often the whole rule gives an error, a warning and a note."""
+    split, dice = SPLITS[kind], random.Random(f"{seed} {kind} {steps}")
+
+    def parts(added: float) -> list[list[float]]:
+        drift = 1 + dice.uniform(-_DRIFT, _DRIFT)
+        rest = 1 - split.loader_share, split.noise
+        return [
+            [drift * share * dice.lognormvariate(0, noise) for _ in range(steps)]
+            for share, noise in (rest, (split.loader_share + added, split.loader_noise))
+        ]
+
+    def verdict() -> Severity | None:
+        runs, limits = (parts(0), parts(split.added)), (TOLERANCE, STANDARD_ERRORS)
+        step = Change(*(list(map(sum, zip(*run, strict=True))) for run in runs))
+        part = max(map(Change, *runs), key=lambda change: change.after - change.before)
+        fails = slowdown(step, *limits) or part_explains(step, part, *limits)
+        return Severity.ERROR if fails else doubt(step, *limits)
+
+    counts = Counter(verdict() for _ in range(pairs))
+    error, warning, note = (100 * counts[severity] / pairs for severity in reversed(Severity))
+    return f"{error:.1f} / {warning:.0f} / {note:.0f}"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pairs", type=int, default=PAIRS)
@@ -78,6 +122,11 @@ def main() -> None:
     for kind in KINDS:
         shares = (failing_share(kind, steps, args.pairs, args.seed) for steps in STEPS)
         print(f"| {kind} |", " | ".join(f"{share:.1%}" for share in shares), "|", flush=True)
+    print("\n| Error / warning / note, in % |", " | ".join(map(str, STEPS)), "|")
+    print("|---|" + "--:|" * len(STEPS))
+    for kind in SPLITS:
+        cells = (verdict_shares(kind, steps, args.pairs, args.seed) for steps in STEPS)
+        print(f"| {kind} |", " | ".join(cells), "|", flush=True)
 
 
 if __name__ == "__main__":

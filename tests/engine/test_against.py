@@ -321,21 +321,80 @@ def test_the_table_has_the_pace_that_the_finding_quotes():
     assert "median step before after change step time 100 ms 200 ms +100%" in words(report)
 
 
-@pytest.mark.parametrize("output_format", ["text", "markdown", "html"])
-def test_slower_steps_that_pass_for_noise_are_said_to(output_format):
+@pytest.mark.parametrize("output_format", FORMATS)
+def test_every_format_says_that_the_gate_could_not_tell(output_format):
     report = compared([10, 50, 30, 70], [30, 70, 50, 90])
-    said = words(report, output_format)
     assert report.passed
-    assert "within noise" in said
-    assert "the steps vary too much to tell whether they got slower; record more" in said
+    assert (
+        "cannot tell whether the job got slower: the median step went from 130 ms to 150 ms (+15%),"
+        " but the steps vary so much that only +71% would fail"
+    ) in " ".join(report.render(output_format).replace("\\", "").replace("%25", "%").split())
 
 
-def test_noise_is_no_excuse_for_a_finding_or_for_a_change_within_the_tolerance():
+def test_a_gate_that_could_not_tell_says_what_to_do_and_can_be_made_to_fail():
+    noisy = [10, 50, 30, 70], [30, 70, 50, 90]
+    report = compared(*noisy)
+    found = only(report, "slower-steps")
+    assert (found.severity, found.key, found.culprits) == ("warning", "inconclusive", [])
+    assert "16 steps in each would catch +40%" in found.hint
+    assert "+15% cannot tell" in words(report)
+    assert "Passed with warnings" in words(report)
+    assert not compared(*noisy, fail_on="warning").passed
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "severity"),
+    [
+        pytest.param([10, 50, 30, 70], [10, 50, 30, 70], "warning", id="blind, and the same"),
+        pytest.param([10, 14, 20, 24], [10, 14, 20, 24], "note", id="blurred"),
+        pytest.param([10, 11, 12, 13], [10, 11, 12, 13], None, id="steady"),
+        pytest.param([210, 250, 230, 270], [10, 50, 30, 70], None, id="noisy, but surely faster"),
+        pytest.param([10], [27], "warning", id="one step, which looks slower"),
+        pytest.param([10], [15], None, id="one step, within the tolerance"),
+    ],
+)
+def test_a_pass_is_silent_only_if_the_steps_could_have_shown_a_change(before, after, severity):
+    report = compared(before, after)
+    said = [f for f in report.findings if f.rule == "slower-steps"]
+    assert [(f.key, f.severity) for f in said] == [("inconclusive", severity)] * bool(severity)
+    assert report.passed
+
+
+def noisy_steps(load, scale=1):
+    return [{"load": load + n % 2, "gemm": scale * ms} for n, ms in enumerate([50, 80, 60, 90, 70])]
+
+
+@pytest.mark.parametrize(("loads", "where"), [((27, 27), ""), ((10, 27), " on rank 1")])
+def test_a_steady_loader_that_grew_fails_though_the_steps_are_noisy(loads, where):
+    old = timed_job(Path("old"), noisy_steps(10), noisy_steps(10))
+    ranks = [[step | {"reduce": 47 - ms} for step in noisy_steps(ms)] for ms in loads]
+    found = only(lint(timed_job(Path("new"), *ranks), against=old), "slower-steps")
+    assert (found.severity, found.key, found.culprits) == ("error", "", [])
+    assert "from 100 ms to 117 ms (+17%), where up to 10 ms more is allowed" in found.message
+    assert found.cause == (
+        "the steps are noisy, but loading data grew far beyond its own noise, from 10 ms to 27 ms"
+        f" (+170%){where}, mostly in DataLoader"
+    )
+    assert "`num_workers`" in found.hint
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        pytest.param(noisy_steps(27, scale=0.75), id="the time only moved to the loader"),
+        pytest.param(noisy_steps(14, scale=1.2), id="the loader is little of the growth"),
+    ],
+)
+def test_a_part_that_grew_fails_only_if_it_makes_the_step_slower(steps):
+    old = timed_job(Path("old"), noisy_steps(10), noisy_steps(10))
+    assert lint(timed_job(Path("new"), steps, steps), against=old).passed
+
+
+def test_a_gate_that_allows_nothing_for_noise_has_no_doubt():
     Path("strict.toml").write_text("rules.slower-steps.standard-errors = 0")
     strict = compared([10, 50, 30, 70], [30, 70, 50, 90], config="strict.toml")
-    assert "slower-steps" in fired(strict)
-    for report in (strict, compared([10, 50, 30, 70], [15, 55, 35, 75])):
-        assert "within noise" not in words(report).lower()
+    assert only(strict, "slower-steps").severity == "error"
+    assert "cannot tell" not in words(strict)
 
 
 def test_a_median_that_is_one_ranks_is_said_with_that_rank():

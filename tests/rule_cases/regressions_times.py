@@ -27,6 +27,13 @@ def a_slow_and_uneven_loader(folder):
     changed(folder, [{"load": ms} for ms in (60, 480, 190, 90, 340)])
 
 
+@finds("slower-steps", load=27)
+@finds("slower-steps", load=12)
+def the_kernels_are_noisy(folder, load):
+    noisy = [{"gemm": ms} for ms in (50, 80, 60, 90, 70)]
+    changed(folder, [step | {"load": load} for step in noisy], before=noisy)
+
+
 @finds("slower-steps", save=300)
 @finds("slower-steps", gemm=370)
 @finds("more-exposed-communication", reduce=320)
@@ -44,7 +51,7 @@ def the_host_runs_ahead(folder, **parts):
 
 
 @finds("slower-steps", gemm=270)
-@passes("slower-steps", gemm=85)
+@finds("slower-steps", gemm=85)  # It cannot tell.
 def no_step_is_marked(folder, gemm):
     changed(folder, [{"gemm": gemm}] * 6, marked=False)
 

@@ -61,3 +61,5 @@ def test_the_documented_rates_are_the_benchmarks():
     stated = {row[0].strip(): row[column].strip() for row in rows if len(row) > column + 1}
     for kind in benchmark["KINDS"]:
         assert stated[kind] == f"{benchmark['failing_share'](kind, 5):.1%}", kind
+    for kind in benchmark["SPLITS"]:
+        assert stated[kind] == benchmark["verdict_shares"](kind, 5), kind

@@ -11,10 +11,14 @@ import statistics
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from trace_lint import Change, Comparison
+from trace_lint import Change, Comparison, Severity
 
 #: So few steps say little about their spread, so a slow step must clear twice the tolerance.
 _FEW_STEPS = 2
+#: A part is picked from many, on many ranks, so it must clear this many times the standard errors.
+_STRICTER_FOR_A_PART = 2
+#: With a margin for noise of this many times the tolerance, a pass says next to nothing.
+_BLINDING_NOISE = 3
 
 
 class SlowStep(NamedTuple):
@@ -100,3 +104,29 @@ def slowdown_of_job(
     if overall.margin is not None and any(found.margin is not None for found in by_rank):
         return overall
     return max(by_rank, key=lambda found: statistics.fmean(found.change.steps_after), default=None)
+
+
+def part_explains(step: Change, part: Change, tolerance: float, errors: float) -> bool:
+    """Whether a step grew beyond the tolerance, and one part of it beyond doubt by as much.
+
+    The noise of a step is that of all its parts, and can hide a change in one that is steady.
+    """
+    if min(map(len, part)) <= _FEW_STEPS:
+        return False
+    allowed = tolerance * step.before
+    least = allowed + part.margin(0, _STRICTER_FOR_A_PART * errors)
+    return step.after - step.before > allowed and part.after - part.before > least
+
+
+def doubt(change: Change, tolerance: float, errors: float) -> Severity | None:
+    """How gravely to say that a run which passed may still be slower than the tolerance allows.
+
+    It is a warning if the run looks slower, or if the noise would hide even a large change.
+    """
+    allowed, grown = tolerance * change.before, change.after - change.before
+    noise = change.margin(0, errors)
+    if grown + noise <= allowed:
+        return None
+    if grown > allowed or noise > _BLINDING_NOISE * allowed:
+        return Severity.WARNING
+    return Severity.NOTE if noise > allowed else None

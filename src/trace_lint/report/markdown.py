@@ -62,8 +62,6 @@ def _run(run: RunReport, findings: list[Finding], shows_tools: bool) -> Iterator
         yield from ["", lead + _text(figures)]
     if run.comparison and (changes := vitals.comparison_table(run, findings)):
         yield from ["", f"Against {_text(run.comparison.against)}:", *_table(changes)]
-    if too_noisy := vitals.too_noisy(run, findings):
-        yield from ["", f"Within noise: {too_noisy}."]
     if shows_tools and (rows := wording.readiness(run)):
         cells = [[r.tool, r.forecast.outcome, ", ".join(r.steps), r.forecast.reason] for r in rows]
         yield from _table([["tool", "outcome", "steps", "why"], *cells])

@@ -30,7 +30,6 @@ _FAR_FACTOR, _FAR_US = 1.5, 1000
 _SAME_PACE = 0.1
 #: A comparison has one row for the two if they are within this share in both runs.
 _ONE_ROW = 0.02
-_TOO_NOISY = "the steps vary too much to tell whether they got slower; record more of them"
 
 
 def spell(figure: str, value: float | None) -> str:
@@ -225,7 +224,7 @@ class ComparedFigure(NamedTuple):
     figure: str
     #: Its title, its two values and the change.
     cells: list[str]
-    #: The finding that is about it or, without one, ``better``, ``within noise`` or nothing.
+    #: The finding that is about it or, without one, ``better``, ``cannot tell`` or nothing.
     finding: Finding | None
     remark: str
 
@@ -244,13 +243,6 @@ def comparison_heading(run: RunReport) -> str:
     return unit + ", mean of ranks" * (len(run.vitals) > 1)
 
 
-def too_noisy(run: RunReport, findings: Sequence[Finding]) -> str:
-    """Why steps that took notably longer are no finding, if that is so."""
-    rows = run.comparison.changes if run.comparison else []
-    is_noisy = any(row.noisy for row in rows if row.figure == PACE)
-    return _TOO_NOISY if is_noisy and not any(PACE in f.figures for f in findings) else ""
-
-
 def changes(comparison: ComparisonReport, findings: Sequence[Finding]) -> Iterator[ComparedFigure]:
     """Each figure that is worth a row."""
     rows = {row.figure: row for row in comparison.changes}
@@ -265,7 +257,7 @@ def changes(comparison: ComparisonReport, findings: Sequence[Finding]) -> Iterat
             continue
         values = (spell(figure, value) for value in (row.before, row.after))
         cells = [titles[figure], *values, _change(figure, row.before, row.after)]
-        remark = "better" if row.improved else "within noise" * row.noisy
+        remark = "better" if row.improved else "cannot tell" * row.noisy
         yield ComparedFigure(figure, cells, about.get(figure), "" if figure in about else remark)
 
 

@@ -10,7 +10,9 @@ from trace_lint import (
     PACE,
     STANDARD_ERRORS,
     TOLERANCE,
+    WORK_PARTS,
     Breakdown,
+    Cause,
     Change,
     Comparison,
     Problem,
@@ -23,7 +25,7 @@ from trace_lint import (
 )
 from trace_lint.text import duration, listing, name_ranks, percent, plural
 from trace_lint_rules.common.left_out import left_out
-from trace_lint_rules.common.slowdown import Slowdown, hiccup, slowdown_of_job
+from trace_lint_rules.common.slowdown import Slowdown, doubt, hiccup, part_explains, slowdown_of_job
 from trace_lint_rules.common.traffic_changes import rose
 from trace_lint_rules.hints import ACCEPT_CHANGE
 
@@ -66,10 +68,12 @@ def _span(times: list[float]) -> str:
     return " to ".join(dict.fromkeys(map(_time, (min(times), max(times)))))
 
 
-def _from_to(found: Slowdown) -> str:
-    change = found.change
-    on_rank = f" on rank {found.rank}" * (found.rank is not None)
-    share = f" (+{percent(change.after - change.before, change.before)})" if change.before else ""
+def _from_to(change: Change, rank: int | None) -> str:
+    on_rank = f" on rank {rank}" * (rank is not None)
+    grown = change.after - change.before
+    sign = "-" if grown < 0 else "+"
+    is_visible = 0 < change.before <= 100 * abs(grown)
+    share = f" ({sign}{percent(abs(grown), change.before)})" if is_visible else ""
     return f"from {_time(change.before)} to {_time(change.after)}{share}{on_rank}"
 
 
@@ -120,6 +124,7 @@ def _breakdowns(runs: Comparison, figure: str) -> dict[int | None, tuple[Breakdo
     severity=Severity.ERROR,
     hint=f"compare `trace-lint vitals --steps` of the two runs; {ACCEPT_CHANGE}",
     caused_by=["collectives-changed", "straggler"],
+    keys=("", "inconclusive"),
 )
 def slower_steps(
     runs: Comparison, *, tolerance: float = TOLERANCE, standard_errors: float = STANDARD_ERRORS
@@ -130,7 +135,11 @@ def slower_steps(
     It is the job's speed. A step lasts until both the host and the GPU have finished it; without
     step markers, the whole window is compared. The median may grow by `tolerance`, and by
     `standard-errors` of the spread between steps. Steps that are slower than the earlier run's
-    spread explains may add `tolerance` to the run, besides one hiccup.
+    spread explains may add `tolerance` to the run, besides one hiccup. Noisy steps fail too if
+    one part of them, such as loading data, alone adds `tolerance` far beyond its own noise.
+
+    If the steps are too few or too uneven to tell, a warning or a note says so, with the growth
+    that would have failed. The check then passes, unless you add `--fail-on warning`.
 
     ## When it is harmless
     The machine was another, or busier; or the profiler recorded more, as with `with_stack=True`.
@@ -140,16 +149,105 @@ def slower_steps(
     checkpoint. `trace-lint vitals --steps` shows each step of either run.
     """
     yield from left_out(runs, PACE)
-    if not (found := slowdown_of_job(runs, PACE, tolerance, standard_errors)):
-        return
+    if found := slowdown_of_job(runs, PACE, tolerance, standard_errors):
+        yield _slower(runs, found)
+    elif problem := (
+        _slower_part(runs, tolerance, standard_errors)
+        or _inconclusive(runs, tolerance, standard_errors)
+    ):
+        yield problem
+
+
+def _went(runs: Comparison, change: Change, rank: int | None = None) -> str:
+    what = "the median step" if runs.unit == "step" else "the window"
+    return f"{what} went {_from_to(change, rank)}"
+
+
+def _slower(runs: Comparison, found: Slowdown) -> Problem:
     if found.margin is None:
         message = _slow_steps(found, "take")
     else:
-        what = "the median step" if runs.unit == "step" else "the window"
-        message = (
-            f"{what} went {_from_to(found)}, where up to {_time(found.margin)} more is allowed"
+        went = _went(runs, found.change, found.rank)
+        message = f"{went}, where up to {_time(found.margin)} more is allowed"
+    return _with_cause(Problem(message, runs.file(), ranks=[], figures=(PACE,)), runs, found)
+
+
+def _slower_part(runs: Comparison, tolerance: float, errors: float) -> Problem | None:
+    """Steps whose growth is within their noise, but far beyond that of the part that explains it.
+
+    Communication is no such part, as it holds the noise of every other rank.
+    """
+    step = runs.change(PACE)
+    if step.after - step.before <= tolerance * step.before:
+        return None  # As most runs do, which spares them the work for each rank and part.
+    pairs = _breakdowns(runs, PACE)
+    parts = {
+        (rank, part): Change(*(split.parts.get(part, [0] * len(split.step_us)) for split in pair))
+        for rank, pair in pairs.items()
+        for part in WORK_PARTS
+    }
+    added = {place: change.after - change.before for place, change in parts.items()}
+    if not added:
+        return None
+    rank, part = most = max(added, key=added.__getitem__)
+    if not part_explains(step, parts[most], tolerance, errors):
+        return None
+    is_alone = statistics.median_low(added[other, part] for other in pairs) < _ALONE * added[most]
+    grown = growth(*pairs[rank], part).causes
+    cause = grown[0] if grown else Cause(part, None, added[most])
+    return Problem(
+        f"{_went(runs, step)}, where up to {_time(tolerance * step.before)} more is allowed",
+        runs.file(),
+        cause=f"the steps are noisy, but {cause._replace(name=None).title} grew far beyond its own"
+        f" noise, {_from_to(parts[most], rank if is_alone else None)}"
+        + f", mostly in {cause.title}"
+        * bool(cause.name),
+        hint=_hint(cause),
+        caused_by=_EXPLAINED_BY.get(part, ("straggler",)),
+        ranks=[],
+        figures=(PACE,),
+    )
+
+
+def _inconclusive(runs: Comparison, tolerance: float, errors: float) -> Problem | None:
+    """Say so if the steps passed only because they are too few or too uneven to fail."""
+    change, rank = runs.change(PACE), None
+    if change.after - change.before > change.margin(tolerance, errors):
+        # The mean over the ranks fails, so it is each rank's own noise that lets the run pass.
+        by_rank = {each: runs.change(PACE, [each]) for each in runs.ranks_with(PACE)}
+        rank, change = max(by_rank.items(), key=lambda item: item[1].after - item[1].before)
+    if not change.before or not (severity := doubt(change, tolerance, errors)):
+        return None
+    needed = percent(change.margin(tolerance, errors), change.before)
+    if min(map(len, change)) == 1:
+        why = f"with a single {runs.unit}"
+        hint = "record at least six steps in each run, with a `schedule` and `step()`"
+    else:
+        why = "the steps vary so much that"
+        # Four times the steps halve a standard error.
+        more = 4 * max(map(len, change))
+        then = percent(change.margin(tolerance, errors / 2), change.before)
+        hint = (
+            f"record both runs again, on a quieter machine or for longer: {more:,}"
+            f" steps in each would catch +{then}"
         )
-    yield _with_cause(Problem(message, runs.file(), ranks=[], figures=(PACE,)), runs, found)
+    spans = (f"{plural(len(steps), runs.unit)} of {_span(steps)}" for steps in change)
+    return Problem(
+        f"cannot tell whether the job got slower: {_went(runs, change, rank)}, but {why} only"
+        f" +{needed} would fail" + "; record more steps" * (severity == Severity.NOTE),
+        runs.file(),
+        key="inconclusive",
+        severity=severity,
+        cause="the earlier run has {}, and this one {}".format(*spans),
+        hint=f"{hint}. To fail when it cannot tell, add `--fail-on {severity}`",
+        caused_by=_EXPLAINED_BY["communication"],
+        ranks=[],
+    )
+
+
+def _hint(cause: Cause) -> str:
+    is_unnamed = cause.part == "unrecorded" and not cause.name
+    return f"{_UNNAMED_HINT if is_unnamed else _HINTS[cause.part]}; {ACCEPT_CHANGE}"
 
 
 def _with_cause(problem: Problem, runs: Comparison, found: Slowdown) -> Problem:
@@ -163,8 +261,7 @@ def _with_cause(problem: Problem, runs: Comparison, found: Slowdown) -> Problem:
         is_alone = part != "communication" and usual < _ALONE * added[rank]
         problem.cause = grown.describe() + _in_mean_step(grown.total_us, found)
         problem.cause += f", on {name_ranks([rank])}" * is_alone
-        is_unnamed = part == "unrecorded" and not grown.causes[0].name
-        problem.hint = f"{_UNNAMED_HINT if is_unnamed else _HINTS[part]}; {ACCEPT_CHANGE}"
+        problem.hint = _hint(grown.causes[0])
         problem.caused_by = _EXPLAINED_BY.get(part, ("straggler",))
     else:
         problem.cause = _figure_that_grew(runs, found)
@@ -269,7 +366,9 @@ def more_exposed_communication(
     if found.margin is None:
         message = _slow_steps(found, "have exposed communication of")
     else:
-        message = f"exposed communication in a {runs.unit} went {_from_to(found)}"
+        message = (
+            f"exposed communication in a {runs.unit} went {_from_to(found.change, found.rank)}"
+        )
     cause = _exposed_collective(runs, found)
     yield Problem(message, runs.file(), cause=cause, ranks=[], figures=("exposed_comm_us",))
 

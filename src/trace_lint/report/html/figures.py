@@ -12,7 +12,7 @@ from trace_lint.report.model import Finding, ReportData, RunReport
 _MOST_STEP_ROWS = 2000
 #: More of these is neither better nor worse.
 _NEUTRAL_FIGURES = ("collectives", "bytes")
-_REMARK_TONES = {"better": "passed", "within noise": "noted"}
+_REMARK_TONES = {"better": "passed", "cannot tell": "noted"}
 
 #: Rows of cells, of which the first is the heading.
 Table = list[list[str]]
@@ -30,7 +30,7 @@ class VitalsView(NamedTuple):
 class ChangeLine(NamedTuple):
     #: The figure's title, before, after and the change.
     cells: list[str]
-    #: ``worse``, ``changed``, ``better``, ``within noise`` or nothing.
+    #: ``worse``, ``changed``, ``better``, ``cannot tell`` or nothing.
     mark: str = ""
     tone: str = ""
     finding: Finding | None = None
@@ -40,7 +40,6 @@ class ChangeTable(NamedTuple):
     against: str
     heading: str
     lines: list[ChangeLine]
-    too_noisy: str
     not_compared: list[str]
 
 
@@ -70,5 +69,5 @@ def change_table(run: RunReport, findings: list[Finding], report: ReportData) ->
             lines.append(ChangeLine(cells, mark, finding_tone(finding, report), finding))
         else:
             lines.append(ChangeLine(cells, remark, _REMARK_TONES.get(remark, "")))
-    heading, too_noisy = vitals.comparison_heading(run), vitals.too_noisy(run, findings)
-    return ChangeTable(comparison.against, heading, lines, too_noisy, wording.not_compared(run))
+    heading = vitals.comparison_heading(run)
+    return ChangeTable(comparison.against, heading, lines, wording.not_compared(run))

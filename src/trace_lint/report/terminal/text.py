@@ -85,8 +85,6 @@ def _run(run: RunReport, findings: list[Finding], with_tools: bool, page: _Page)
         yield from terminal.wrap("Against: ", run.comparison.against, "bold")
         if changes := vitals.comparison_table(run, findings):
             yield from terminal.table(changes)
-        if too_noisy := vitals.too_noisy(run, findings):
-            yield from terminal.wrap("Within noise: ", too_noisy, "bold")
         for sentence in wording.not_compared(run):
             yield from terminal.wrap("Not compared: ", sentence, "bold")
         yield ""
