@@ -50,7 +50,9 @@ def test_a_sound_run_takes_a_few_lines_that_say_what_was_checked(cli):
     assert "ranks 0-1: 2 Kineto" in output
     assert "rules checked on 2 trace files" in output
     assert ("\x1b" not in output, errors) == (True, "")
-    assert "skipped orphaned-subtree: no host ET" in cli(SOUND, "-v")[1]
+    verbose = cli(SOUND, "-v")[1]
+    assert "  no host ET or linked trace: orphaned-subtree, unknown-schema-version" in verbose
+    assert verbose.count("no job's log") == 1
     assert cli(SOUND, "-q")[1] == ""
 
 

@@ -8,8 +8,9 @@ import pytest
 from helpers import paced
 from rule_cases.efficiency import idling
 from rule_cases.stragglers import spend, waiting
+from timed_jobs import USUAL, timed_job
 from trace_lint.report.vitals import brief, rank_table
-from trace_lint.testing import Collective, Job, fired, lint
+from trace_lint.testing import Collective, Job, fired, lint, only
 
 
 def checked(job):
@@ -42,7 +43,7 @@ def test_the_worst_step_is_shown_if_it_is_far_from_the_median(longest, is_shown)
 @pytest.mark.parametrize(
     ("waits", "said"),
     [
-        ([(9, 1, 9)] * 3, "rank 1, 8 ms a step (`log` +7 ms)"),
+        ([(9, 1, 9)] * 3, "rank 1, 8 ms of the median step (`log`)"),
         ([(9, 1, 9), (1, 9, 9), (9, 9, 1)], None),
         ([(2, 1, 2)] * 3, None),
         ([(9, 1, 1)] * 3, None),
@@ -84,12 +85,37 @@ def test_a_rank_that_is_waited_for_may_have_two_reasons():
     job = waiting([(16, 1, 16)] * 3)
     spend(job, 1, "user_annotation", "log", 8, start=30)
     spend(job, 1, "cuda_runtime", "cudaStreamSynchronize", 7, start=50)
-    assert lines(job)["Waited for"].endswith("(`log` +8 ms, `cudaStreamSynchronize` +7 ms)")
+    assert lines(job)["Waited for"].endswith("(`log`, `cudaStreamSynchronize`)")
 
 
-def test_a_reason_has_no_time_that_is_longer_than_the_wait():
-    job = waiting([(9, 1, 9), (9, 1, 9), (60, 1, 60)])
-    assert lines(job)["Waited for"] == "rank 1, 8 ms a step (time outside any operator)"
+def test_an_uneven_straggler_has_one_figure_in_its_finding_and_in_the_vitals(cli):
+    delays = [40, 45, 50, 60, 120, 42]
+    waits, loads = ([{part: USUAL[part] + ms} for ms in delays] for part in ("reduce", "load"))
+    folder = timed_job(Path("job"), waits, loads)
+    found = only(lint(folder), "straggler")
+    assert found.culprits == [1]
+    assert found.message.endswith("rank 0 loses 45 ms of the median step (31%) waiting")
+    assert found.cause.endswith("than rank 0: of the extra time, 100% is DataLoader")
+    assert "Waited for: rank 1, 45 ms of the median step (DataLoader)" in cli("vitals", folder)[1]
+
+
+@pytest.mark.parametrize("output_format", ["text", "markdown", "html"])
+@pytest.mark.parametrize("stall", [{"reduce": 9000}, {"save": 9000}], ids=str)
+def test_after_a_stall_the_breakdown_and_the_note_agree_on_the_usual_step(stall, output_format):
+    steps = [{"load": 110} | (stall if number == 4 else {}) for number in range(6)]
+    report = lint(timed_job(Path("job"), steps, steps))
+    message = only(report, "mostly-idle-gpu").message
+    assert message.startswith("the GPU is idle for 55% of a 200 ms step")
+    assert message.endswith("mainly while the host loads data")
+    said = re.sub(r"</?b>|\\", "", report.render(output_format))
+    assert "Without step 4: compute 35%, exposed communication 10%, idle 55% (loading" in said
+
+
+@pytest.mark.parametrize(
+    "slow", [{"load": 100}, {"load": 30, "gemm": 210, "reduce": 60}], ids=["short", "in proportion"]
+)
+def test_a_slow_step_that_leaves_the_shares_alone_adds_no_line(slow):
+    assert "Without" not in lint(timed_job(Path("job"), [{}, slow, {}, {}])).render()
 
 
 @pytest.mark.parametrize(("wait", "is_shown"), [(9, False), (16, True)])

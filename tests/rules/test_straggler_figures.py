@@ -30,23 +30,23 @@ def late_by(delays, **more):
 @pytest.mark.parametrize(
     ("delays", "more", "loss"),
     [
-        ([20, 20], {}, "20 ms of each step (20%)"),
+        ([20, 20], {}, "20 ms of the median step (20%)"),
         ([19, 19], {}, None),
         ([30], {}, None),
         ([30, 0], {}, None),
-        ([30, 50, 0], {}, "30 ms of each step (30%)"),
+        ([30, 50, 0], {}, "30 ms of the median step (30%)"),
         ([30, 30, 0, 0], {}, None),
-        ([30, 40, 90, 0, 0], {}, "30 ms of each step (30%)"),
+        ([30, 40, 90, 0, 0], {}, "30 ms of the median step (30%)"),
         ([30, 30, 30, 0, 0, 0], {}, None),
         ([30, 30, -20], {}, None),
-        ([30, 30, -19], {}, "30 ms of each step (30%)"),
-        ([30, 40, 50, -30], {}, "35 ms of each step (35%)"),
+        ([30, 30, -19], {}, "30 ms of the median step (30%)"),
+        ([30, 40, 50, -30], {}, "30 ms of the median step (30%)"),
         ([30, 30, 30, 0, -30], {}, None),
-        ([30] * 6 + [-30] * 2, {}, "30 ms of each step (30%)"),
+        ([30] * 6 + [-30] * 2, {}, "30 ms of the median step (30%)"),
         ([30] * 5 + [-30] * 2, {}, None),
-        ([10, 10], {"step_ms": 25}, "10 ms of each step (40%)"),
+        ([10, 10], {"step_ms": 25}, "10 ms of the median step (40%)"),
         ([9.995, 9.995], {"step_ms": 25}, None),
-        ([50, 50], {"on_threads": True}, "50 ms of each step (50%)"),
+        ([50, 50], {"on_threads": True}, "50 ms of the median step (50%)"),
         ([49, 49], {"on_threads": True}, None),
     ],
 )
@@ -59,7 +59,7 @@ def test_of_two_late_ranks_the_later_gives_the_figures():
     waits = {300: 60, 301: 25, 302: 60, 303: 5, 304: 60}
     run = a_run(*(waiting(rank, wait, wait) for rank, wait in waits.items()))
     (found,) = straggler.check(run)
-    assert found.message.endswith("in group 0 lose 55 ms of each step (55%) waiting")
+    assert found.message.endswith("in group 0 lose 55 ms of the median step (55%) waiting")
     assert (found.at.rank, found.culprits, found.ranks) == (303, [301, 303], [301, 303])
     assert [file.rank for file in found.related] == [300, 302, 304]
 

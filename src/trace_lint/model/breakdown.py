@@ -6,6 +6,7 @@ breakdowns: a field may be added, with a default, and none may change its meanin
 
 from __future__ import annotations
 
+import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
@@ -42,6 +43,8 @@ _MOST, _MUCH, _LEAD = 0.5, 0.25, 2
 _CAUSES_NAMED, _WORTH_NAMING = 3, 0.25
 #: By this share, a cause may exceed the whole growth through noise in the other parts.
 _NOISE = 0.1
+#: A step that takes this many times the median counts for several in a mean, and so skews it.
+_STALL_FACTOR = 2
 #: How a sentence introduces a part in which no name stands out, where its title would not do.
 _UNNAMED = {"unrecorded": "time outside any operator"}
 
@@ -74,6 +77,11 @@ class Breakdown:
         """The time of these parts in the mean step or, without any, that of the step."""
         columns = [self.parts.get(part, []) for part in parts] or [self.step_us]
         return sum(map(sum, columns)) / len(self.step_us)
+
+    def stalls(self) -> list[int]:
+        """The positions of the steps that take over twice as long as the median one."""
+        longest = _STALL_FACTOR * statistics.median_low(self.step_us)
+        return [position for position, us in enumerate(self.step_us) if us > longest]
 
     def of_steps(self, positions: Sequence[int]) -> Breakdown:
         """The breakdown of the steps at these positions. A name keeps its share of its part."""

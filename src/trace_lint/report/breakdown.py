@@ -20,8 +20,10 @@ _HEADINGS = {
 SUBJECTS = {"gpu": "GPU time", "cpu": "CPU time", "host": "Host time"}
 #: A sentence leaves out a part below this share, which would round to nothing.
 _VISIBLE_SHARE = 0.005
-#: With its lead, a sentence of this length fits a line of 100 columns.
-_SENTENCE_WIDTH = 89
+#: A sentence should fit a line of this many columns, with its lead.
+_LINE_WIDTH = 99
+#: The steps that did not stall get a sentence of their own if a part's share differs by this much.
+_SKEWED_SHARE = 0.1
 #: Ranks differ by this share of a step, and by these microseconds, without any being late.
 _JITTER = 0.02, 100
 #: Collectives on worker threads, such as gloo's, also wait for the scheduler's time slices.
@@ -63,15 +65,43 @@ def title(part: str, subject: str) -> str:
     return "other operators" if (part, subject) == ("operators", "cpu") else PARTS[part]
 
 
-def sentence(ranks: Sequence[Ranked]) -> str:
-    """The shares, over all ranks and steps, of as many of the largest parts as fit on a line."""
-    subject = ranks[0][1].subject
-    whole = sum(split.mean() for _, split in ranks)
-    shares = {part: sum(split.mean(part) for _, split in ranks) / whole for part in PARTS}
+def in_all_steps(ranks: Sequence[Ranked]) -> tuple[str, str]:
+    """A lead, and the shares of the parts over all ranks and steps."""
+    splits = [split for _, split in ranks]
+    return _line(f"{SUBJECTS[splits[0].subject]}: ", splits)
+
+
+def without_stalls(ranks: Sequence[Ranked]) -> tuple[str, str] | None:
+    """The same for the usual steps, if a few long ones make the job look like another."""
+    stalls = {row.by_step.step[i] for row, split in ranks for i in split.stalls()}
+    if not stalls:
+        return None
+    usual = [
+        split.of_steps(kept)
+        for row, split in ranks
+        if (kept := [i for i, number in enumerate(row.by_step.step) if number not in stalls])
+    ]
+    if not usual:
+        return None
+    overall, shares = _shares([split for _, split in ranks]), _shares(usual)
+    if all(abs(shares[part] - overall[part]) < _SKEWED_SHARE for part in PARTS):
+        return None
+    which = f"step {min(stalls)}" if len(stalls) == 1 else f"{len(stalls):,} long steps"
+    return _line(f"Without {which}: ", usual)
+
+
+def _shares(splits: Sequence[Breakdown]) -> dict[str, float]:
+    whole = sum(split.mean() for split in splits) or 1
+    return {part: sum(split.mean(part) for split in splits) / whole for part in PARTS}
+
+
+def _line(lead: str, splits: Sequence[Breakdown]) -> tuple[str, str]:
+    """As many of the largest parts as fit on a line."""
+    shares = _shares(splits)
     shown = sorted((p for p in PARTS if shares[p] >= _VISIBLE_SHARE), key=lambda p: -shares[p])
-    while len(text := _sentence(shown, shares, subject)) > _SENTENCE_WIDTH:
+    while len(lead + (text := _sentence(shown, shares, splits[0].subject))) > _LINE_WIDTH:
         shown.pop()
-    return text
+    return lead, text
 
 
 def _sentence(shown: list[str], shares: dict[str, float], subject: str) -> str:
@@ -112,13 +142,12 @@ def waited_for(ranks: Sequence[Ranked]) -> WaitedFor | None:
     delay, _, latest = max(late, key=lambda found: found[0])
     causes = growth(peer[1], latest, *WORK_PARTS).causes
     notable = [cause for cause in causes[:2] if cause.us >= _SECOND_CAUSE * causes[0].us]
-    # Causes are means, and the delay is a median: their times are given only if they fit within it.
-    fit = round(sum(cause.us for cause in notable)) <= round(delay)
-    said = ", ".join(cause.title + f" +{time(cause.us)}" * fit for cause in notable)
+    # The causes' times are left out: they are means, and the delay is a median.
+    said = ", ".join(cause.title for cause in notable)
     cause = said and f" ({said})"
-    when = "a step" if peer[0].by_step.step else "in all"
+    when = "the median step" if peer[0].by_step.step else "the window"
     awaited = {rank for _, rank, _ in late}
-    return WaitedFor(awaited, f"{name_ranks(awaited)}, {time(delay)} {when}{cause}")
+    return WaitedFor(awaited, f"{name_ranks(awaited)}, {time(delay)} of {when}{cause}")
 
 
 def _waits_and_work(row: Vitals, split: Breakdown) -> dict[int, tuple[float, float]]:

@@ -79,7 +79,9 @@ def brief(run: RunReport, findings: Sequence[Finding] = ()) -> Iterator[tuple[st
     compared = run.comparison.changes if run.comparison else []
     yield from _steps(rows, with_median=not any(row.figure == PACE for row in compared))
     if ranks := breakdown.alike(rows):
-        yield f"{breakdown.SUBJECTS[ranks[0][1].subject]}: ", breakdown.sentence(ranks)
+        yield breakdown.in_all_steps(ranks)
+        if usual := breakdown.without_stalls(ranks):
+            yield usual
     if late := breakdown.waited_for(ranks):
         if not any(late.ranks <= set(finding.culprits) for finding in findings):
             yield "Waited for: ", late.text

@@ -80,6 +80,14 @@ def unchecked(report: ReportData) -> list[str]:
     return [f"Not fully checked: {why} ({listing(names, 3)})." for why, names in rules.items()]
 
 
+def skipped_by_reason(report: ReportData) -> dict[str, str]:
+    """For each reason, all the rules that were skipped for it."""
+    rules: dict[str, list[str]] = defaultdict(list)
+    for skip in report.skipped:
+        rules[skip.reason].append(skip.rule + " (in part)" * skip.partly)
+    return {why: ", ".join(names) for why, names in rules.items()}
+
+
 def switched_off(report: ReportData) -> list[str]:
     """Each thing that the settings file does that can hide a finding."""
     if (settings := report.settings) is None:

@@ -127,7 +127,9 @@ def _name_steps(numbers: list[int]) -> str:
 
 
 def _idling(trace: KinetoTrace, whole: Breakdown, stalled: list[int], key: str) -> Problem:
-    split, steps = whole.of_steps(stalled), trace.summary.steps
+    # One long step would drown the usual ones, both in the figures and in the reason.
+    long = set(whole.stalls()).intersection(stalled) if key == "idle" else set()
+    split, steps = whole.of_steps([i for i in stalled if i not in long]), trace.summary.steps
     idle, length = split.mean(*IDLE_PARTS), split.mean()
     if key == "gap":
         message = (
@@ -137,6 +139,8 @@ def _idling(trace: KinetoTrace, whole: Breakdown, stalled: list[int], key: str) 
     else:
         span = f"a {_time(length)} step" if steps else f"the window of {_time(length)}"
         message = f"the GPU is idle for {percent(idle, length)} of {span}"
+        if long:
+            message += f" (without {_name_steps([steps[i].number for i in sorted(long)])})"
         if len(stalled) < len(whole.step_us):
             message += f", in {len(stalled):,} of {len(whole.step_us):,} steps"
     main = max(IDLE_PARTS, key=split.mean)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import statistics
 from collections.abc import Iterator
 
 from trace_lint import WORK_PARTS, Problem, Run, Severity, Skip, growth, rule
-from trace_lint.text import duration, name_ranks, percent
-from trace_lint.toolkit.arrays import np
+from trace_lint.text import duration, listing, name_ranks, percent
 from trace_lint_rules.cross_rank.lateness import (
     Lateness,
     is_late,
@@ -16,6 +16,8 @@ from trace_lint_rules.cross_rank.lateness import (
 )
 
 _EVEN_STAGES = "move layers or other work from this stage to the others, and check its node"
+#: A further reason for being late is named if it has this share of the extra time.
+_WORTH_NAMING = 0.2
 
 
 @rule(
@@ -59,21 +61,22 @@ def straggler(
     if late:
         # A rank that is late among its own stage's ranks is slow itself, and its stage is not.
         late = [rank for rank in late if not rank.is_stage] or late
-        yield _problem(late, "each step" if steps else "the window")
+        yield _problem(late, "the median step" if steps else "the window")
 
 
 def _problem(late: list[Lateness], when: str) -> Problem:
     worst = max(late, key=lambda rank: float(rank.lost.sum()))
     culprits = [rank.file.rank for rank in late if rank.file.rank is not None]
     waiting = [file for file in worst.members if file.rank not in culprits]
-    lost = float(np.median(worst.lost))
+    # Of two middle steps the lesser, as in the vitals.
+    lost, step = (statistics.median_low(us.tolist()) for us in (worst.lost, worst.step_us))
     group = f" in group {worst.group}" if worst.group else ""
     verb, rest = ("hold", "up the pipeline") if worst.is_stage else ("arrive", "last")
     return Problem(
         f"{name_ranks(culprits)} {verb}{'s' * (len(culprits) == 1)} {rest}, and"
         f" {name_ranks(file.rank for file in waiting)}{group}"
         f" {'lose' if len(waiting) > 1 else 'loses'} {duration(lost * 1000)} of {when}"
-        f" ({percent(lost, float(np.median(worst.step_us)))}) waiting",
+        f" ({percent(lost, step)}) waiting",
         worst.file,
         cause=_cause(worst),
         hint=_EVEN_STAGES if worst.is_stage else None,
@@ -84,17 +87,22 @@ def _problem(late: list[Lateness], when: str) -> Problem:
 
 
 def _cause(late: Lateness) -> str | None:
-    """What the late rank does for longer than one that waits."""
+    """What the late rank does for longer than one that waits.
+
+    It is given in shares. Names have only mean times, which would rival the message's median.
+    """
     theirs, ours = (file.vitals and file.vitals.breakdown for file in (late.peer, late.file))
     if not theirs or not ours or theirs.subject != ours.subject:
         return None
-    longer = growth(theirs, ours, *WORK_PARTS)
-    if not longer.causes:
+    if not (causes := growth(theirs, ours, *WORK_PARTS).causes):
         return None
-    is_unnamed = longer.causes[0][:2] == ("unrecorded", None)
+    added = sum(ours.mean(cause.part) - theirs.mean(cause.part) for cause in causes)
+    named = [causes[0], *(cause for cause in causes[1:] if cause.us >= _WORTH_NAMING * added)]
+    shares = listing(f"{percent(cause.us, added)} is {cause.title}" for cause in named)
+    is_unnamed = causes[0][:2] == ("unrecorded", None)
     return (
         f"{name_ranks([late.file.rank])} works for longer than {name_ranks([late.peer.rank])}:"
-        f" {longer.describe()}"
+        f" of the extra time, {shares}"
         + ". That is Python, I/O or sleep, which `with_stack=True` would name"
         * is_unnamed
     )

@@ -42,6 +42,8 @@ class BarChart(NamedTuple):
     whole: Bar
     #: Its parts that can be seen, the largest first.
     largest: list[BarPart]
+    #: A lead and a sentence for the usual steps, if a few long ones skew the bar.
+    without_stalls: tuple[str, str] | None
     #: By class, the titles of the parts that can be seen in any rank's bar.
     legend: dict[str, str]
     #: The ranks that have a bar, unless the run has no other.
@@ -69,6 +71,7 @@ def bar_chart(run: RunReport, culprits: set[int]) -> BarChart | None:
         heading=f"{breakdown.SUBJECTS[splits[0].subject]} in the {breakdown.unit(ranks)}",
         whole=whole,
         largest=sorted(_visible(whole), key=lambda part: -part.width),
+        without_stalls=breakdown.without_stalls(ranks),
         legend={f"part-{key}": seen[key] for key in keys if key in seen},
         ranks=[bar.rank for bar in bars] if len(run.vitals) > 1 else [],
         shown=[bar for place, bar in enumerate(bars) if place not in folded],

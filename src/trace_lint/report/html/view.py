@@ -55,6 +55,8 @@ class PageView(NamedTuple):
     #: Failures come first.
     runs: list[RunView]
     run_count: str
+    #: By reason, the rules that were skipped.
+    skipped: dict[str, str]
 
 
 def page_view(report: ReportData) -> PageView:
@@ -71,6 +73,7 @@ def page_view(report: ReportData) -> PageView:
         findings=families(by_run[None], report, Fixes()),
         runs=[_run(report, index, by_run[index], place) for place, index in enumerate(order)],
         run_count=_run_count(Counter(tones)),
+        skipped=wording.skipped_by_reason(report),
     )
 
 

@@ -45,9 +45,9 @@ def render(report: ReportData, terminal: Terminal, verbose: bool = False, lead: 
         lines += [f"{plural(len(hidden), 'more run')} without findings; -v shows them.", ""]
     lines += _findings(by_run[None], page)
     if verbose and report.skipped:
-        for skip in report.skipped:
-            label = "skipped in part " if skip.partly else "skipped "
-            lines += terminal.wrap(label, f"{skip.rule}: {skip.reason}", hang=len("skipped "))
+        lines.append(terminal.paint("Skipped rules, by reason", "bold"))
+        for why, rules in wording.skipped_by_reason(report).items():
+            lines += terminal.wrap("  ", f"{why}: {rules}", hang=4)
         lines.append("")
     if verbose and (others := [file for file in report.other_files if file.kind != "unknown"]):
         for file in others:
