@@ -102,7 +102,7 @@ def verdict_shares(kind: str, steps: int, pairs: int = PAIRS, seed: int = 0) -> 
 
     def verdict() -> Severity | None:
         runs, limits = (parts(0), parts(split.added)), (TOLERANCE, STANDARD_ERRORS)
-        step = Change(*(list(map(sum, zip(*run, strict=True))) for run in runs))
+        step = Change(*([sum(times) for times in zip(*run, strict=True)] for run in runs))
         part = max(map(Change, *runs), key=lambda change: change.after - change.before)
         fails = slowdown(step, *limits) or part_explains(step, part, *limits)
         return Severity.ERROR if fails else doubt(step, *limits)

@@ -128,7 +128,7 @@ def test_many_runs_start_with_a_table_and_those_that_pass_are_folded(show):
     assert not on_screen(page.locator("#runs"))
     page.click("#run-1 a:has-text('All runs')")
     assert on_screen(page.locator("#runs"))
-    assert page.inner_text("#runs") == "1 of 2 runs failed"
+    assert page.locator("h2").first.inner_text() == "1 of 2 runs failed"
 
 
 @pytest.mark.parametrize("width", [1200, 360])
@@ -306,3 +306,14 @@ def test_in_a_notebook_the_report_fits_its_cell_and_styles_nothing_else(show):
     assert page.evaluate(CUT_OFF) == []
     assert page.locator(".trace-lint").bounding_box()["width"] == 500
     assert page.locator("#title").evaluate("title => getComputedStyle(title).fontSize") == "32px"
+
+
+@pytest.mark.parametrize("width", [1280, 390])
+def test_many_runs_leave_the_first_screen_to_the_first_error_and_its_breakdown(show, width):
+    sound = [Job().write(Path("jobs", str(number)), "kineto") for number in range(12)]
+    page = show([*sound, FIXTURES / "lost-broadcasts"], width)
+    assert "1 of 13 runs failed" in page.locator("h2").first.inner_text()
+    assert all(on_screen(page.locator(name).first) for name in (".message", ".step-time"))
+    page.locator("a:has-text('All runs')").first.click()
+    assert page.locator(".runs .badge").first.is_visible()
+    assert on_screen(page.locator("h2").first)

@@ -11,6 +11,7 @@ import pytest
 
 from helpers import FIXTURES, set_args
 from rule_cases import CASES, broken
+from rule_cases.stalls import gloo_traces_end_in_a_wait
 from trace_lint import Severity
 from trace_lint.report.formats import FORMATS
 from trace_lint.report.terminal.style import Terminal
@@ -173,3 +174,20 @@ def test_a_step_that_will_fail_says_if_it_is_not_required():
     )
     assert "crash    potential_stragglers (not required)\n" in main
     assert "crash    potential_stragglers\n" in named
+
+
+def test_a_timeout_in_the_only_trace_fails_and_blames_nobody():
+    report = lint(gloo_traces_end_in_a_wait().write(Path("job"), "kineto"))
+    hang, missing = (only(report, rule) for rule in ("aborted-run", "missing-rank"))
+    assert not report.passed
+    assert "rank 0 waited 5 s in all_reduce" in hang.message
+    assert "no trace of ranks 1-2" in hang.cause
+    assert (hang.culprits, missing.caused_by) == ([], hang.id)
+
+
+@pytest.mark.parametrize("output_format", ["text", "concise", "markdown", "html"])
+def test_a_verdict_on_some_ranks_says_so(output_format):
+    some, every = (Job(4, ranks=r).write(Path(f"job{len(r)}"), "kineto") for r in ([0], range(4)))
+    assert "1 trace file, from only 1 of 4 ranks." in lint(some).render(output_format)
+    assert "4 trace files." in lint(every).render(output_format)
+    assert "with ranks missing in 1 run." in lint([some, every]).render(output_format)

@@ -1,4 +1,4 @@
-from helpers import FLAT, cut, launches_of, set_args, update
+from helpers import FLAT, cut, launches_of, paced, set_args, update
 from rule_cases import finds, passes, skips
 from trace_lint.testing import Collective, Job
 
@@ -211,3 +211,38 @@ def without_a_stated_backend_the_calls_choose_the_advice(backend):
 @finds("stalled-collective", "kineto")
 def a_rank_without_a_trace_comes_before_the_absent_one():
     return never_arrives(waiting(ranks=[0, 2]), 2)
+
+
+@finds("aborted-run", "kineto")
+@finds("aborted-run", "kineto", waits=[1, 1, 1_800_020])
+@finds("aborted-run", "kineto", others=[4700])
+@passes("aborted-run", "kineto", others=[1])
+@passes("aborted-run", "kineto", others=[5000, 5000])
+@passes("aborted-run", "kineto", waits=[1, 1, 1])
+@passes("aborted-run", "kineto", waits=[1, 1, 1004])
+@passes("aborted-run", "kineto", waits=[1, 1, 5400])
+@passes("aborted-run", "kineto", waits=[1, 5004, 1])
+@passes("aborted-run", "kineto", waits=[4000, 4000, 5004])
+@passes("aborted-run", "kineto", waits=[5004])
+@passes("aborted-run", "kineto", works_at=5005)
+@passes("aborted-run", "kineto", works_at=4000)
+def gloo_traces_end_in_a_wait(waits=(1, 1, 5004), others=(), works_at=None):
+    """Of three ranks, rank 0 has a trace, and so does one for each last wait in `others`.
+
+    Times are milliseconds. Rank 0 may run an operator at `works_at` into its last wait.
+    """
+    by_rank = [waits, *([*waits[:-1], last] for last in others)]
+    calls = [
+        Collective("all_reduce", ranks=range(3), steps=[step], wait_us=1)
+        for step in range(1, len(waits) + 1)
+    ]
+    job = Job(3, len(waits), calls, backend="gloo", ranks=list(range(len(by_rank))))
+    paced(job, [max(step) + 10 for step in zip(*by_rank, strict=True)])
+    for rank, own in enumerate(by_rank):
+        for span, ms in zip(job.events("gloo:all_reduce", rank=rank), own, strict=True):
+            span["dur"] = 1000 * ms
+    if works_at:
+        began = job.events("gloo:all_reduce", rank=0)[-1]["ts"]
+        late = job.events("aten::", rank=0)[-1] | {"ts": began + 1000 * works_at, "args": {}}
+        job.kineto[0]["traceEvents"].append(late)
+    return job

@@ -67,8 +67,23 @@ def coverage(report: ReportData) -> str:
     files = [plural(is_log[False], noun)] if is_log[False] or not is_log[True] else []
     files += [plural(is_log[True], "log")] if is_log[True] else []
     passed_over = sum(file.kind != "unknown" for file in report.other_files)
-    text = f"{plural(len(report.checked), 'rule')} checked on {listing(files)}"
+    text = f"{plural(len(report.checked), 'rule')} checked on {listing(files)}{_of_ranks(report)}"
     return text + (f"; {plural(passed_over, 'other file')} passed over" if passed_over else "")
+
+
+def _of_ranks(report: ReportData) -> str:
+    """That the files are from only some ranks, since the verdict then says nothing of the rest."""
+    partial = []
+    for run in report.runs:
+        ranks = {file.rank for file in run.files}
+        # A file without a rank, such as a job's log, may tell of any.
+        if None not in ranks and len(ranks) < (run.world_size or 0):
+            partial.append(f"{len(ranks):,} of {run.world_size:,} ranks")
+    if not partial:
+        return ""
+    if len(report.runs) == 1:
+        return f", from only {partial[0]}"
+    return f", with ranks missing in {plural(len(partial), 'run')}"
 
 
 def unchecked(report: ReportData) -> list[str]:

@@ -9,9 +9,16 @@ from trace_lint.text import duration, listing, name_ranks, plural
 from trace_lint_rules.cross_rank.hangs import dump_evidence, dump_hints
 from trace_lint_rules.cross_rank.hangs.verdict import USES
 from trace_lint_rules.cross_rank.stalls import STALL_SECONDS, Stall, ended_early, stalls_in
+from trace_lint_rules.cross_rank.timeouts import last_operator_start, timeouts, untraced
 
 
-@rule(group="ranks", severity=Severity.ERROR, hint=dump_hints.GET_DUMPS, uses=USES)
+@rule(
+    group="ranks",
+    severity=Severity.ERROR,
+    hint=dump_hints.GET_DUMPS,
+    keys=("", "timeout"),
+    uses=(*USES, last_operator_start),
+)
 def aborted_run(run: Run, *, seconds: float = STALL_SECONDS) -> Iterator[Problem]:
     """The files show a job that died, by two of: a stall, a cut file, a rank that stops early.
 
@@ -20,8 +27,12 @@ def aborted_run(run: Run, *, seconds: float = STALL_SECONDS) -> Iterator[Problem
     trace, so these signs are all there is. A rank stops early if its collectives end before the
     others', or if it left only a cut host ET where the others have a Kineto trace too.
 
+    On gloo, a timeout is enough: some rank has no trace, and the others' traces end in a wait of a
+    whole number of seconds, in a collective that was at least ten times as quick before.
+
     ## When it is harmless
-    The failure is what you set out to record.
+    The failure is what you set out to record. A rank that is not profiled, and is late by whole
+    seconds for the very last call of the recording, also looks like a timeout.
 
     ## Fix
     Read the log of the ranks whose files are cut, and rerun with the flight recorder.
@@ -45,6 +56,24 @@ def aborted_run(run: Run, *, seconds: float = STALL_SECONDS) -> Iterator[Problem
         yield dump_evidence.explained(
             run, Problem(message, first, related=others, culprits=culprits)
         )
+    elif waits := timeouts(run):
+        yield dump_evidence.explained(run, _timed_out(run, waits))
+
+
+def _timed_out(run: Run, waits: list[Stall]) -> Problem:
+    """It blames nobody: a rank without a trace may have hung, or only not have been profiled."""
+    longest = max(waits, key=lambda wait: wait.length)
+    return Problem(
+        f"the job seems to have hung: {name_ranks(wait.file.rank for wait in waits)} waited"
+        f" {duration(longest.length)} in {longest}, and did nothing after it",
+        longest.file,
+        f"event {longest.record}",
+        key="timeout",
+        cause="that is how a timeout ends a trace. There is no trace of"
+        f" {name_ranks(untraced(run))}, and a rank that hangs writes none",
+        related=[wait.file for wait in waits if wait is not longest],
+        interval=(longest.start, longest.start + longest.length),
+    )
 
 
 def _was_interrupted(file: Summary) -> bool:

@@ -72,7 +72,7 @@ def missing_rank(run: Run) -> Iterator[Problem]:
             count=len(absent),
             severity=Severity.NOTE if on_purpose else None,
             hint=hint,
-            caused_by=("duplicate-rank", "merged-trace"),
+            caused_by=("duplicate-rank", "merged-trace", "aborted-run"),
             ranks=sorted(absent),
         )
         yield _with_other_launch(problem, run, absent)

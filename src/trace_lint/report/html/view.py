@@ -19,6 +19,8 @@ from trace_lint.text import listing, plural, printable
 
 #: At most this many failed runs are unfolded, or else the first run. The table leads to the rest.
 _OPEN_RUNS = 10
+#: A longer list of runs is folded: on a phone, it would push the first run off the first screen.
+_LISTED_RUNS = 2
 #: A run's verdict by its tone, in the order of the table of runs.
 _VERDICTS = {"failed": "failed", "warned": "warnings", "passed": "passed"}
 
@@ -55,6 +57,7 @@ class PageView(NamedTuple):
     #: Failures come first.
     runs: list[RunView]
     run_count: str
+    folds_runs: bool
     #: By reason, the rules that were skipped.
     skipped: dict[str, str]
 
@@ -73,6 +76,7 @@ def page_view(report: ReportData) -> PageView:
         findings=families(by_run[None], report, Fixes()),
         runs=[_run(report, index, by_run[index], place) for place, index in enumerate(order)],
         run_count=_run_count(Counter(tones)),
+        folds_runs=len(tones) > _LISTED_RUNS,
         skipped=wording.skipped_by_reason(report),
     )
 
