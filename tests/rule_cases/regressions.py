@@ -142,10 +142,10 @@ def shapes_in_one_run_only(folder):
 
 
 @passes("slower-steps", before=[100, 100, 100], after=[109, 109, 109])
-@finds("slower-steps", before=[100, 100, 100], after=[112, 112, 112])
 @finds("slower-steps", before=[80, 100, 120], after=[100, 125, 140])  # It cannot tell.
 @passes("slower-steps", before=[100, 100, 100], after=[900, 100, 100])
 @finds("slower-steps", before=[100], after=[118])  # It cannot tell.
+@finds("slower-steps", before=[100, 100, 100], after=[112, 112, 112])
 @passes("slower-steps", before=[100, 100, 100], after=[50, 50, 50])
 @passes(
     "slower-steps",

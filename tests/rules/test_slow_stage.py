@@ -23,4 +23,4 @@ def test_only_a_slow_stage_is_blamed(seed, backend):
     uneven = lint(pipeline(costs, **shape).write(Path("uneven"), "kineto"), select="straggler")
     found = only(uneven, "straggler")
     assert found.culprits == [slow]
-    assert ("`gemm` +" if backend == "nccl" else "`stage` +") in found.cause
+    assert ("is `gemm`" if backend == "nccl" else "is `stage`") in found.cause

@@ -43,8 +43,8 @@ _MOST, _MUCH, _LEAD = 0.5, 0.25, 2
 _CAUSES_NAMED, _WORTH_NAMING = 3, 0.25
 #: By this share, a cause may exceed the whole growth through noise in the other parts.
 _NOISE = 0.1
-#: A step that takes this many times the median counts for several in a mean, and so skews it.
-_STALL_FACTOR = 2
+#: A step that takes this many times the median skews a mean. Fewer microseconds more are jitter.
+_STALL_FACTOR, _STALL_US = 2, 1000
 #: How a sentence introduces a part in which no name stands out, where its title would not do.
 _UNNAMED = {"unrecorded": "time outside any operator"}
 
@@ -79,8 +79,9 @@ class Breakdown:
         return sum(map(sum, columns)) / len(self.step_us)
 
     def stalls(self) -> list[int]:
-        """The positions of the steps that take over twice as long as the median one."""
-        longest = _STALL_FACTOR * statistics.median_low(self.step_us)
+        """The positions of the steps that take over twice the median one, and 1 ms more."""
+        usual = statistics.median_low(self.step_us)
+        longest = max(_STALL_FACTOR * usual, usual + _STALL_US)
         return [position for position, us in enumerate(self.step_us) if us > longest]
 
     def of_steps(self, positions: Sequence[int]) -> Breakdown:

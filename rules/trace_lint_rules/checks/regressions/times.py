@@ -239,7 +239,7 @@ def _inconclusive(runs: Comparison, tolerance: float, errors: float) -> Problem 
         key="inconclusive",
         severity=severity,
         cause="the earlier run has {}, and this one {}".format(*spans),
-        hint=f"{hint}. To fail when it cannot tell, add `--fail-on {severity}`",
+        hint=f"{hint}. With `--fail-on {severity}`, such a check fails",
         caused_by=_EXPLAINED_BY["communication"],
         ranks=[],
     )
