@@ -43,7 +43,7 @@ def test_the_worst_step_is_shown_if_it_is_far_from_the_median(longest, is_shown)
 @pytest.mark.parametrize(
     ("waits", "said"),
     [
-        ([(9, 1, 9)] * 3, "rank 1, 8 ms of the median step (`log`)"),
+        ([(9, 1, 9)] * 3, "rank 1, 8 ms behind rank 0 in the median step (`log`)"),
         ([(9, 1, 9), (1, 9, 9), (9, 9, 1)], None),
         ([(2, 1, 2)] * 3, None),
         ([(9, 1, 1)] * 3, None),
@@ -96,7 +96,7 @@ def test_an_uneven_straggler_has_one_figure_in_its_finding_and_in_the_vitals(cli
     assert found.culprits == [1]
     assert found.message.endswith("rank 0 loses 45 ms of the median step (31%) waiting")
     assert found.cause.endswith("than rank 0: of the extra time, 100% is DataLoader")
-    assert "Waited for: rank 1, 45 ms of the median step (DataLoader)" in cli("vitals", folder)[1]
+    assert "rank 1, 45 ms behind rank 0 in the median step (DataLoader)" in cli("vitals", folder)[1]
 
 
 @pytest.mark.parametrize("output_format", ["text", "markdown", "html"])

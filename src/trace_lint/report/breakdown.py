@@ -147,7 +147,8 @@ def waited_for(ranks: Sequence[Ranked]) -> WaitedFor | None:
     cause = said and f" ({said})"
     when = "the median step" if peer[0].by_step.step else "the window"
     awaited = {rank for _, rank, _ in late}
-    return WaitedFor(awaited, f"{name_ranks(awaited)}, {time(delay)} of {when}{cause}")
+    behind = f"{time(delay)} behind {name_ranks([peer[0].rank])} in {when}"
+    return WaitedFor(awaited, f"{name_ranks(awaited)}, {behind}{cause}")
 
 
 def _waits_and_work(row: Vitals, split: Breakdown) -> dict[int, tuple[float, float]]:
