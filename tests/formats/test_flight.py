@@ -177,6 +177,17 @@ def test_any_value_in_an_entry_crashes_no_rule(tmp_path_factory, key, at, value)
     assert not lint(folder).passed
 
 
+def test_a_bad_entry_is_located_however_far_in_it_lies():
+    job = FlightJob(2)
+    for _ in range(300):
+        job.call()
+    dump = job.dump(0)
+    dump["entries"][200]["record_id"] = "x"
+    summary, _ = read(pickle.dumps(dump), NAME)
+    assert [place.record for fault in summary.faults for place in fault.places] == ["entry 200"]
+    assert (summary.records, summary.refused) == (300, 1)
+
+
 def test_the_schema_accepts_what_the_builder_writes():
     validate(json.loads(json.dumps(HUNG.dump(0))), schema.document_schema())
 

@@ -28,6 +28,9 @@ _OWN_FLAGS = ("--help", "-h", "--version", "-V")
 _INTERRUPTED = 130
 #: More objects than the imports make, so that no collection runs among them.
 _GC_THRESHOLD = 200_000
+#: Once a block of this size has been freed, glibc keeps twice as much free memory (mallopt(3)).
+#: Otherwise it hands back each file's buffers, and the next file faults their pages in again.
+_REUSED_BYTES = 4 << 20
 
 
 class _WithoutSecrets:
@@ -47,6 +50,7 @@ def main() -> None:
     """The console script. Collecting garbage among its imports would take a fifth of a run."""
     # NumPy's BLAS would start a thread for each core, and nothing here multiplies matrices.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    bytes(_REUSED_BYTES)
     gc.set_threshold(_GC_THRESHOLD)
     if not _WRITING_COMMANDS.intersection(sys.argv[1:2]):
         gc.disable()  # A check pauses it anyway, and would then collect just before it exits.
