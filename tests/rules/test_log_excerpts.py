@@ -2,7 +2,7 @@
 
 import pytest
 
-from logs import BANNER, GLOO_TIMEOUT, prefixed, steps, torchrun, traceback
+from logs import BANNER, GLOO_TIMEOUT, PEER_GONE, TIME_LIMIT, prefixed, steps, torchrun, traceback
 from rule_cases.hangs_logs import caught, counters
 from trace_lint.testing import lint
 
@@ -120,6 +120,18 @@ LAST_WORDS = [
     ("(raylet) A worker died or was killed in a task", "failed-rank", [], "lost a worker process"),
     ("ERROR: a segmentation fault encountered in worker.", "failed-rank", [], "its DataLoader"),
     ("ERROR: perhaps insufficient shared memory (shm).", "failed-rank", [], "of shared memory"),
+    ("*** stack smashing detected ***: terminated", "failed-rank", [], "crashed in native code"),
+    ("job.sh: line 9: torchrun: command not found", "failed-rank", [], "could not be started"),
+    ("job.sh: line 9: TASK: unbound variable", "failed-rank", [], "in its shell script"),
+    ("sh: 1: /env/bin/python3.11: not found", "failed-rank", [], "could not be started"),
+    ("/env/bin/python: No module named deepspeed", "failed-rank", [], "could not be started"),
+    ("python: error while loading shared libraries: a.so", "failed-rank", [], "not be started"),
+    ("slurmstepd: error: execve(): ./go: Permission denied", "failed-rank", [], "not be started"),
+    ("srun: error: Unable to create step for job 7: busy", "stopped-job", [], "started by Slurm"),
+    ("=>> PBS: job killed: mem 9kb exceeded limit 8kb", "failed-rank", [], "host memory"),
+    ("job.sh: line 9:  41 Floating point exceptionpython a.py", "failed-rank", [], "SIGFPE"),
+    ("srun: error: n1: task 3: Floating point exception", "failed-rank", [], "SIGFPE"),
+    ("pdsh@n1: n2: ssh exited with exit code 1", "failed-rank", [], "ended"),
     (
         "a.cu:1: f: block: [1,0,0], thread: [3,0,0] Assertion `i < n` failed.",
         "failed-rank",
@@ -202,3 +214,38 @@ def test_nccls_reason_for_a_wrong_use_is_quoted(finding):
     reason = "Last error:\nError : no algorithm/protocol for Broadcast. NCCL_ALGO was set to Tree."
     found = finding(traceback(f"DistBackendError: NCCL error, invalid usage\n{reason}", 0))
     assert "NCCL_ALGO was set to Tree" in found.cause
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "job.sh: line 2: module: command not found",
+        "job.sh: line 2: /home/me/.bashrc: No such file or directory",
+        "job.sh: line 2: python: command not found\n" + steps(),
+        "awk: cmd. line 1: syntax error",
+    ],
+)
+def test_a_scripts_minor_error_is_no_failure(finding, line):
+    assert finding(f"{steps()}{line}\n").rule == "log-outcome"
+
+
+def test_a_missing_program_explains_the_exit_that_follows(finding):
+    found = finding(
+        "job.sh: line 9: torchrun: command not found\n"
+        "srun: error: n1: task 0: Exited with exit code 127\n"
+    )
+    assert "could not be started" in found.message
+    assert "torchrun: command not found" in found.cause
+
+
+def test_a_step_that_an_ending_job_refuses_is_not_its_cause(finding):
+    refused = "srun: error: Unable to create step for job 7: Job/step already completing\n"
+    assert "time limit" in finding(steps() + TIME_LIMIT + refused).message
+    assert finding(steps() + traceback("KeyError: 3", 2) + refused).culprits == [2]
+
+
+@pytest.mark.parametrize("crash", ["double free or corruption", "malloc(): corrupted top size"])
+def test_a_native_crash_under_tee_is_blamed_on_its_rank(finding, crash):
+    peers = "".join(prefixed(f"[default{r}]:", traceback(PEER_GONE, r)) for r in (0, 2))
+    found = finding(f"{BANNER}{steps()}[default1]:{crash}\n{peers}{torchrun({1: -6, 0: 1, 2: 1})}")
+    assert (found.rule, found.culprits) == ("failed-rank", [1])

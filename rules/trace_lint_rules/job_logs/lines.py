@@ -21,8 +21,9 @@ _SAME_ENTRY = 4
 _SIGNALS = {
     "Hangup": 1, "Interrupt": 2, "Illegal instruction": 4, "Aborted": 6, "Bus error": 7,
     "Killed": 9, "Out Of Memory": 9, "Segmentation fault": 11, "Terminated": 15,
-    "SIGHUP": 1, "SIGINT": 2, "SIGILL": 4, "SIGABRT": 6, "SIGBUS": 7, "SIGFPE": 8, "SIGKILL": 9,
-    "SIGSEGV": 11, "SIGTERM": 15,
+    "Trace/breakpoint trap": 5, "Floating point exception": 8,
+    "SIGHUP": 1, "SIGINT": 2, "SIGILL": 4, "SIGTRAP": 5, "SIGABRT": 6, "SIGBUS": 7, "SIGFPE": 8,
+    "SIGKILL": 9, "SIGSEGV": 11, "SIGTERM": 15,
 }  # fmt: skip
 _SIGNAL_NAMES = {number: name for name, number in _SIGNALS.items() if name.startswith("SIG")}
 #: A shell reports a signal as this much more than its number.

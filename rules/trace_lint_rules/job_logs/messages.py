@@ -199,6 +199,20 @@ CANCELLED = LogMessage(
     hint="`sacct -j JOB -o state%30` shows who cancelled it. If that was because it hung, rerun"
     " with a shorter `timeout=` for the process group, so that the log says where",
 )
+#: srun also says so in a job that is ending.
+NO_STEP = LogMessage(
+    name="no-step",
+    role="stop",
+    marks=(
+        "error: Unable to create step", "error: Unable to allocate resources",
+        "error: Application launch failed",
+    ),
+    echo=True,
+    fatal=True,
+    title="could not be started by Slurm",
+    hint="check that `srun` asks for no more than the job was given. If it does not, submit again,"
+    " and exclude any node that the lines around that one name",
+)  # fmt: skip
 HANGUP = LogMessage(
     name="hangup",
     role="stop",
@@ -278,11 +292,15 @@ _MORE_RAM = (
 )
 HOST_MEMORY = LogMessage(
     name="host-memory",
-    marks=("oom_kill event", "oom-kill event", "OOMKilled", "TERM_MEMLIMIT", "Exceeded job memory"),
+    marks=(
+        "oom_kill event", "oom-kill event", "OOMKilled", "TERM_MEMLIMIT", "Exceeded job memory",
+        "exceeded memory limit (", "exceeded virtual memory limit (", "job killed: mem",
+        "job killed: vmem",
+    ),
     fatal=True,
     title="was killed for using too much host memory",
     hint=_MORE_RAM,
-)
+)  # fmt: skip
 HOST_ALLOCATION = LogMessage(
     name="host-allocation",
     marks=("Cannot allocate memory", "can't allocate memory", "node running low on memory"),
@@ -363,6 +381,28 @@ COMMAND_LINE = LogMessage(
     fatal=True,
     title="was started with a wrong command line",
     hint="mend the command, and look in the script that starts it for a variable that is empty",
+)
+_PROGRAM = r"(?:\S*/)?(?:python[\d.]*|torchrun|deepspeed|accelerate|mpirun|mpiexec|srun)"
+#: Sound jobs often lack `module` or `conda`, so only the programs that run a job count.
+NO_PROGRAM = LogMessage(
+    name="no-program",
+    marks=(
+        ": not found", "command not found", ": No such file or directory", ": Permission denied",
+        ": No module named", "while finding module", "while loading shared libraries",
+        "symbol lookup error",
+    ),
+    pattern=rf"(?:^|: ){_PROGRAM}: (?:(?:command )?not found|No such file|Permission denied"
+    r"|No module named|[Ee]rror while (?:finding|loading)|symbol lookup)|execve\(\): ",
+    title="could not be started",
+    hint="activate the job's environment in the script that starts it, and check that every node"
+    " can see that environment",
+)  # fmt: skip
+SHELL_ERROR = LogMessage(
+    name="shell-error",
+    marks=(": unbound variable", ": syntax error"),
+    pattern=r": line \d+: (?:\S+: unbound variable|syntax error(?: near|: unexpected))",
+    title="met an error in its shell script",
+    hint="mend that line of the script. `bash -n SCRIPT` finds errors of syntax before you submit",
 )
 OTHER_SIZE = LogMessage(
     name="other-size",
@@ -689,6 +729,8 @@ MPI_ABORT = LogMessage(
         "BAD TERMINATION OF ONE OF",
         "MPI_ABORT was invoked",
         "FAILED (non-zero exit code or other",
+        "lost communication with a remote daemon",
+        "ssh exited with exit code",
     ),
     echo=True,
 )
@@ -700,12 +742,17 @@ PALS_EXIT = LogMessage(
     pattern=rf"^(?:\S+: )?rank (?P<rank>{_N}) (?:died from(?P<signalled> )signal|exited with code)"
     r" (?P<code>[1-9]\d{0,2})",
 )
-_DEATHS = r"(?P<signal>Killed|Segmentation fault|Aborted|Bus error|Illegal instruction)"
+_DEATHS = (
+    "Killed", "Segmentation fault", "Aborted", "Bus error", "Illegal instruction",
+    "Floating point exception", "Trace/breakpoint trap",
+)  # fmt: skip
+#: bash pads the signal's name to 24 characters, so nothing sets the longest apart from the command.
 SHELL_EXIT = LogMessage(
     name="shell-exit",
     role="exit",
-    marks=("Killed", "Segmentation fault", "Aborted", "Bus error", "Illegal instruction"),
-    pattern=rf"(?:^|line \d+: +\d+ |Fatal Python error: |s[\])]){_DEATHS}(?:\s*$|  | \(core)",
+    marks=_DEATHS,
+    pattern=rf"(?:^|line \d+: +\d+ |Fatal Python error: |s[\])])(?P<signal>{'|'.join(_DEATHS)})"
+    r"(?:\s*$|  | ?\(core|(?<=exception)[\w/$])",
 )
 SCRIPT_EXIT = LogMessage(
     name="script-exit",
@@ -720,7 +767,9 @@ NATIVE_CRASH = LogMessage(
     marks=(
         "Fatal Python error: ", "double free or corruption", "free(): invalid ",
         "corrupted double-linked list", "terminate called without an active",
-        "(Segmentation fault: ",
+        "(Segmentation fault: ", "(Bus error: ", "stack smashing detected", "malloc(): corrupted",
+        "munmap_chunk(): invalid", "LLVM ERROR: ", "SIGSEGV received at",
+        "Process received signal ***", "aborting with error : HSA_STATUS",
     ),
     echo=True,
     title="crashed in native code",
