@@ -19,7 +19,7 @@ from logs import (
     torchrun,
     traceback,
 )
-from trace_lint import LogMessage, LogPrefix, TraceLintError, load
+from trace_lint import LogMessage, LogPrefix, TraceLintError, check, load
 from trace_lint.formats.logs.saved import restored
 from trace_lint.formats.logs.secrets import masked
 from trace_lint.formats.logs.sieve import LONG_MARK, Sieve
@@ -236,6 +236,18 @@ def test_a_failure_beside_traces_is_an_error_only_if_it_is_theirs(tmp_path):
         only(lint([tmp_path / "kineto", tmp_path / "train.log"]), "failed-rank").severity == "error"
     )
     assert not fired(lint([tmp_path / "train.log"], files_only=True))
+
+
+def test_a_named_log_joins_the_only_run_wherever_it_lies(tmp_path):
+    job = FlightJob(4).call().call(ranks=[0, 1, 3], state="started")
+    dumps = job.write(tmp_path / "scratch" / "run" / "dumps", ranks=[0, 1, 3])
+    log = tmp_path / "home" / "me" / "slurm-7.out"
+    log.parent.mkdir(parents=True)
+    log.write_text(traceback("KeyError: 3", 2))
+    report = check([log, dumps])
+    assert len(report.runs) == 1
+    errors = [found for found in report.findings if found.severity == "error"]
+    assert [(found.rule, found.culprits) for found in errors] == [("failed-rank", [2])]
 
 
 def test_a_process_that_the_launcher_names_ties_a_log_to_its_traces(tmp_path):

@@ -39,8 +39,11 @@ def place(files: Sequence[Summary], runs: list[Run], formats: Mapping[str, Forma
 
 def _place_logs(files: list[Summary], runs: list[Run]) -> None:
     """Each job's logs go with its traces. Beside traces, those without any error add nothing."""
-    free = list(runs)
-    for job in logs.by_job(files):
+    free, jobs = list(runs), logs.by_job(files)
+    if len(jobs) == len(runs) == 1 and any(file.named for file in files):
+        # Schedulers write logs far from a job's other files, so naming the two pairs them.
+        jobs[0].folder = _members(runs[0])[0].folder
+    for job in jobs:
         has_traces = any(run.processes for run in runs[:1])
         if has_traces and not any(file.named or file.has_errors for file in job.files):
             for file in job.files:
