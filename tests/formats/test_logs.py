@@ -248,6 +248,7 @@ def test_a_named_log_joins_the_only_run_wherever_it_lies(tmp_path):
     assert len(report.runs) == 1
     errors = [found for found in report.findings if found.severity == "error"]
     assert [(found.rule, found.culprits) for found in errors] == [("failed-rank", [2])]
+    assert "dump is not needed" in only(report, "missing-rank").hint
 
 
 def test_a_process_that_the_launcher_names_ties_a_log_to_its_traces(tmp_path):

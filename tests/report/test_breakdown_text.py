@@ -27,6 +27,13 @@ def test_one_line_says_where_the_time_goes():
     )
 
 
+def test_a_large_part_is_named_even_if_the_line_wraps():
+    step = {"load": 20, "compile": 20, "save": 20, "gemm": 15, "reduce": 25}
+    said = dict(brief(lint(timed_job(Path("job"), [step] * 3, [step] * 3)).runs[0]))["GPU time: "]
+    assert said.startswith("exposed communication 25%, compute 15%, idle 60% (")
+    assert said.count("20%") == 3
+
+
 def test_the_median_of_two_steps_is_one_of_them_and_the_other_is_the_worst():
     stall = Collective("all_reduce", ranks=[1], steps=[2], wait_us=300e6)
     said = lines(paced(Job(2, 2, [Collective("broadcast"), stall]), [600, 600]))

@@ -22,6 +22,8 @@ SUBJECTS = {"gpu": "GPU time", "cpu": "CPU time", "host": "Host time"}
 _VISIBLE_SHARE = 0.005
 #: A sentence should fit a line of this many columns, with its lead.
 _LINE_WIDTH = 99
+#: A part with this share would be missed, so it is named even if the line then wraps.
+_LARGE_SHARE = 0.1
 #: The steps that did not stall get a sentence of their own if a part's share differs by this much.
 _SKEWED_SHARE = 0.1
 #: Ranks differ by this share of a step, and by these microseconds, without any being late.
@@ -96,11 +98,12 @@ def _shares(splits: Sequence[Breakdown]) -> dict[str, float]:
 
 
 def _line(lead: str, splits: Sequence[Breakdown]) -> tuple[str, str]:
-    """As many of the largest parts as fit on a line."""
+    """The large parts, and as many others as fit on a line."""
     shares = _shares(splits)
     shown = sorted((p for p in PARTS if shares[p] >= _VISIBLE_SHARE), key=lambda p: -shares[p])
     while len(lead + (text := _sentence(shown, shares, splits[0].subject))) > _LINE_WIDTH:
-        shown.pop()
+        if shares[shown.pop()] >= _LARGE_SHARE:
+            break
     return lead, text
 
 

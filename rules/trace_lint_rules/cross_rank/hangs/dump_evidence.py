@@ -128,11 +128,13 @@ def missing_dumps(run: Run, expected: frozenset[int]) -> Iterator[Problem]:
             caused_by=("duplicate-rank", *HANG_RULES),
             ranks=sorted(absent),
         )
+        if absent.issubset(diagnosis_of(run).culprits) and not doubt(run):
+            problem.hint = "the log shows how that rank failed, so its dump is not needed"
         # Where most are missing, they were not collected.
         at_most_half = len(absent) <= len(present)
-        if at_most_half and (doubt := _may_have_died(run, absent)):
-            problem.severity, problem.cause = Severity.ERROR, doubt
-            problem.hint = f"{_NO_DUMP}; if it was not meant to dump, set `expected-ranks`"
+        if at_most_half and (suspicion := _may_have_died(run, absent)):
+            problem.severity, problem.cause = Severity.ERROR, suspicion
+            problem.hint += "; if it was not meant to dump, set `expected-ranks`"
         yield problem
 
 

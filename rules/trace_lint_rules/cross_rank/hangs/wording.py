@@ -52,7 +52,10 @@ def how_long(job: JobState, ranks: Iterable[int]) -> str | None:
 
 def sentences(*parts: str | None) -> str:
     first, *others = list(filter(None, parts)) or [""]
-    return ". ".join([first, *(part[0].upper() + part[1:] for part in others)])
+    for part in others:
+        # A quotation may end its sentence.
+        first += (" " if first.endswith('."') else ". ") + part[0].upper() + part[1:]
+    return first
 
 
 def chain(
