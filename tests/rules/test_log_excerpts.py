@@ -128,6 +128,8 @@ LAST_WORDS = [
     ("python: error while loading shared libraries: a.so", "failed-rank", [], "not be started"),
     ("slurmstepd: error: execve(): ./go: Permission denied", "failed-rank", [], "not be started"),
     ("srun: error: Unable to create step for job 7: busy", "stopped-job", [], "started by Slurm"),
+    ("docker: Error response from daemon: no such image", "failed-rank", [], "its container"),
+    ("FATAL:   container creation failed: mount /data", "failed-rank", [], "its container"),
     ("=>> PBS: job killed: mem 9kb exceeded limit 8kb", "failed-rank", [], "host memory"),
     ("job.sh: line 9:  41 Floating point exceptionpython a.py", "failed-rank", [], "SIGFPE"),
     ("srun: error: n1: task 3: Floating point exception", "failed-rank", [], "SIGFPE"),
@@ -249,3 +251,42 @@ def test_a_native_crash_under_tee_is_blamed_on_its_rank(finding, crash):
     peers = "".join(prefixed(f"[default{r}]:", traceback(PEER_GONE, r)) for r in (0, 2))
     found = finding(f"{BANNER}{steps()}[default1]:{crash}\n{peers}{torchrun({1: -6, 0: 1, 2: 1})}")
     assert (found.rule, found.culprits) == ("failed-rank", [1])
+
+
+def test_a_container_that_does_not_start_explains_the_exit_that_follows(finding):
+    found = finding(
+        "slurmstepd: error: pyxis: couldn't start container\n"
+        "srun: error: n1: task 0: Exited with exit code 1\n"
+    )
+    assert "could not start its container" in found.message
+
+
+@pytest.mark.parametrize("rank", [None, 1])
+def test_a_log_that_is_cut_anywhere_in_a_traceback_fails(finding, rank):
+    text = traceback("KeyError: 3", rank)
+    for end in range(text.index("\n"), len(text), 7):
+        assert finding(steps() + text[:end]).rule == "failed-rank", text[:end]
+
+
+CUT = traceback("KeyError: 3", 0).rpartition("[rank0]: KeyError")[0]
+
+
+def test_a_cut_traceback_blames_nobody_because_it_may_be_an_echo(finding):
+    found = finding(steps() + CUT)
+    assert (found.culprits, found.locations[0].line) == ([], steps().count("\n") + 1)
+    assert "the log ends before its name" in found.message
+    assert finding(steps() + traceback("KeyError: 3", 1) + CUT).culprits == [1]
+
+
+@pytest.mark.parametrize(
+    "end",
+    [
+        CUT + steps(),
+        "Training completed\n" + CUT,
+        "Exception ignored in: <function close>\n" + traceback("", entry="close"),
+        traceback("", entry="__del__"),
+        '  File "/app/train.py", line 90, in <module>\n    main()\n',
+    ],
+)
+def test_a_stack_that_ended_no_job_is_no_cut_traceback(finding, end):
+    assert finding(steps() + end).rule == "log-outcome"

@@ -27,6 +27,7 @@ _NEVER_ROUTINE = (
     messages.SHARED_GPU.name, messages.COMMUNICATOR.name, messages.UNREACHABLE.name,
     messages.SHARED_MEMORY.name, messages.LOADER_WORKER.name, messages.RAY_WORKER.name,
     messages.NATIVE_CRASH.name, messages.NO_PROGRAM.name, messages.SHELL_ERROR.name,
+    messages.NO_CONTAINER.name, messages.CUT_TRACEBACK.name,
 )  # fmt: skip
 _SPAWN = (messages.SPAWN_RAISED.name, messages.SPAWN_EXIT.name)
 _ONE_FOR_EACH_REPORT = (messages.LAUNCHER_ERROR.name, *_SPAWN)

@@ -397,6 +397,17 @@ NO_PROGRAM = LogMessage(
     hint="activate the job's environment in the script that starts it, and check that every node"
     " can see that environment",
 )  # fmt: skip
+NO_CONTAINER = LogMessage(
+    name="no-container",
+    marks=(
+        "docker: Error response from daemon",
+        "pyxis: couldn't start container",
+        "container creation failed: ",
+    ),
+    title="could not start its container",
+    hint="check that the image, and every path that is mounted, exists on that node, and that its"
+    " container runtime can reach the GPUs",
+)
 SHELL_ERROR = LogMessage(
     name="shell-error",
     marks=(": unbound variable", ": syntax error"),
@@ -776,6 +787,15 @@ NATIVE_CRASH = LogMessage(
     hint="rerun with `PYTHONFAULTHANDLER=1` to see where, and check that every compiled extension"
     " was built for this torch",
 )  # fmt: skip
+#: The reader applies it only to a traceback that the log's end cuts off.
+CUT_TRACEBACK = LogMessage(
+    name="cut-traceback",
+    marks=("Traceback (most recent call last)",),
+    pattern=r"^$",
+    echo=True,
+    title="raised an exception, and the log ends before its name",
+    hint="give the whole log: the lines that follow show whether that is the cause, or an echo",
+)
 #: Whatever else the C++ runtime or a watchdog ends a process for.
 THROWN = LogMessage(
     name="thrown",

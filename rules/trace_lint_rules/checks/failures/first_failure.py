@@ -177,7 +177,7 @@ def _failed(found: Diagnosis, line: Line) -> Problem:
     if line.role == "exit" and not line.event.site:
         sites = (other.event.site for other in found.first if other.event.site)
         said += [f"it happened at {site}" for site in list(sites)[:1]]
-    if not culprits:
+    if not culprits and line.row.name != messages.CUT_TRACEBACK.name:
         said.append("the log does not say which rank that was")
     said += _others(found, culprits)
     problem = Problem(f"{wording.who(culprits, found)} {what}", cause=sentences(*said))

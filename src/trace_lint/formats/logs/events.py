@@ -86,6 +86,16 @@ class Scanner:
         contents.ranks = sorted(self._ranks)
         return len(marked)
 
+    def finish(self) -> None:
+        """A traceback without its exception names no cause, so it counts only if nothing does."""
+        contents, rows = self.contents, self._rows_of[tracebacks.HEADER]
+        roles = {row.name: row.role for row in self._rows}
+        latest = (event for event in contents.events if event.progress == contents.progress)
+        if rows and all(roles.get(event.kind) in SOUND_ROLES for event in latest):
+            cuts = (state.cut_off(contents.lines) for state in self._tracebacks.values())
+            if event := next(filter(None, cuts), None):
+                self._add(event, self._rows[rows[-1]], {}, tracebacks.HEADER, "")
+
     def _is_source(self, line: str) -> bool:
         return self.in_traceback and "    " in line[:120]
 

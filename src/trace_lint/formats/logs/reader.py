@@ -33,6 +33,7 @@ def read(source: Source, summary: Summary, fields: Sequence[str]) -> JobLog:
         _read_backwards(source, scanner)
     else:
         _read_forwards(source, scanner)
+        scanner.finish()
     stated = (event.values.get("rank", "") for event in contents.events)
     summary.ranks = sorted({*contents.ranks, *(int(rank) for rank in stated if rank.isdecimal())})
     summary.records = len(contents.events) + contents.progress + len(contents.ranks)

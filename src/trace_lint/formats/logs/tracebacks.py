@@ -64,12 +64,19 @@ class Tracebacks(Stack):
         super().__init__()
         self._open = self._began = self._last_line = self._last_error = 0
         self._from_top = self._uncaught = self._chained = self._ignored = self._is_new = False
-        self._aside = False
+        self._aside = self._has_header = False
         self._of_rank: str | None = None
 
     @property
     def is_open(self) -> bool:
         return self._open > 0
+
+    def cut_off(self, lines: int) -> LogEvent | None:
+        """The traceback in which a log of so many lines ends, short of its exception."""
+        is_cut = self._last_error < self._last_line >= lines - AFTER_FRAME
+        if not (self.is_open and self._has_header and is_cut) or self._ignored or self._aside:
+            return None
+        return LogEvent(line=self._began)
 
     def take(self, message: str, line: int, uncaught: bool) -> bool:
         """Note a line that leads up to an exception, and say whether it was one."""
@@ -98,7 +105,7 @@ class Tracebacks(Stack):
             self._open += message.count(HEADER) or 1
             # Frames without a header, after an exception, are part of that one's text.
             self._uncaught = uncaught and (is_header or not self._last_error)
-            self._is_new, self._of_rank = True, None
+            self._is_new, self._of_rank, self._has_header = True, None, is_header
         if frame:
             if self._is_new:
                 self._aside = frame["filename"].endswith("threading.py") or frame["name"] in _ASIDE
