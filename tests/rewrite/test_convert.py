@@ -87,6 +87,7 @@ def test_a_cut_file_gets_its_finding_and_no_graph(cli, stage):
     assert (status, left_behind()) == (1, [])
     assert "error[truncated-file]" in output
     assert "nothing was written" in errors
+    assert "a repaired copy would lack records too" in errors
     assert ("without their host ETs" in errors) == (stage == "host")
 
 

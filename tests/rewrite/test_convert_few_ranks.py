@@ -36,6 +36,13 @@ def test_a_label_gives_the_size_where_it_has_the_whole_input(op, size):
     assert graph.comms("comm_size") == [(op, size)]
 
 
+@pytest.mark.parametrize("ranks", [[0], [0, 1]])
+def test_filling_in_is_offered_wherever_a_rank_is_missing(cli, ranks):
+    Job(2, ranks=ranks).write(SOURCE, "kineto")
+    status, output, _ = cli(*CONVERT[:4])
+    assert (status, "--fill-ranks" in output) == (0, len(ranks) == 1)
+
+
 def test_the_way_from_two_old_traces_to_a_whole_job(cli):
     of_old_torch().write(SOURCE, "kineto")
     status, output, _ = cli(*CONVERT[:3], "first", *CONVERT[4:])

@@ -50,6 +50,8 @@ def convert(
     except CheckFailed as damaged:
         output.emit(text.render(damaged.report, output.terminal(color), verbose))
         tell("the capture is damaged, so nothing was written")
+        if any(finding.repairable for finding in damaged.report.findings):
+            tell("a repaired copy would lack records too: to convert, copy or record it again")
         if all(finding.stage == "host" for finding in damaged.report.findings):
             tell("the Kineto traces can be converted without their host ETs: name only those")
         raise typer.Exit(1) from None

@@ -174,6 +174,8 @@ class Converted:
             )
             yield from terminal.wrap("Failed: ", said, "failed")
         if self:
+            if _FILL_RANKS in self.hints:
+                yield from [*terminal.wrap("", _FILL_RANKS), ""]
             return
         lacks_facts = self.undescribed or any(row.bytes is None for row in self.ledger)
         for fix in (*self.hints, *([_RECORD_MORE] if lacks_facts else [])):
