@@ -18,6 +18,7 @@ _HEADINGS = {
 }  # fmt: skip
 #: By subject: whose time is split.
 SUBJECTS = {"gpu": "GPU time", "cpu": "CPU time", "host": "Host time"}
+BANDWIDTH = "bus bandwidth"
 #: A sentence leaves out a part below this share, which would round to nothing.
 _VISIBLE_SHARE = 0.005
 #: A sentence should fit a line of this many columns, with its lead.
@@ -216,7 +217,7 @@ def _bandwidth_table(rows: Sequence[Vitals]) -> list[list[str]]:
         [op, *(_rate(pick(rates)) for pick in (statistics.median_low, max))]
         for op, rates in sorted(by_op.items())
     ]
-    return table and [["bus bandwidth", "median rank", "best rank"], *table]
+    return table and [[BANDWIDTH, "median rank", "best rank"], *table]
 
 
 def _rate(gigabytes_a_second: float) -> str:
