@@ -185,6 +185,12 @@ def test_a_timeout_in_the_only_trace_fails_and_blames_nobody():
     assert (hang.culprits, missing.caused_by) == ([], hang.id)
 
 
+def test_a_rank_that_is_not_profiled_on_purpose_is_no_sign_of_a_timeout():
+    Path("ranks.toml").write_text("expected-ranks = [0]")
+    folder = gloo_traces_end_in_a_wait().write(Path("job"), "kineto")
+    assert "aborted-run" not in fired(lint(folder, config="ranks.toml"))
+
+
 @pytest.mark.parametrize("output_format", ["text", "concise", "markdown", "html"])
 def test_a_verdict_on_some_ranks_says_so(output_format):
     some, every = (Job(4, ranks=r).write(Path(f"job{len(r)}"), "kineto") for r in ([0], range(4)))

@@ -32,7 +32,8 @@ def aborted_run(run: Run, *, seconds: float = STALL_SECONDS) -> Iterator[Problem
 
     ## When it is harmless
     The failure is what you set out to record. A rank that is not profiled, and is late by whole
-    seconds for the very last call of the recording, also looks like a timeout.
+    seconds for the very last call of the recording, also looks like a timeout: list the profiled
+    ranks in `expected-ranks`.
 
     ## Fix
     Read the log of the ranks whose files are cut, and rerun with the flight recorder.
