@@ -261,6 +261,63 @@ def test_a_process_that_the_launcher_names_ties_a_log_to_its_traces(tmp_path):
     assert only(lint(tmp_path), "failed-rank").severity == "error"
 
 
+@pytest.mark.parametrize(("is_theirs", "severity"), [(True, "error"), (False, "warning")])
+def test_the_only_failed_log_is_held_against_traces_in_any_folder(tmp_path, is_theirs, severity):
+    traces = Job(3, ranks=[0, 2]).write(tmp_path / "out" / "run" / "traces", "kineto")
+    pid = load(next(traces.rglob("*.json"))).summary.pid if is_theirs else 1
+    report = first_exit(1, 1).replace("5001", str(pid)).partition("] ")[2]
+    (tmp_path / "logs").mkdir()
+    (tmp_path / "logs" / "slurm-1001.out").write_text(steps())
+    (tmp_path / "logs" / "slurm-1002.out").write_text(traceback("ValueError: x", 1) + report)
+    found = lint(tmp_path)
+    assert (len(found.runs), only(found, "failed-rank").severity) == (1, severity)
+    assert ("trace is not needed" in only(found, "missing-rank").hint) == is_theirs
+
+
+def test_a_rank_whose_peers_lost_it_is_not_called_stuck(tmp_path):
+    FlightJob(3).call().call(ranks=[0, 1], state="started").write(tmp_path)
+    lost = traceback(PEER_GONE, 0) + traceback(PEER_GONE, 1)
+    write(tmp_path, {"train.log": f"[rank2]: up\n{lost}"})
+    found = only(lint(tmp_path), "absent-rank")
+    assert found.culprits == [2]
+    assert "that rank had ended" in found.hint
+
+
+def test_a_cut_dump_is_not_called_missing(tmp_path):
+    FlightJob(4).call().call(ranks=[0, 1, 3], state="started").write(tmp_path)
+    dump = next(tmp_path.rglob("*rank_2*"))
+    dump.write_bytes(dump.read_bytes()[:200])
+    write(tmp_path, {"train.log": traceback("KeyError: 3", 2)})
+    assert "Rank 2 left no readable dump" in only(lint(tmp_path), "failed-rank").cause
+
+
+BAD_PATHS = [
+    "job.sh: line 3: /env/bin/activate: No such file or directory\n",
+    "job.sh: line 3: cd: /work: No such file or directory\n",
+    "job.sh: line 3: ./run.sh: Permission denied\n",
+]
+
+
+@pytest.mark.parametrize("error", BAD_PATHS)
+def test_a_script_that_stops_before_its_job_fails(tmp_path, error):
+    write(tmp_path, {"job.out": "starting\n", "job.err": error})
+    found = only(lint(tmp_path), "failed-rank")
+    assert (found.culprits, found.cause) == ([], f'the log says "{error.strip()}"')
+
+
+@pytest.mark.parametrize(
+    ("out", "after"), [(steps(), ""), ("a line\n" * 200, ""), ("", "the script goes on\n")]
+)
+def test_a_script_that_goes_on_after_a_bad_path_passes(tmp_path, out, after):
+    write(tmp_path, {"job.out": out, "job.err": BAD_PATHS[0] + after})
+    assert lint([tmp_path / "job.err", *[tmp_path / "job.out"] * bool(out)]).passed
+
+
+def test_traces_show_that_a_script_went_on(tmp_path):
+    write(tmp_path, {"job.err": BAD_PATHS[0]})
+    assert lint([tmp_path / "job.err", Job().write(tmp_path / "traces", "kineto")]).passed
+
+
 def settings(tmp_path, text):
     (tmp_path / "rows.toml").write_text(textwrap.dedent(text))
     return tmp_path / "rows.toml"

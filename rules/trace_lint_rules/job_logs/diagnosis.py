@@ -19,6 +19,8 @@ from trace_lint_rules.job_logs.lines import EXCEPTION, IN_TREE, STOP_SIGNALS, Li
 _EXACTNESS = (messages.TABLE_EXIT.name, messages.FIRST_EXIT.name, messages.SPAWN_EXIT.name)
 #: The tracebacks that one failure leads to lie within so many lines.
 _ONE_FAILURE = 300
+#: A script prints at most so many lines before its job begins: a banner, `nvidia-smi`, settings.
+_PREAMBLE = 100
 
 
 @dataclass
@@ -154,7 +156,7 @@ def diagnosis_of(run: Run) -> Diagnosis:
     if run not in _diagnoses:
         files = [file for file in run.of_kind(WATCHDOG_LOG) if file.digests]
         by_file = {file: launches_in(file, contents.of(file)) for file in files}
-        attempts = {f: int(found["attempt"]) for f in files if (found := IN_TREE.search(f.path))}
+        attempts = {f: int(tree["attempt"]) for f in files if (tree := IN_TREE.search(f.path))}
         latest = max(attempts.values(), default=0)
         # A merged log is the one that people read, so findings point there.
         current = sorted(
@@ -164,7 +166,10 @@ def diagnosis_of(run: Run) -> Diagnosis:
         earlier = [
             launch for in_file in by_file.values() for launch in in_file if launch not in last
         ]
-        _diagnoses[run] = diagnose(last, earlier)
+        _diagnoses[run] = found = diagnose(last, earlier)
+        if not found.first and not run.processes:
+            found.first = _stopped_script(last)[:1]
+            found.lines += found.first
     return _diagnoses[run]
 
 
@@ -176,6 +181,21 @@ def diagnose(launches: list[JobLaunch], earlier: list[JobLaunch]) -> Diagnosis:
         found.lines = [line for line in found.lines if not _is_aftermath(line)]
     found.first = next(filter(None, _candidates(found)), []) if launches else []
     return found
+
+
+def _stopped_script(launches: list[JobLaunch]) -> list[Line]:
+    """The shell's errors that end a log, if no log of the job shows that it began."""
+    lines = [line for launch in launches for line in launch.lines]
+    has_begun = any(launch.log.progress or launch.log.ranks for launch in launches)
+    is_short = sum(launch.log.lines for launch in launches) <= _PREAMBLE
+    if has_begun or not is_short or any(line.role in ("start", "end") for line in lines):
+        return []
+    return [
+        Line(line.file, line.event, messages.SHELL_ERROR)
+        for launch in launches
+        for line in launch.of_kind(messages.BAD_PATH.name)
+        if line.event.line == launch.log.lines
+    ]
 
 
 def _is_aftermath(line: Line) -> bool:

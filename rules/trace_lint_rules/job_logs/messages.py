@@ -413,7 +413,14 @@ SHELL_ERROR = LogMessage(
     marks=(": unbound variable", ": syntax error"),
     pattern=r": line \d+: (?:\S+: unbound variable|syntax error(?: near|: unexpected))",
     title="met an error in its shell script",
-    hint="mend that line of the script. `bash -n SCRIPT` finds errors of syntax before you submit",
+    hint="mend that line of the script, or supply the variable or the path that it needs",
+)
+#: Scripts often go on after this, so it counts only as the last word of a job that never began.
+BAD_PATH = LogMessage(
+    name="bad-path",
+    role="fact",
+    marks=(": No such file or directory", ": Permission denied"),
+    pattern=r"^\S+: line \d+: .{1,400}: (?:No such file or directory|Permission denied)\s*$",
 )
 OTHER_SIZE = LogMessage(
     name="other-size",

@@ -39,17 +39,19 @@ def place(files: Sequence[Summary], runs: list[Run], formats: Mapping[str, Forma
 
 def _place_logs(files: list[Summary], runs: list[Run]) -> None:
     """Each job's logs go with its traces. Beside traces, those without any error add nothing."""
-    free, jobs = list(runs), logs.by_job(files)
-    if len(jobs) == len(runs) == 1 and any(file.named for file in files):
-        # Schedulers write logs far from a job's other files, so naming the two pairs them.
-        jobs[0].folder = _members(runs[0])[0].folder
-    for job in jobs:
-        has_traces = any(run.processes for run in runs[:1])
-        if has_traces and not any(file.named or file.has_errors for file in job.files):
-            for file in job.files:
-                file.pass_over("a job's log without an error, beside traces")
-                file.faults = []
+    free, jobs = list(runs), []
+    has_traces = any(run.processes for run in runs[:1])
+    for job in logs.by_job(files):
+        if not has_traces or any(file.named or file.has_errors for file in job.files):
+            jobs.append(job)
             continue
+        for file in job.files:
+            file.pass_over("a job's log without an error, beside traces")
+            file.faults = []
+    if len(jobs) == 1 and len(folders := {_members(run)[0].folder for run in runs}) == 1:
+        # Schedulers write a log far from its job's other files. The rules check that they fit.
+        jobs[0].folder = folders.pop()
+    for job in jobs:
         candidates = list(free)
         home = _home(job.files, job.folder, candidates)
         home.shared += job.files

@@ -28,6 +28,11 @@ _BY_SIGNAL: dict[int | None, str] = {
     " `torch.distributed.elastic.multiprocessing.errors.record` on `main`, so that torchrun"
     " prints it. Otherwise look for a `sys.exit`",
 }
+#: These come before any rank has started, or blame nobody even if their rank is known.
+_OF_NO_RANK = (
+    messages.SHELL_ERROR.name, messages.NO_PROGRAM.name, messages.NO_CONTAINER.name,
+    messages.CUT_TRACEBACK.name,
+)  # fmt: skip
 #: What dumps may show to have come before.
 _HANGS = ("collective-mismatch", "absent-rank", "deadlock", "hung-collective")
 _LOST = (
@@ -177,7 +182,7 @@ def _failed(found: Diagnosis, line: Line) -> Problem:
     if line.role == "exit" and not line.event.site:
         sites = (other.event.site for other in found.first if other.event.site)
         said += [f"it happened at {site}" for site in list(sites)[:1]]
-    if not culprits and line.row.name != messages.CUT_TRACEBACK.name:
+    if not culprits and line.row.name not in _OF_NO_RANK:
         said.append("the log does not say which rank that was")
     said += _others(found, culprits)
     problem = Problem(f"{wording.who(culprits, found)} {what}", cause=sentences(*said))

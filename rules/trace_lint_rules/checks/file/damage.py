@@ -280,7 +280,8 @@ def schema_violation(file: Summary) -> Iterator[Problem]:
 @rule(
     group="file",
     severity=Severity.NOTE,
-    hint="give trace-lint the files that torch.profiler, ExecutionTraceObserver or Chakra wrote",
+    hint="give trace-lint a job's log, its flight-recorder dumps, or the files that torch.profiler,"
+    " ExecutionTraceObserver or Chakra wrote",
     renamed_keys=_SENTENCES_AS_KEYS,
 )
 def unsupported_format(file: Summary) -> Iterator[Problem]:

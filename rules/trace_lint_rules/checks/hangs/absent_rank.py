@@ -10,6 +10,7 @@ from trace_lint.text import duration, name_ranks
 from trace_lint.toolkit.operations import ROOTED
 from trace_lint_rules.cross_rank.hangs import log_evidence, wording
 from trace_lint_rules.cross_rank.hangs.dump_hints import EVERY_RANK, with_dumps
+from trace_lint_rules.cross_rank.hangs.same_job import doubt
 from trace_lint_rules.cross_rank.hangs.stack_evidence import whereabouts
 from trace_lint_rules.cross_rank.hangs.this_launch import chosen_dumps
 from trace_lint_rules.cross_rank.hangs.verdict import USES, Verdict, skip_if_unclear, verdict_on
@@ -48,6 +49,10 @@ _NO_WORD = (
     "the log shows no failure of that rank, so it was stuck or took another path: look for data"
     " loading, a checkpoint, or a branch that only some ranks take. While it hangs,"
     " `py-spy dump --pid PID` on that rank shows where"
+)
+_ENDED = (
+    "its peers lost their connections to it, so that rank had ended: look for an early exit or"
+    " fewer batches there, or add its node's log if it may have crashed"
 )
 _RANK_0_IS_BUSY = (
     "the others waited in a barrier, as they do while rank 0 alone prepares data, evaluates or"
@@ -197,6 +202,9 @@ def _known_of(run: Run, verdict: Verdict, fate: str, rank: int) -> tuple[str, st
 
 
 def _hint(run: Run, verdict: Verdict, fate: str, blocked: BlockedCall) -> str:
+    log = diagnosis_of(run)
+    if log.role == "lost-peer" and log.culprits == sorted(verdict.absent) and not doubt(run):
+        return _ENDED
     hint = {"host": _STUCK_HOST, "silent": _DEAD, "late": _TOO_SLOW}.get(fate, _STUCK_GPU)
     if verdict.job.from_logs:
         hint = {"silent": _NO_WORD, "device": _AHEAD}.get(fate, hint)
@@ -208,7 +216,7 @@ def _hint(run: Run, verdict: Verdict, fate: str, blocked: BlockedCall) -> str:
             hint = _RANK_0_IS_BUSY
     elif fate == "silent" and verdict.job.only_failed_ranks_dump:
         hint = _NEVER_TIMED_OUT
-    elif fate == "silent" and diagnosis_of(run).launches:
+    elif fate == "silent" and log.launches:
         hint = _NO_WORD
     if fate == "host" and verdict.job.records_no_messages:
         hint += ". It may also be in a send or a receive, which this backend does not record"

@@ -85,7 +85,7 @@ def _among_suspects(run: Run, verdict: Verdict) -> Problem:
         cause=wording.sentences(
             f"suspect {name_ranks(verdict.suspects)}",
             why,
-            f"{name_ranks(silent)} left no dump" if silent else None,
+            f"{name_ranks(silent)} {wording.left_no_dump(run, silent)}" if silent else None,
             whereabouts(run, verdict.suspects),
         ),
         hint=(

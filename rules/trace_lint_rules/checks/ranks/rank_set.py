@@ -14,6 +14,7 @@ from trace_lint_rules.cross_rank.hangs.dump_evidence import (
     copied_dumps,
     expected_dumps,
     missing_dumps,
+    not_needed,
     stale_dumps,
     unnamed_dump,
 )
@@ -60,7 +61,7 @@ def missing_rank(run: Run) -> Iterator[Problem]:
         files = run.stage(stages[0])
         sampled = len(expected - absent) <= _SAMPLED_SHARE * len(expected)
         on_purpose = run.expected_ranks is None and (sampled or all(f.named for f in files))
-        what, hint = " or ".join(NOUNS[stage] for stage in stages), None
+        what, hint = " or ".join(NOUNS[stage] for stage in stages), not_needed(run, absent, "trace")
         if stages == run.stages and len(stages) > 1:
             what = "file"
         elif stages != run.stages and set(stages) <= _DERIVED:

@@ -115,26 +115,33 @@ def expected_dumps(run: Run) -> frozenset[int] | None:
     return None if job.from_logs else frozenset(job.members[DEFAULT_GROUP])
 
 
+def not_needed(run: Run, absent: frozenset[int], noun: str) -> str | None:
+    """The hint for missing files, if the log explains why those ranks left none."""
+    is_explained = absent.issubset(diagnosis_of(run).culprits) and not doubt(run)
+    return (
+        f"the log shows that rank's failure, so its {noun} is not needed" if is_explained else None
+    )
+
+
 def missing_dumps(run: Run, expected: frozenset[int]) -> Iterator[Problem]:
     files = [file for file in run.files if FLIGHT in (file.kind, file.likely_kind)]
     present = {file.rank for file in files}
     if files and None not in present and (absent := expected - present):
+        hint = not_needed(run, absent, "dump") or _NO_DUMP
         problem = Problem(
             f"no dump for {name_ranks(absent)}, of {len(expected):,} in all",
             files[0],
             key="flight",
             count=len(absent),
-            hint=_NO_DUMP,
+            hint=hint,
             caused_by=("duplicate-rank", *HANG_RULES),
             ranks=sorted(absent),
         )
-        if absent.issubset(diagnosis_of(run).culprits) and not doubt(run):
-            problem.hint = "the log shows how that rank failed, so its dump is not needed"
         # Where most are missing, they were not collected.
         at_most_half = len(absent) <= len(present)
         if at_most_half and (suspicion := _may_have_died(run, absent)):
             problem.severity, problem.cause = Severity.ERROR, suspicion
-            problem.hint += "; if it was not meant to dump, set `expected-ranks`"
+            problem.hint = f"{hint}; if it was not meant to dump, set `expected-ranks`"
         yield problem
 
 

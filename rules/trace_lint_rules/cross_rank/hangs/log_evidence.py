@@ -46,7 +46,7 @@ def _in_dumps(run: Run, culprits: list[int]) -> Iterator[str]:
         call = wording.name_with_site(job, blocked.ranks[0], blocked.launch)
         yield f"the dumps show {name_ranks(blocked.ranks)} in {call}"
     if missing := [rank for rank in culprits if rank not in job.ranks]:
-        yield f"{name_ranks(missing)} left no dump"
+        yield f"{name_ranks(missing)} {wording.left_no_dump(run, missing)}"
 
 
 def qualified(run: Run, problem: Problem) -> Problem:

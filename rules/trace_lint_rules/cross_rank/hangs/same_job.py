@@ -33,7 +33,7 @@ def doubt(run: Run) -> str | None:
     if any(launch.file.named for launch in found.launches):
         return None
     if not run.processes:
-        return "it goes with none of the traces that were checked" if run.is_beside_traces else None
+        return "it lies apart from the traces that were checked" if run.is_beside_traces else None
     lines = [line for launch in found.launches for line in launch.lines]
     failed_at = max((line.event.time for line in found.lines if line.event.time), default=None)
     if readable := chosen_dumps(run).dumps:
