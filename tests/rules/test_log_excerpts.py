@@ -275,7 +275,12 @@ def test_a_cut_traceback_blames_nobody_because_it_may_be_an_echo(finding):
     found = finding(steps() + CUT)
     assert (found.culprits, found.locations[0].line) == ([], steps().count("\n") + 1)
     assert "the log ends before its name" in found.message
+
+
+def test_a_cut_traceback_gives_way_to_any_other_sign_of_failure(finding):
     assert finding(steps() + traceback("KeyError: 3", 1) + CUT).culprits == [1]
+    aftermath = "[rank1]:Observed flight recorder dump signal\n"
+    assert finding(steps() + aftermath + CUT).rule == "hung-collective"
 
 
 @pytest.mark.parametrize(
