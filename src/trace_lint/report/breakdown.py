@@ -18,7 +18,6 @@ _HEADINGS = {
 }  # fmt: skip
 #: By subject: whose time is split.
 SUBJECTS = {"gpu": "GPU time", "cpu": "CPU time", "host": "Host time"}
-BANDWIDTH = "bus bandwidth"
 #: A sentence leaves out a part below this share, which would round to nothing.
 _VISIBLE_SHARE = 0.005
 #: A sentence should fit a line of this many columns, with its lead.
@@ -181,7 +180,7 @@ def parts_table(ranks: Sequence[Ranked], steps: bool = False) -> list[list[str]]
 
 
 def name_tables(ranks: Sequence[Ranked]) -> Iterator[list[list[str]]]:
-    """The largest kernels and host operators, the operators that wait, and bus bandwidths."""
+    """The largest kernels and host operators, and the operators that wait."""
 
     def largest(table_of: Callable[[Breakdown], dict[str, float]]) -> list[tuple[str, float]]:
         totals: Counter[str] = Counter()
@@ -203,21 +202,19 @@ def name_tables(ranks: Sequence[Ranked]) -> Iterator[list[list[str]]]:
     if syncs := largest(lambda split: split.syncs):
         rows = [[f"{count:,.1f}".removesuffix(".0"), name] for name, count in syncs]
         yield [["syncs", "operator that waits for the GPU"], *rows]
-    if bandwidths := _bandwidth_table([row for row, _ in ranks]):
-        yield bandwidths
 
 
-def _bandwidth_table(rows: Sequence[Vitals]) -> list[list[str]]:
+def bandwidth_table(ranks: Sequence[Ranked]) -> list[list[str]]:
     """A collective's time includes waiting for peers, so the best rank is nearest to the wire."""
     by_op = defaultdict(list)
-    for row in rows:
+    for row, _ in ranks:
         for op, bandwidth in row.bus_bandwidth.items():
             by_op[op].append(bandwidth)
     table = [
         [op, *(_rate(pick(rates)) for pick in (statistics.median_low, max))]
         for op, rates in sorted(by_op.items())
     ]
-    return table and [[BANDWIDTH, "median rank", "best rank"], *table]
+    return table and [["bus bandwidth", "median rank", "best rank"], *table]
 
 
 def _rate(gigabytes_a_second: float) -> str:

@@ -9,7 +9,7 @@ from trace_lint.text import duration, name_ranks
 from trace_lint.toolkit.operations import DEFAULT_GROUP
 from trace_lint_rules.common.kinds import FLIGHT
 from trace_lint_rules.cross_rank.hangs import dump_hints, wording
-from trace_lint_rules.cross_rank.hangs.dump_state import is_readable
+from trace_lint_rules.cross_rank.hangs.dump_state import dump_files, is_readable
 from trace_lint_rules.cross_rank.hangs.dumps import recording
 from trace_lint_rules.cross_rank.hangs.job_state import Unseen
 from trace_lint_rules.cross_rank.hangs.same_job import doubt
@@ -124,7 +124,7 @@ def not_needed(run: Run, absent: frozenset[int], noun: str) -> str | None:
 
 
 def missing_dumps(run: Run, expected: frozenset[int]) -> Iterator[Problem]:
-    files = [file for file in run.files if FLIGHT in (file.kind, file.likely_kind)]
+    files = dump_files(run)
     present = {file.rank for file in files}
     if files and None not in present and (absent := expected - present):
         hint = not_needed(run, absent, "dump") or _NO_DUMP

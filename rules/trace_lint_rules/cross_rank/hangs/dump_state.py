@@ -15,6 +15,11 @@ from trace_lint_rules.cross_rank.hangs.message_pairs import MessagePairs
 from trace_lint_rules.cross_rank.hangs.unproven import Unproven
 
 
+def dump_files(run: Run) -> list[Summary]:
+    """The run's dumps, including those too damaged to be recognised."""
+    return [file for file in run.files if FLIGHT in (file.kind, file.likely_kind)]
+
+
 def job_state(run: Run, dumps: dict[int, Dump]) -> JobState:
     backends = {dump.file.backend for dump in dumps.values()}
     job = JobState(
@@ -27,8 +32,7 @@ def job_state(run: Run, dumps: dict[int, Dump]) -> JobState:
     counted = _groups_counted_by_collective(dumps)
     for rank, dump in dumps.items():
         job.ranks[rank] = RankState(rank, dump.file, reached=_reached(dump, counted))
-    damaged = (file for file in run.files if FLIGHT in (file.kind, file.likely_kind))
-    job.excused = {f.rank for f in damaged if f.rank is not None and not is_readable(f)}
+    job.excused = {f.rank for f in dump_files(run) if f.rank is not None and not is_readable(f)}
     if run.expected_ranks:
         job.excused |= set(job.members[DEFAULT_GROUP]) - run.expected_ranks
     job.excused -= dumps.keys()

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from trace_lint import Problem, Run, Wait
 from trace_lint.text import duration, listing
-from trace_lint_rules.common.kinds import FLIGHT
+from trace_lint_rules.cross_rank.hangs.dump_state import dump_files
 from trace_lint_rules.cross_rank.hangs.job_state import UNKNOWN_NUMBER, JobState, Launch
 from trace_lint_rules.cross_rank.hangs.sequence_alignment import Mismatch
 from trace_lint_rules.cross_rank.hangs.waits import BlockedCall, WaitGraph, reach
@@ -17,9 +17,9 @@ _SEPARATE = 4
 
 
 def left_no_dump(run: Run, ranks: Collection[int]) -> str:
-    """The predicate for ranks of which no dump was read, though there may be a damaged one."""
-    files = (file for file in run.files if FLIGHT in (file.kind, file.likely_kind))
-    return "left no readable dump" if any(f.rank in ranks for f in files) else "left no dump"
+    """What to say of ranks for which no dump was read. There may be a damaged one."""
+    is_damaged = any(file.rank in ranks for file in dump_files(run))
+    return "left no readable dump" if is_damaged else "left no dump"
 
 
 def name_launch(job: JobState, rank: int, launch: Launch, signature: str = "") -> str:

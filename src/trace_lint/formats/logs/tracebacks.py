@@ -73,10 +73,12 @@ class Tracebacks(Stack):
 
     def cut_off(self, lines: int) -> LogEvent | None:
         """The traceback in which a log of so many lines ends, short of its exception."""
-        is_cut = self._last_error < self._last_line >= lines - AFTER_FRAME
-        if not (self.is_open and self._has_header and is_cut) or self._ignored or self._aside:
-            return None
-        return LogEvent(line=self._began)
+        is_unfinished = self.is_open and self._has_header and self._last_error < self._last_line
+        is_at_end = lines - self._last_line <= AFTER_FRAME
+        is_survived = self._ignored or self._aside
+        return (
+            LogEvent(line=self._began) if is_unfinished and is_at_end and not is_survived else None
+        )
 
     def take(self, message: str, line: int, uncaught: bool) -> bool:
         """Note a line that leads up to an exception, and say whether it was one."""

@@ -48,12 +48,13 @@ def vitals_view(run: RunReport, findings: list[Finding]) -> VitalsView | None:
         return None
     step_rows = sum(len(row.by_step.step) for row in run.vitals)
     alike = breakdown.alike(run.vitals)
+    tables = [*breakdown.name_tables(alike), breakdown.bandwidth_table(alike)] if alike else []
     return VitalsView(
         brief=list(vitals.brief(run, findings)),
         ranks=vitals.rank_table(run.vitals),
         steps=vitals.step_table(run.vitals) if 0 < step_rows <= _MOST_STEP_ROWS else [],
         parts=breakdown.parts_table(alike) if alike else [],
-        largest=list(breakdown.name_tables(alike)) if alike else [],
+        largest=[table for table in tables if table],
         absences=list(vitals.absences(run.vitals)),
     )
 

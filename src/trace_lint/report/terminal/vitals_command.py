@@ -47,7 +47,9 @@ def _breakdown(ranks: Sequence[breakdown.Ranked], steps: bool, terminal: Termina
     lines = [terminal.paint(breakdown.heading(ranks, steps), "bold")]
     lines += [*terminal.table(breakdown.parts_table(ranks, steps)), ""]
     for position, table in enumerate(breakdown.name_tables(ranks)):
-        if not position and breakdown.BANDWIDTH not in table[0]:
+        if not position:
             lines += [terminal.paint(f"The largest, in the {unit}", "bold")]
         lines += [*terminal.table(table), ""]
+    if bandwidths := breakdown.bandwidth_table(ranks):
+        lines += [*terminal.table(bandwidths), ""]
     return lines
