@@ -185,10 +185,13 @@ def test_a_timeout_in_the_only_trace_fails_and_blames_nobody():
     assert (hang.culprits, missing.caused_by) == ([], hang.id)
 
 
-def test_a_rank_that_is_not_profiled_on_purpose_is_no_sign_of_a_timeout():
+def test_a_timeout_is_only_a_warning_if_no_profiled_rank_is_missing():
     Path("ranks.toml").write_text("expected-ranks = [0]")
     folder = gloo_traces_end_in_a_wait().write(Path("job"), "kineto")
-    assert "aborted-run" not in fired(lint(folder, config="ranks.toml"))
+    report = lint(folder, config="ranks.toml")
+    hang = only(report, "aborted-run")
+    assert (report.passed, hang.severity) == (True, "warning")
+    assert "ranks 1-2, which may only have been late" in hang.cause
 
 
 @pytest.mark.parametrize("output_format", ["text", "concise", "markdown", "html"])

@@ -45,10 +45,7 @@ def timeouts(run: Run) -> list[Stall]:
 
 
 def untraced(run: Run) -> set[int]:
-    """A rank that ``expected-ranks`` leaves out is not profiled, so its silence shows nothing."""
-    return set(run.expected_ranks or range(run.world_size or 0)) - {
-        file.rank for file in run.stage("kineto")
-    }
+    return set(range(run.world_size or 0)) - {file.rank for file in run.stage("kineto")}
 
 
 def _final_wait(file: Summary) -> Stall | None:

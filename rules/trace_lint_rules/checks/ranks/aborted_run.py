@@ -32,8 +32,8 @@ def aborted_run(run: Run, *, seconds: float = STALL_SECONDS) -> Iterator[Problem
 
     ## When it is harmless
     The failure is what you set out to record. A rank that is not profiled, and is late by whole
-    seconds for the very last call of the recording, also looks like a timeout: list the profiled
-    ranks in `expected-ranks`.
+    seconds for the very last call of the recording, also looks like a timeout. So if
+    `expected-ranks` shows that no profiled rank is missing, this is only a warning.
 
     ## Fix
     Read the log of the ranks whose files are cut, and rerun with the flight recorder.
@@ -63,15 +63,18 @@ def aborted_run(run: Run, *, seconds: float = STALL_SECONDS) -> Iterator[Problem
 
 def _timed_out(run: Run, waits: list[Stall]) -> Problem:
     """It blames nobody: a rank without a trace may have hung, or only not have been profiled."""
-    longest = max(waits, key=lambda wait: wait.length)
+    longest, absent = max(waits, key=lambda wait: wait.length), untraced(run)
+    is_on_purpose = bool(run.expected_ranks and absent.isdisjoint(run.expected_ranks))
+    why = "which may only have been late" if is_on_purpose else "and a rank that hangs writes none"
     return Problem(
         f"the job seems to have hung: {name_ranks(wait.file.rank for wait in waits)} waited"
         f" {duration(longest.length)} in {longest}, and did nothing after it",
         longest.file,
         f"event {longest.record}",
         key="timeout",
-        cause="that is how a timeout ends a trace. There is no trace of"
-        f" {name_ranks(untraced(run))}, and a rank that hangs writes none",
+        severity=Severity.WARNING if is_on_purpose else None,
+        cause=f"that is how a timeout ends a trace. There is no trace of {name_ranks(absent)},"
+        f" {why}",
         related=[wait.file for wait in waits if wait is not longest],
         interval=(longest.start, longest.start + longest.length),
     )
