@@ -274,6 +274,17 @@ def test_the_only_failed_log_is_held_against_traces_in_any_folder(tmp_path, is_t
     assert ("trace is not needed" in only(found, "missing-rank").hint) == is_theirs
 
 
+def test_of_several_failed_logs_the_one_that_names_their_process_joins_far_traces(tmp_path):
+    traces = Job().write(tmp_path / "out" / "run" / "traces", "kineto")
+    theirs = load(next(traces.rglob("*.json"))).summary.pid
+    for job, pid in ((1001, 1), (1002, theirs), (1003, 2)):
+        report = first_exit(1, 1).replace("5001", str(pid)).partition("] ")[2]
+        write(tmp_path, {f"logs/slurm-{job}.out": traceback("ValueError: x", 1) + report})
+    failures = [found for found in lint(tmp_path).findings if found.rule == "failed-rank"]
+    by_job = {found.locations[0].path[-8:-4]: found.severity for found in failures}
+    assert by_job == {"1001": "warning", "1002": "error", "1003": "warning"}
+
+
 def test_a_rank_whose_peers_lost_it_is_not_called_stuck(tmp_path):
     FlightJob(3).call().call(ranks=[0, 1], state="started").write(tmp_path)
     lost = traceback(PEER_GONE, 0) + traceback(PEER_GONE, 1)

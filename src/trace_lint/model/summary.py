@@ -179,6 +179,7 @@ class Summary(msgspec.Struct, eq=False):
     lost_other_work: int = 0
     #: For a log: whether it holds an exception or a line about a failure, even a caught one.
     has_errors: bool = False
+    named_pids: list[int] = []  #: for a log: the ids of the processes that its launcher names
     #: If long pauses take most of the window: ``gpu_activity`` again, with its slices spent on the
     #: rest, as each stretch's start, end and slices.
     gpu_pieces: list[tuple[int, int, bytes]] = []

@@ -48,9 +48,7 @@ def _place_logs(files: list[Summary], runs: list[Run]) -> None:
         for file in job.files:
             file.pass_over("a job's log without an error, beside traces")
             file.faults = []
-    if len(jobs) == 1 and len(folders := {_members(run)[0].folder for run in runs}) == 1:
-        # Schedulers write a log far from its job's other files. The rules check that they fit.
-        jobs[0].folder = folders.pop()
+    _find_far_folders(jobs, runs)
     for job in jobs:
         candidates = list(free)
         home = _home(job.files, job.folder, candidates)
@@ -60,6 +58,28 @@ def _place_logs(files: list[Summary], runs: list[Run]) -> None:
         else:
             home.is_beside_traces = has_traces
             runs.append(home)
+
+
+def _find_far_folders(jobs: list[logs.JobLogs], runs: list[Run]) -> None:
+    """Schedulers write a log far from its job's other files, so look for them where they may be.
+
+    That is the only folder there is, or the one whose processes the log names. The rules then
+    check that the files fit.
+    """
+    if not jobs:
+        return
+    folders_of: dict[int | None, set[str]] = defaultdict(set)
+    for run in runs:
+        members = _members(run)
+        for file in members:
+            folders_of[file.pid].add(members[0].folder)
+    every = set().union(*folders_of.values())
+    for job in jobs:
+        named = (folders_of.get(pid, ()) for file in job.files for pid in file.named_pids)
+        folders = every if len(jobs) == len(every) == 1 else set().union(*named)
+        # Containers reuse process ids, so a log that lies among traces stays with those.
+        if len(folders) == 1 and job.folder not in every:
+            (job.folder,) = folders
 
 
 def _without_strays(

@@ -33,10 +33,12 @@ def read(source: Source, summary: Summary, fields: Sequence[str]) -> JobLog:
         _read_backwards(source, scanner)
     else:
         _read_forwards(source, scanner)
-        scanner.finish()
+    scanner.finish()
     stated = (event.values.get("rank", "") for event in contents.events)
     summary.ranks = sorted({*contents.ranks, *(int(rank) for rank in stated if rank.isdecimal())})
     summary.records = len(contents.events) + contents.progress + len(contents.ranks)
+    pids = {event.values.get("pid", "") for event in contents.events}
+    summary.named_pids = sorted(int(pid) for pid in pids if pid.isdecimal())
     summary.has_errors = scanner.has_failure
     return JobLog(summary, {}, contents)
 
